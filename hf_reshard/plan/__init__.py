@@ -1,0 +1,1 @@
+"""Intervals, shards, shares and orders: pure arithmetic, no I/O."""

@@ -1,0 +1,18 @@
+import os
+import tempfile
+
+# Set before `datasets` is imported, and inherited by every process that a test starts.
+_HOME = tempfile.TemporaryDirectory(prefix="hf-reshard-tests-")
+os.environ.update(
+    HF_DATASETS_CACHE=os.path.join(_HOME.name, "datasets"),
+    HF_HUB_DISABLE_TELEMETRY="1",
+    HF_HUB_DISABLE_XET="1",
+    HF_UPDATE_DOWNLOAD_COUNTS="0",
+    AWS_EC2_METADATA_DISABLED="true",
+    TOKENIZERS_PARALLELISM="false",
+)
+
+import datasets  # noqa: E402
+
+datasets.config.USE_PARQUET_EXPORT = False
+datasets.disable_progress_bars()

@@ -1,0 +1,1 @@
+"""Files, ranged reads, retries, decompression and the index."""

@@ -1,0 +1,105 @@
+"""The compression formats: how to recognise each, and a decoder for one frame of it."""
+
+import bz2
+import lzma
+import re
+import sys
+from typing import Protocol
+
+from isal import igzip_lib
+
+CODEC_SUFFIXES = {
+    ".gz": "gzip",
+    ".gzip": "gzip",
+    ".bgz": "gzip",
+    ".zst": "zstd",
+    ".zstd": "zstd",
+    ".bz2": "bz2",
+    ".xz": "xz",
+}
+
+FRAME_MAGIC = {
+    "gzip": re.compile(rb"\x1f\x8b\x08"),
+    "zstd": re.compile(rb"\x28\xb5\x2f\xfd"),
+    # "BZh" alone is also text; a level and the mark of a block or of the stream's end follow it.
+    "bz2": re.compile(rb"BZh[1-9](?:1AY&SY|\x17\x72\x45\x38\x50\x90)"),
+    "xz": re.compile(rb"\xfd7zXZ\x00"),
+}
+_SKIPPABLE_ZSTD = re.compile(rb"[\x50-\x5f]\x2a\x4d\x18")
+_LONGEST_GZIP_HEADER = 1 << 20
+
+
+class Decoder(Protocol):
+    @property
+    def eof(self) -> bool: ...
+
+    @property
+    def unused_data(self) -> bytes: ...
+
+    def decompress(self, data: bytes, max_length: int) -> bytes: ...
+
+
+def codec_of(head: bytes) -> str | None:
+    """The codec of a file that begins with `head` (ten bytes are enough)."""
+    if _SKIPPABLE_ZSTD.match(head):
+        return "zstd"
+    return next((codec for codec, magic in FRAME_MAGIC.items() if magic.match(head)), None)
+
+
+def decoder(codec: str, location: str) -> Decoder:
+    if codec == "gzip":
+        return _GzipMember()
+    if codec == "bz2":
+        return bz2.BZ2Decompressor()
+    if codec == "xz":
+        return lzma.LZMADecompressor(lzma.FORMAT_XZ)
+    try:
+        if sys.version_info >= (3, 14):
+            from compression import zstd
+        else:
+            from backports import zstd
+    except ImportError as error:
+        raise ImportError(f'{location} is compressed with zstd: pip install "hf_reshard[zstd]"') from error
+    # Files written with `zstd --long=31` need a larger window than the default allows.
+    return zstd.ZstdDecompressor(options={zstd.DecompressionParameter.window_log_max: 31})
+
+
+class _GzipMember:
+    """Reads the header itself, because ISA-L loses its place in one that arrives in two parts."""
+
+    def __init__(self) -> None:
+        self._header: bytes | None = b""
+        self._body = igzip_lib.IgzipDecompressor(flag=igzip_lib.DECOMP_GZIP_NO_HDR_VER)
+
+    @property
+    def eof(self) -> bool:
+        return self._body.eof
+
+    @property
+    def unused_data(self) -> bytes:
+        return self._body.unused_data
+
+    def decompress(self, data: bytes, max_length: int) -> bytes:
+        if self._header is not None:
+            self._header += data
+            size = _gzip_header_size(self._header)
+            if size is None:
+                return b""
+            data, self._header = self._header[size:], None
+        return self._body.decompress(data, max_length)
+
+
+def _gzip_header_size(data: bytes) -> int | None:
+    """None while the header is incomplete (RFC 1952, section 2.3)."""
+    if not b"\x1f\x8b\x08".startswith(data[:3]) or len(data) > _LONGEST_GZIP_HEADER:
+        raise ValueError("not the header of a gzip member")
+    if len(data) < 12:
+        return None
+    flags, size = data[3], 10
+    if flags & 4:
+        size += 2 + int.from_bytes(data[10:12], "little")
+    for text in (8, 16):
+        if flags & text and not (size := data.find(b"\0", size) + 1):
+            return None
+    size += flags & 2
+    return size if size <= len(data) else None

@@ -1,0 +1,92 @@
+"""Reading a compressed file from any position. The index changes how soon a position is reached, never what is there."""
+
+from collections.abc import Callable, Iterator
+from itertools import chain
+
+from hf_reshard.errors import warn
+from hf_reshard.sizes import KIB, MIB, format_size
+from hf_reshard.storage import seek_points
+from hf_reshard.storage.cells import CELL, Output, Segment, decode, fetch, place
+from hf_reshard.storage.codecs import CODEC_SUFFIXES, codec_of
+from hf_reshard.storage.files import SHIFT, File
+from hf_reshard.storage.frames import find_frame, frame_size
+from hf_reshard.storage.index import Index
+from hf_reshard.storage.threads import PerProcess
+
+__all__ = ["CODEC_SUFFIXES", "Segment", "build_seek_points", "codec_of", "frame_size", "restart", "segments"]
+
+# Skipping this much costs less than looking for a way around it.
+_SHORT_SKIP = 256 * KIB
+_COSTLY_SKIP = 4 * MIB
+
+_warned = PerProcess()
+
+
+def segments(
+    file: File,
+    codec: str,
+    index: Index,
+    start: int = 0,
+    stop: int | None = None,
+    *,
+    offsets: bool = False,
+    read_size: int = MIB,
+) -> Iterator[Segment]:
+    """The segments that a read from the beginning would give, from the first with `hi >= start` to the file's end.
+
+    `stop` is where the caller expects to leave off. With `offsets`, every segment knows its decompressed offset.
+    """
+    byte = max(start, 0) >> SHIFT
+    if byte >= file.size:
+        return
+    last = file.size if stop is None else max(stop >> SHIFT, byte)
+    until = min((last // CELL + 1) * CELL, file.size)
+    outputs, offset = _open(file, codec, index, byte, offsets, lambda at: fetch(file, at, until, read_size))
+    for segment in place(outputs, offset):
+        if segment.hi >= start:
+            yield segment
+
+
+def _open(
+    file: File, codec: str, index: Index, byte: int, offsets: bool, chunks: Callable[[int], Iterator[bytes]]
+) -> tuple[Iterator[Output], int | None]:
+    """Outputs from the best place at or before `byte`, and the decompressed offset of the first."""
+    if byte > _SHORT_SKIP:
+        seek = seek_points.seek_point(file, index, byte)
+        if seek and seek.number is not None:
+            if resumed := seek_points.resume(file, index, seek, chunks(seek.point.byte - 1)):
+                return resumed
+        elif seek and seek.serves:
+            return decode(file, codec, chunks(seek.serves), seek.serves), seek.point.offset
+        elif not seek and not offsets and (typical := frame_size(file, codec, index)) < file.size:
+            at, held = find_frame(file, codec, byte, typical)
+            if held:
+                return decode(file, codec, chain([held], chunks(at + len(held))), at), None if at else 0
+    if byte > _COSTLY_SKIP:
+        _warned.get(file, lambda: _warn_of_skip(file, codec, byte))
+    return decode(file, codec, chunks(0), 0), 0
+
+
+def _warn_of_skip(file: File, codec: str, byte: int) -> None:
+    warn(
+        f"{file.location}: to start in the middle of this {codec} file, {format_size(byte)} of it must be fetched, "
+        "decompressed and dropped, and likewise by each consumer that shares it. `hf-reshard index` adds seek points "
+        "to gzip and multi-frame files; multi-frame zstd, as `hf-reshard export` writes, can be cut without them"
+    )
+
+
+def restart(file: File, codec: str, index: Index, position: int) -> int:
+    """About the compressed byte at which `segments` starts reading to reach `position`."""
+    byte = min(position >> SHIFT, file.size)
+    if byte <= _SHORT_SKIP:
+        return 0
+    if seek := seek_points.seek_point(file, index, byte):
+        return seek.point.byte
+    typical = frame_size(file, codec, index)
+    return byte - byte % typical if typical < file.size else 0
+
+
+def build_seek_points(file: File, codec: str, index: Index, on_bytes: Callable[[int], None] | None = None) -> None:
+    """Keep the file's seek points in the index, unless they are there. `on_bytes` is told of compressed bytes read."""
+    frame_size(file, codec, index)
+    seek_points.build(file, codec, index, on_bytes or (lambda size: None))

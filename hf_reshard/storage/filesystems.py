@@ -1,0 +1,65 @@
+"""fsspec file systems, opened once in each process."""
+
+import os
+from typing import Any
+
+import fsspec
+
+from hf_reshard.storage.files import Access, is_remote, location_of
+from hf_reshard.storage.threads import PerProcess
+
+_ALIASES = {"s3a": "s3", "gcs": "gs", "https": "http"}
+_EXTRAS = {"s3": "s3", "gs": "gcs"}
+_instances = PerProcess()
+
+
+def protocol_of(url: str) -> str:
+    """The protocol of `url`, under one name where it has several; "file" for a path."""
+    protocol = url.partition("://")[0].partition("::")[0].lower() if is_remote(url) else "file"
+    return _ALIASES.get(protocol, protocol)
+
+
+def local_path(url: str) -> str:
+    return os.path.abspath(os.path.expanduser(url.removeprefix("file://")))
+
+
+def options_for(url: str, access: Access) -> dict[str, Any]:
+    """The storage options that apply to `url`, whether they were given flat or keyed by protocol."""
+    protocol, known = protocol_of(url), {*fsspec.available_protocols(), *fsspec.registry}
+    flat, keyed = {}, {}
+    for key, value in (access.storage_options or {}).items():
+        if key not in known or not isinstance(value, dict):
+            flat[key] = value
+        elif _ALIASES.get(key, key) == protocol:
+            keyed.update(value)
+    return flat | keyed
+
+
+def hub_endpoint(options: dict[str, Any]) -> str:
+    from datasets import config
+
+    return str(options.get("endpoint") or config.HF_ENDPOINT).rstrip("/")
+
+
+def filesystem(url: str, access: Access) -> tuple[Any, str]:
+    """This process's file system for `url`, and the path within it."""
+    protocol = protocol_of(url)
+    if protocol == "file":
+        return fsspec.filesystem("file"), local_path(url)
+    try:
+        if "::" in url:
+            return _instances.get((url, repr(access.storage_options)), lambda: _chained(url, access))
+        cls = fsspec.get_filesystem_class(protocol)
+        options = cls._get_kwargs_from_urls(url) | options_for(url, access)
+        if protocol == "hf":
+            options = {"token": access.token, **options, "endpoint": hub_endpoint(options)}
+        # Cached listings would hide files that other ranks write, and versions that have changed.
+        options = {"use_listings_cache": False, "skip_instance_cache": True} | options
+        return _instances.get((cls, repr(options)), lambda: cls(**options)), cls._strip_protocol(url)
+    except ImportError as error:
+        remedy = f'pip install "hf_reshard[{_EXTRAS[protocol]}]"' if protocol in _EXTRAS else str(error)
+        raise ImportError(f"{location_of(url)} needs a package that isn't installed: {remedy}") from error
+
+
+def _chained(url: str, access: Access) -> tuple[Any, str]:
+    return fsspec.core.url_to_fs(url, **(access.storage_options or {}))

@@ -1,0 +1,57 @@
+"""Which paths under a folder a glob matches."""
+
+import re
+from collections.abc import Sequence
+
+from fsspec.utils import glob_translate
+
+_NOT_DATA = frozenset(
+    {"README.md", "config.json", "dataset_info.json", "dataset_infos.json", "dataset_dict.json", "_SUCCESS"}
+)
+
+
+def has_magic(text: str) -> bool:
+    return "*" in text or "?" in text or "[" in text
+
+
+class Glob:
+    """A pattern, as path components. As in `datasets`, hidden and special names match only where it asks for them."""
+
+    def __init__(self, parts: Sequence[str]) -> None:
+        parts = [piece for part in parts for piece in _spell_out(part)]
+        self.depth = None if "**" in parts else len(parts)
+        self._whole = re.compile(glob_translate("/".join(parts)))
+        leading = parts[: parts.index("**")] if "**" in parts else parts[:-1]
+        self._leading = [re.compile(glob_translate(part)) for part in leading]
+        self._hidden, self._special = _unusual(parts)
+        self._not_data = _NOT_DATA - {parts[-1]}
+
+    def matches(self, path: str) -> bool:
+        parts = path.split("/")
+        return bool(self._whole.match(path)) and parts[-1] not in self._not_data and self._asked_for(parts)
+
+    def enters(self, folder: str) -> bool:
+        """Whether anything under `folder` could match."""
+        parts = folder.split("/")
+        if self.depth is not None and len(parts) >= self.depth:
+            return False
+        fits = all(pattern.match(part) for pattern, part in zip(self._leading, parts, strict=False))
+        return fits and self._asked_for([*parts, ""])
+
+    def _asked_for(self, parts: list[str]) -> bool:
+        if len(parts) == 1:
+            return self._hidden > 0 or not parts[0].startswith(".")
+        hidden, special = _unusual(parts)
+        return hidden <= self._hidden and special <= self._special
+
+
+def _spell_out(part: str) -> list[str]:
+    """`**.jsonl` is a common way to write `**/*.jsonl`."""
+    if part == "**" or "**" not in part:
+        return [part]
+    single = re.sub(r"\*+", "*", part)
+    return ["**", single] if part.startswith("**") else [single]
+
+
+def _unusual(parts: Sequence[str]) -> tuple[int, int]:
+    return sum(part.startswith(".") for part in parts), sum(part.startswith("__") for part in parts[:-1])

@@ -1,0 +1,189 @@
+"""Facts about files, kept between runs and shared between processes. Losing them costs only time."""
+
+import hashlib
+import json
+import os
+import re
+import threading
+import uuid
+from collections import OrderedDict
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager, suppress
+from dataclasses import dataclass
+from typing import Any, TypeVar
+
+import xxhash
+
+from hf_reshard.errors import warn
+from hf_reshard.sizes import MIB
+from hf_reshard.storage.files import Access, File, location_of
+from hf_reshard.storage.filesystems import filesystem, local_path, protocol_of
+from hf_reshard.storage.locks import locked
+from hf_reshard.storage.threads import PerProcess
+
+T = TypeVar("T")
+
+FORMAT_VERSION = 1
+_HEADER = b"hf_reshard index %d\n" % FORMAT_VERSION
+_MEMORY_BYTES = 32 * MIB
+_ENTRY_OVERHEAD = 300
+_SIGNATURE = re.compile(r"(x-amz-.*|x-goog-.*|awsaccesskeyid|signature|expires|policy|.*token|sig|s[et])=", re.I)
+
+_state = PerProcess()
+
+
+@dataclass(frozen=True, repr=False)
+class Index:
+    directory: str | None = None
+    access: Access = Access()
+
+    def __repr__(self) -> str:
+        return f"Index({location_of(self.root)!r})"
+
+    @property
+    def root(self) -> str:
+        if self.directory is None:
+            from datasets import config
+
+            return os.path.join(config.HF_DATASETS_CACHE, "reshard-index")
+        directory = os.fspath(self.directory)
+        return local_path(directory) if protocol_of(directory) == "file" else directory.rstrip("/")
+
+    def get(self, file: File, kind: str) -> Any | None:
+        data = self.get_bytes(file, kind)
+        try:
+            return None if data is None else json.loads(data)
+        except ValueError:
+            return None
+
+    def put(self, file: File, kind: str, value: Any) -> None:
+        self.put_bytes(file, kind, json.dumps(value, separators=(",", ":")).encode())
+
+    def get_bytes(self, file: File, kind: str) -> bytes | None:
+        url = self._url(file, kind)
+        data = _entries.get(url)
+        if data is None and file.version and (data := self._load(url)) is not None:
+            _entries.put(url, data)
+        return data
+
+    def put_bytes(self, file: File, kind: str, data: bytes) -> None:
+        url = self._url(file, kind)
+        _entries.put(url, data)
+        # Without a version, a later run couldn't tell that the file has changed.
+        if file.version:
+            self._store(url, _seal(url, data) + data)
+
+    def once(self, file: File, kind: str, compute: Callable[[], T]) -> T:
+        """The stored value, or else that of `compute`, which one process on this machine runs for all."""
+        value = self.get(file, kind)
+        if value is None:
+            with self.lock(file, kind):
+                value = self.get(file, kind)
+                if value is None:
+                    text = json.dumps(compute(), separators=(",", ":"))
+                    self.put_bytes(file, kind, text.encode())
+                    # Through JSON, so that the process that computed it sees what the others will.
+                    value = json.loads(text)
+        return value
+
+    @contextmanager
+    def lock(self, file: File, kind: str) -> Iterator[None]:
+        """Keep others from the same work. Does nothing where the index is remote or can't be written."""
+        url = self._url(file, kind)
+        with ExitStack() as stack:
+            if protocol_of(url) == "file" and file.version:
+                with suppress(OSError):
+                    stack.enter_context(locked(f"{url}.lock"))
+            yield
+
+    def _url(self, file: File, kind: str) -> str:
+        # A query can say which file is meant, but its signature changes from one run to the next.
+        query = file.url.partition("?")[2].split("&") if protocol_of(file.url) == "http" else []
+        identity = [file.location, [item for item in query if not _SIGNATURE.match(item)], file.size, file.version]
+        key = hashlib.sha256(json.dumps([*identity, kind]).encode()).hexdigest()[:40]
+        return f"{self.root}/v{FORMAT_VERSION}/{key[:2]}/{key}"
+
+    def _load(self, url: str) -> bytes | None:
+        try:
+            if protocol_of(url) == "file":
+                with open(url, "rb") as stream:
+                    entry = stream.read()
+            else:
+                fs, path = filesystem(url, self.access)
+                entry = fs.cat_file(path)
+        except Exception:  # Each client has its own exceptions, and all of them mean a miss.
+            return None
+        data = entry[len(_seal(url, b"")) :]
+        return data if entry.startswith(_seal(url, data)) else None
+
+    def _store(self, url: str, entry: bytes) -> None:
+        try:
+            if protocol_of(url) == "file":
+                _write_atomically(url, entry)
+            else:
+                # Buckets show an object whole or not at all; elsewhere the checksum exposes a partial one.
+                fs, path = filesystem(url, self.access)
+                if protocol_of(url) not in ("s3", "gs"):
+                    fs.makedirs(path.rpartition("/")[0], exist_ok=True)
+                fs.pipe_file(path, entry)
+        except Exception as error:
+            cause = str(error) if isinstance(error, ImportError) else type(error).__name__
+            message = f"The index at {location_of(self.root)} can't be written ({cause}), so later runs will repeat "
+            _state.get(("warned", self.root), lambda: warn(message + "this work; set index_dir to a writable place"))
+
+
+def _seal(url: str, data: bytes) -> bytes:
+    """What comes before `data` in an entry. It covers the key, so an entry under the wrong name is a miss."""
+    checksum = xxhash.xxh3_128(url.rpartition("/")[2].encode())
+    checksum.update(data)
+    return _HEADER + checksum.hexdigest().encode() + b"\n"
+
+
+def _write_atomically(path: str, data: bytes) -> None:
+    os.makedirs(os.path.dirname(path), exist_ok=True)
+    temporary = f"{path}.{uuid.uuid4().hex}.tmp"
+    try:
+        with open(temporary, "wb") as stream:
+            stream.write(data)
+        os.replace(temporary, path)
+    except BaseException:
+        with suppress(OSError):
+            os.unlink(temporary)
+        raise
+
+
+class _Memory:
+    """The entries used last, as bytes, so that no caller can change what another gets."""
+
+    def __init__(self) -> None:
+        self._entries: OrderedDict[str, bytes] = OrderedDict()
+        self._size = 0
+        self._lock = threading.Lock()
+
+    def get(self, key: str) -> bytes | None:
+        with self._lock:
+            if key in self._entries:
+                self._entries.move_to_end(key)
+            return self._entries.get(key)
+
+    def put(self, key: str, data: bytes) -> None:
+        with self._lock:
+            if key in self._entries:
+                self._size -= len(self._entries.pop(key)) + _ENTRY_OVERHEAD
+            self._entries[key] = data
+            self._size += len(data) + _ENTRY_OVERHEAD
+            while self._size > _MEMORY_BYTES:
+                self._size -= len(self._entries.popitem(last=False)[1]) + _ENTRY_OVERHEAD
+
+    def forked(self) -> None:
+        self._lock = threading.Lock()
+
+
+_entries = _Memory()
+os.register_at_fork(after_in_child=lambda: _entries.forked())
+
+
+def forget() -> None:
+    """Drop what this process remembers, so that the next look-ups go to the stored index."""
+    global _entries
+    _entries = _Memory()

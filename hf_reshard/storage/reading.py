@@ -1,0 +1,111 @@
+"""Exact byte ranges of a file, wherever it lives."""
+
+import io
+import os
+from collections import deque
+from collections.abc import Iterator
+from typing import Any
+
+from hf_reshard.storage import remote
+from hf_reshard.storage.files import File, changed
+from hf_reshard.storage.filesystems import filesystem
+from hf_reshard.storage.meter import Traffic, record, traffic
+from hf_reshard.storage.threads import ahead
+
+__all__ = ["RangeFile", "Traffic", "ahead", "blocks", "filesystem", "read", "traffic"]
+
+_HELD_SPANS = 4
+
+
+def read(file: File, start: int, stop: int) -> bytes:
+    """Bytes `start` to `stop` of the version that was listed, clamped to its size."""
+    start, stop = max(start, 0), min(stop, file.size)
+    if start >= stop:
+        return b""
+    return remote.read(file, start, stop) if file.remote else _read_local(file, start, stop)
+
+
+def _read_local(file: File, start: int, stop: int) -> bytes:
+    try:
+        descriptor = os.open(file.url, os.O_RDONLY)
+    except FileNotFoundError:
+        raise changed(file) from None
+    try:
+        data = os.pread(descriptor, stop - start, start)
+        # One call gives at most 2 GiB.
+        while len(data) < stop - start and (more := os.pread(descriptor, stop - start - len(data), start + len(data))):
+            data += more
+        status = os.fstat(descriptor)
+    finally:
+        os.close(descriptor)
+    if len(data) < stop - start or status.st_size != file.size or str(status.st_mtime_ns) != file.version:
+        raise changed(file)
+    record(len(data))
+    return data
+
+
+def blocks(file: File, start: int, stop: int, size: int) -> Iterator[bytes]:
+    """Consecutive reads of `size` bytes. Of a remote file, the next is fetched while the caller works."""
+    stop = min(stop, file.size)
+    starts = range(max(start, 0), stop, size)
+    depth = 1 if file.remote and len(starts) > 1 else 0
+    return ahead(lambda at: read(file, at, min(at + size, stop)), starts, depth)
+
+
+class RangeFile(io.RawIOBase):
+    """A seekable file object that fetches exactly what is asked for, less what it was given to hold."""
+
+    def __init__(self, file: File) -> None:
+        self.file = file
+        self._position = 0
+        self._held: deque[tuple[int, bytes]] = deque(maxlen=_HELD_SPANS)
+
+    def hold(self, start: int, data: bytes) -> None:
+        """Serve reads from `data`, the file's bytes from `start` on. Only the last few spans are kept."""
+        self._held.append((start, data))
+
+    def release(self) -> None:
+        self._held.clear()
+
+    def read(self, size: int | None = -1) -> bytes:
+        stop = self.file.size if size is None or size < 0 else min(self._position + size, self.file.size)
+        parts = []
+        while self._position < stop:
+            parts.append(self._part(self._position, stop))
+            self._position += len(parts[-1])
+        return b"".join(parts)
+
+    def _part(self, start: int, stop: int) -> bytes:
+        held = tuple(self._held)
+        for at, data in held:
+            if at <= start < at + len(data):
+                return data[start - at : stop - at]
+        # A span in the middle is fetched again, since leaving it out would cost a second request.
+        return read(
+            self.file, start, min((at for at, data in held if start < at < stop <= at + len(data)), default=stop)
+        )
+
+    def readall(self) -> bytes:
+        return self.read()
+
+    def readinto(self, buffer: Any) -> int:
+        view = memoryview(buffer).cast("B")
+        data = self.read(len(view))
+        view[: len(data)] = data
+        return len(data)
+
+    def seek(self, offset: int, whence: int = os.SEEK_SET) -> int:
+        position = offset + (0, self._position, self.file.size)[whence]
+        if position < 0:
+            raise OSError(f"{self.file.location}: can't seek to {position}, before the start of the file")
+        self._position = position
+        return position
+
+    def tell(self) -> int:
+        return self._position
+
+    def readable(self) -> bool:
+        return True
+
+    def seekable(self) -> bool:
+        return True

@@ -1,4 +1,4 @@
-"""Reading a compressed file from any position. The index changes how soon a position is reached, never what is there."""
+"""Reading a compressed file from any position. The index changes how soon it is reached, never what is there."""
 
 from collections.abc import Callable, Iterator
 from itertools import chain

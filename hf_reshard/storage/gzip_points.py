@@ -44,12 +44,11 @@ def find_points(source: RangeFile, spacing: int) -> Iterator[tuple[Point, bytes]
     """Points about `spacing` decompressed bytes apart, each with its history."""
     import indexed_gzip
 
-    with tempfile.TemporaryFile() as exported:
+    with tempfile.NamedTemporaryFile() as exported:
         options = {"spacing": spacing, "readbuf_size": 4 * MIB, "drop_handles": False}
         with indexed_gzip.IndexedGzipFile(fileobj=source, **options) as stream:
             stream.build_full_index()
-            stream.export_index(fileobj=exported)
-        exported.seek(0)
+            stream.export_index(exported.name)
         magic, version, _, _, _, _, window_size, count = _HEADER.unpack(exported.read(_HEADER.size))
         if (magic, version) != (b"GZIDX", 1):
             raise ImportError('This indexed_gzip writes an unknown index format: pip install "indexed-gzip<1.11"')

@@ -41,7 +41,7 @@ def hub_endpoint(options: dict[str, Any]) -> str:
     return str(options.get("endpoint") or config.HF_ENDPOINT).rstrip("/")
 
 
-def filesystem(url: str, access: Access) -> tuple[Any, str]:
+def filesystem(url: str, access: Access, **overrides: Any) -> tuple[Any, str]:
     """This process's file system for `url`, and the path within it."""
     protocol = protocol_of(url)
     if protocol == "file":
@@ -49,16 +49,25 @@ def filesystem(url: str, access: Access) -> tuple[Any, str]:
     try:
         if "::" in url:
             return _instances.get((url, repr(access.storage_options)), lambda: _chained(url, access))
-        cls = fsspec.get_filesystem_class(protocol)
+        cls = _class_for(url)
         options = cls._get_kwargs_from_urls(url) | options_for(url, access)
         if protocol == "hf":
             options = {"token": access.token, **options, "endpoint": hub_endpoint(options)}
         # Cached listings would hide files that other ranks write, and versions that have changed.
-        options = {"use_listings_cache": False, "skip_instance_cache": True} | options
+        options = {"use_listings_cache": False, "skip_instance_cache": True} | options | overrides
         return _instances.get((cls, repr(options)), lambda: cls(**options)), cls._strip_protocol(url)
     except ImportError as error:
         remedy = f'pip install "hf_reshard[{_EXTRAS[protocol]}]"' if protocol in _EXTRAS else str(error)
         raise ImportError(f"{location_of(url)} needs a package that isn't installed: {remedy}") from error
+
+
+def _class_for(url: str) -> Any:
+    if protocol_of(url) == "gs":
+        # The default class also talks gRPC, which doesn't survive a fork.
+        from gcsfs.core import GCSFileSystem
+
+        return GCSFileSystem
+    return fsspec.get_filesystem_class(protocol_of(url))
 
 
 def _chained(url: str, access: Access) -> tuple[Any, str]:

@@ -6,10 +6,10 @@ from typing import Any
 
 from fsspec import AbstractFileSystem
 
-from hf_reshard.storage.files import Access, File, changed
+from hf_reshard.storage.files import Access, File, changed, location_of
 from hf_reshard.storage.filesystems import filesystem
-from hf_reshard.storage.remote import Entry
-from hf_reshard.storage.retry import Transient
+from hf_reshard.storage.remote import Entry, Store
+from hf_reshard.storage.retry import Transient, retrying
 
 _VERSION_KEYS = ("generation", "ETag", "etag", "mtime", "LastModified", "last_modified", "modified", "CRC", "created")
 
@@ -20,8 +20,12 @@ def version_of(info: dict[str, Any]) -> str:
     return str(value.timestamp() if hasattr(value, "timestamp") else value)
 
 
+def open_store(url: str, access: Access) -> Store:
+    return GenericStore(access)
+
+
 class GenericStore:
-    def __init__(self, url: str, access: Access) -> None:
+    def __init__(self, access: Access) -> None:
         self._access = access
 
     @contextmanager
@@ -39,13 +43,15 @@ class GenericStore:
             return None
         return None if info["type"] == "directory" else (int(info["size"]), version_of(info))
 
-    def walk(self, url: str, depth: int | None) -> Iterator[Entry]:
-        with self._opened(url) as (fs, path):
-            found = fs.find(path, maxdepth=depth, detail=True)
-        prefix = f"{path.strip('/')}/".lstrip("/")
+    def walk(self, url: str, depth: int | None, prefix: str = "") -> Iterator[Entry]:
+        def find() -> tuple[str, dict[str, Any]]:
+            with self._opened(url) as (fs, path):
+                return f"{path.strip('/')}/".lstrip("/"), fs.find(path, maxdepth=depth, detail=True)
+
+        folder, found = retrying(location_of(url), find)
         for name, info in found.items():
-            if info["type"] != "directory" and name.lstrip("/").startswith(prefix):
-                yield Entry(name.lstrip("/").removeprefix(prefix), int(info["size"]), version_of(info))
+            if info["type"] != "directory" and name.lstrip("/").startswith(folder):
+                yield Entry(name.lstrip("/").removeprefix(folder), int(info["size"]), version_of(info))
 
     def fetch(self, file: File, start: int, stop: int) -> Iterator[bytes]:
         with self._opened(file.url) as (fs, path):

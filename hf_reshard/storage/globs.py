@@ -20,6 +20,7 @@ class Glob:
     def __init__(self, parts: Sequence[str]) -> None:
         parts = [piece for part in parts for piece in _spell_out(part)]
         self.depth = None if "**" in parts else len(parts)
+        self.prefix = re.split(r"[*?[]", "/".join(parts))[0]
         self._whole = re.compile(glob_translate("/".join(parts)))
         leading = parts[: parts.index("**")] if "**" in parts else parts[:-1]
         self._leading = [re.compile(glob_translate(part)) for part in leading]

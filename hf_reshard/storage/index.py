@@ -28,6 +28,7 @@ _HEADER = b"hf_reshard index %d\n" % FORMAT_VERSION
 _MEMORY_BYTES = 32 * MIB
 _ENTRY_OVERHEAD = 300
 _SIGNATURE = re.compile(r"(x-amz-.*|x-goog-.*|awsaccesskeyid|signature|expires|policy|.*token|sig|s[et])=", re.I)
+_COMMIT = re.compile(r"@[0-9a-f]{40}/")
 
 _state = PerProcess()
 
@@ -99,7 +100,9 @@ class Index:
     def _url(self, file: File, kind: str) -> str:
         # A query can say which file is meant, but its signature changes from one run to the next.
         query = file.url.partition("?")[2].split("&") if protocol_of(file.url) == "http" else []
-        identity = [file.location, [item for item in query if not _SIGNATURE.match(item)], file.size, file.version]
+        # On the Hub the version is a hash of the content, so what is known outlives commits to other files.
+        location = _COMMIT.sub("/", file.location, 1) if protocol_of(file.url) == "hf" else file.location
+        identity = [location, [item for item in query if not _SIGNATURE.match(item)], file.size, file.version]
         key = hashlib.sha256(json.dumps([*identity, kind]).encode()).hexdigest()[:40]
         return f"{self.root}/v{FORMAT_VERSION}/{key[:2]}/{key}"
 

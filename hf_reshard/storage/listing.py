@@ -10,7 +10,7 @@ from hf_reshard.errors import DataError, printable, warn
 from hf_reshard.storage.files import Access, File, is_remote, location_of
 from hf_reshard.storage.filesystems import local_path, protocol_of
 from hf_reshard.storage.globs import Glob, has_magic
-from hf_reshard.storage.remote import Entry, store_for
+from hf_reshard.storage.remote import Entry, kind_of, store_for
 from hf_reshard.storage.retry import retrying
 from hf_reshard.storage.threads import ahead
 
@@ -24,6 +24,10 @@ _FEW_FILES = 4
 def list_files(patterns: Sequence[str], access: Access, base: str | None = None) -> list[File]:
     """The files that each pattern matches: in the order of the patterns, and sorted within each."""
     urls = [_absolute(os.fspath(pattern), base) for pattern in patterns]
+    if any(kind_of(url) == "hub" for url in urls):
+        from hf_reshard.storage.hub import pin
+
+        urls = pin(urls, access)
     remote = [url for url in dict.fromkeys(urls) if is_remote(url)]
     found = _from_folder_listings(remote, access)
     rest = [url for url in remote if url not in found]
@@ -51,14 +55,15 @@ def _from_folder_listings(urls: list[str], access: Access) -> dict[str, list[Fil
     """Those of `urls` that are cheaper to find by listing their folder than with one request each."""
     folders = defaultdict(list)
     for url in urls:
-        if protocol_of(url) in ("hf", "s3", "gs") and "*" not in url:
+        if kind_of(url) in ("hub", "s3", "gcs") and "*" not in url:
             folders[url.rpartition("/")[0]].append(url)
 
     def look_up(folder: str) -> dict[str, list[File]]:
         store, wanted = store_for(folder, access), set(folders[folder])
         limit = len(wanted) * _ENTRIES_PER_WANTED_FILE
+        prefix = os.path.commonprefix(folders[folder]).removeprefix(f"{folder}/")
         try:
-            entries = retrying(location_of(folder), lambda: list(islice(store.walk(folder, 1), limit)))
+            entries = list(islice(store.walk(folder, 1, prefix), limit))
         except PermissionError:
             return {}  # Reading may be allowed where listing isn't.
         return {
@@ -73,13 +78,25 @@ def _from_folder_listings(urls: list[str], access: Access) -> dict[str, list[Fil
 
 def _expand(url: str, access: Access) -> list[File]:
     """The files for the most literal reading of `url` that has any."""
-    remote, (pattern, chained, outer) = is_remote(url), url.partition("::")
-    if not remote or protocol_of(url) == "http":
-        pattern, chained, outer = url, "", ""
-    # A star in a remote name is too rare to spend a request on.
-    literal = not remote or "*" not in pattern or protocol_of(url) == "http"
-    if literal and (status := _stat(url, access)):
+    web = kind_of(url) == "http"
+    if web and "*" in location_of(url):
+        raise FileNotFoundError(f"{printable(location_of(url))}: HTTP can't list a folder; give each file's URL")
+    try:
+        # A star in a remote name is too rare to spend a request on.
+        status = _stat(url, access) if web or not is_remote(url) or "*" not in url else None
+    except PermissionError:
+        # Where listing is allowed under one prefix only, S3 refuses to say that a folder isn't a file.
+        if kind_of(url) == "s3" and (files := _match(url, access)):
+            return files
+        raise
+    if status:
         return [_file(url, *status, access)]
+    return [] if web else _match(url, access)
+
+
+def _match(url: str, access: Access) -> list[File]:
+    remote = is_remote(url)
+    pattern, chained, outer = url.partition("::") if remote else (url, "", "")
     parts = pattern.removesuffix("/").split("/")
     for cut in [len(parts), *(i for i in reversed(range(len(parts))) if has_magic(parts[i]))]:
         folder, glob = "/".join(parts[:cut]), Glob(parts[cut:] or ["**"])
@@ -107,8 +124,7 @@ def _stat(url: str, access: Access) -> tuple[int, str] | None:
 def _walk(folder: str, glob: Glob, access: Access) -> list[Entry]:
     if not is_remote(folder):
         return list(_walk_local(folder, "", glob, frozenset())) if os.path.isdir(folder) else []
-    store = store_for(folder, access)
-    return retrying(location_of(folder), lambda: [e for e in store.walk(folder, glob.depth) if glob.matches(e.path)])
+    return [e for e in store_for(folder, access).walk(folder, glob.depth, glob.prefix) if glob.matches(e.path)]
 
 
 def _walk_local(root: str, prefix: str, glob: Glob, parents: frozenset[str]) -> Iterator[Entry]:

@@ -2,15 +2,20 @@
 
 import fcntl
 import os
+import threading
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 
 _open: set[int] = set()
+_holders: dict[str, int] = {}
 
 
 @contextmanager
 def locked(path: str) -> Iterator[None]:
     """Hold the lock named `path`. Not `filelock`, whose lock lives on in workers forked while it is held."""
+    if _holders.get(path) == threading.get_ident():
+        yield
+        return
     os.makedirs(os.path.dirname(path), exist_ok=True)
     owner = os.getpid()
     while True:
@@ -21,10 +26,12 @@ def locked(path: str) -> Iterator[None]:
             # The last holder removed the file that we waited on; whoever comes next will make a new one.
             if os.fstat(descriptor).st_nlink == 0:
                 continue
+            _holders[path] = threading.get_ident()
             try:
                 yield
             finally:
                 if os.getpid() == owner:
+                    del _holders[path]
                     with suppress(OSError):
                         os.unlink(path)
             return
@@ -35,6 +42,7 @@ def locked(path: str) -> Iterator[None]:
 
 
 def _close_inherited() -> None:
+    _holders.clear()
     while _open:
         os.close(_open.pop())
 

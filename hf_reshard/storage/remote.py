@@ -1,9 +1,11 @@
 """What every kind of remote storage provides, and reading from it through faults."""
 
 from collections.abc import Iterator
+from importlib import import_module
 from typing import NamedTuple, Protocol
 
 from hf_reshard.storage.files import Access, File, changed
+from hf_reshard.storage.filesystems import protocol_of
 from hf_reshard.storage.meter import record
 from hf_reshard.storage.retry import Backoff, Transient
 
@@ -16,14 +18,18 @@ class Entry(NamedTuple):
     version: str
 
 
+class Local(bytes):
+    """Bytes that a store had on disk, and counted as traffic when it put them there."""
+
+
 class Store(Protocol):
-    """One kind of storage. A method tries once, and raises `Transient` where trying again may help."""
+    """One kind of storage. `stat` and `fetch` try once, and raise `Transient` where trying again may help."""
 
     def stat(self, url: str) -> tuple[int, str] | None:
         """The size and version of the file at `url`; None if there is none."""
 
-    def walk(self, url: str, depth: int | None) -> Iterator[Entry]:
-        """At least the files that are up to `depth` levels under the folder `url`."""
+    def walk(self, url: str, depth: int | None, prefix: str = "") -> Iterator[Entry]:
+        """At least the files up to `depth` levels under `url` that begin with `prefix`. Each page is retried."""
 
     def fetch(self, file: File, start: int, stop: int) -> Iterator[bytes]:
         """The range's bytes as they arrive, from the listed version only."""
@@ -31,9 +37,15 @@ class Store(Protocol):
 
 def store_for(url: str, access: Access) -> Store:
     # Imported on demand, so that nobody pays for a client that they don't use.
-    from hf_reshard.storage.generic import GenericStore
+    return import_module(f"hf_reshard.storage.{kind_of(url)}").open_store(url, access)
 
-    return GenericStore(url, access)
+
+def kind_of(url: str) -> str:
+    """The module that handles `url`."""
+    protocol = protocol_of(url)
+    if url.startswith("hf://buckets/") or "::" in url and protocol != "http":
+        return "generic"
+    return {"http": "http", "hf": "hub", "s3": "s3", "gs": "gcs"}.get(protocol, "generic")
 
 
 def read(file: File, start: int, stop: int) -> bytes:
@@ -41,18 +53,19 @@ def read(file: File, start: int, stop: int) -> bytes:
     parts: list[bytes] = []
     at = start
     while True:
-        began = at
+        began, received = at, 0
         try:
             for part in store.fetch(file, at, stop):
                 parts.append(part)
                 at += len(part)
+                received += 0 if isinstance(part, Local) else len(part)
             fault = Transient("the response ended early")
         except Transient as error:
             fault = error
         except FileNotFoundError:
             raise changed(file) from None
         finally:
-            record(at - began)
+            record(received, requests=int(received > 0 or at == began))
         if at > stop:
             raise changed(file)
         if at == stop:

@@ -4,6 +4,7 @@ import random
 import re
 import time
 from collections.abc import Callable, Mapping
+from contextlib import suppress
 from email.utils import parsedate_to_datetime
 from typing import TypeVar
 
@@ -12,6 +13,8 @@ from hf_reshard.errors import warn
 T = TypeVar("T")
 
 ATTEMPTS = 12
+# A host that can't be reached while files are listed is more often mistyped than down.
+LISTING_CONNECTIONS = 5
 FIRST_WAIT = 0.05
 LONGEST_WAIT = 20.0
 # The Hub counts requests over five minutes, so it may ask for that long.
@@ -24,9 +27,9 @@ _jitter = random.SystemRandom()
 class Transient(Exception):
     """A failure that may pass. `asked` is the wait in seconds that the server asked for."""
 
-    def __init__(self, cause: str, asked: float = 0.0) -> None:
+    def __init__(self, cause: str, asked: float = 0.0, unreachable: bool = False) -> None:
         super().__init__(cause)
-        self.asked = asked
+        self.asked, self.unreachable = asked, unreachable
 
 
 class Backoff:
@@ -36,11 +39,11 @@ class Backoff:
         self._location = location
         self._failures = 0
 
-    def wait(self, fault: Transient, progressed: bool = False) -> None:
+    def wait(self, fault: Transient, progressed: bool = False, attempts: int = ATTEMPTS) -> None:
         self._failures = 1 if progressed else self._failures + 1
-        if self._failures >= ATTEMPTS:
+        if self._failures >= attempts:
             raise ConnectionError(
-                f"{self._location}: gave up after {ATTEMPTS} attempts ({fault}); "
+                f"{self._location}: gave up after {self._failures} attempts ({fault}); "
                 "check the address, the network and the service, then try again"
             ) from None
         asked = min(fault.asked, LONGEST_ASKED_WAIT)
@@ -50,12 +53,13 @@ class Backoff:
 
 
 def retrying(location: str, attempt: Callable[[], T]) -> T:
+    """The result of one request of a listing."""
     backoff = Backoff(location)
     while True:
         try:
             return attempt()
         except Transient as fault:
-            backoff.wait(fault)
+            backoff.wait(fault, attempts=LISTING_CONNECTIONS if fault.unreachable else ATTEMPTS)
 
 
 def failure(location: str, status: int, headers: Mapping[str, str], login: str) -> Exception:
@@ -77,8 +81,6 @@ def asked_wait(headers: Mapping[str, str]) -> float:
     if re.fullmatch(r"\d+(\.\d+)?", after):
         waits.append(float(after))
     elif after:
-        try:
+        with suppress(ValueError):
             waits.append(parsedate_to_datetime(after).timestamp() - time.time())
-        except ValueError:
-            return max([0.0, *waits])
     return max([0.0, *waits])

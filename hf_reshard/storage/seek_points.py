@@ -4,6 +4,7 @@ import zlib
 from array import array
 from bisect import bisect_right
 from collections.abc import Callable, Iterable, Iterator
+from functools import lru_cache
 from itertools import pairwise
 from typing import NamedTuple
 
@@ -154,5 +155,6 @@ def _pack(table: np.ndarray) -> bytes:
     return zlib.compress(np.diff(table, axis=0, prepend=0).astype("<i8").tobytes())
 
 
+@lru_cache(maxsize=2)  # A sample seeks a thousand times in one file.
 def _unpack(data: bytes, width: int) -> np.ndarray:
     return np.frombuffer(zlib.decompress(data), "<i8").reshape(-1, width).cumsum(axis=0)

@@ -1,0 +1,125 @@
+"""Objects in S3, through the client that s3fs sets up.
+
+Its `cat_file` isn't used: that retries at three levels, starts a range over, and doesn't say which version it read.
+"""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from functools import partial
+from typing import Any
+
+from fsspec.asyn import sync
+
+from hf_reshard.storage.files import Access, File, changed, location_of
+from hf_reshard.storage.filesystems import filesystem, options_for
+from hf_reshard.storage.remote import Entry, Store
+from hf_reshard.storage.retry import Transient, failure, retrying
+
+_LOGIN = 'set AWS credentials, or pass storage_options={"key": ..., "secret": ...} ({"anon": True} for a public bucket)'
+_PAGE = 1000
+
+
+def open_store(url: str, access: Access) -> Store:
+    return S3Store(url, access)
+
+
+@contextmanager
+def _translated(url: str) -> Iterator[None]:
+    from aiohttp import ClientError as TransportError
+    from botocore import exceptions
+
+    try:
+        yield
+    except exceptions.ClientError as error:
+        metadata, code = error.response["ResponseMetadata"], error.response.get("Error", {}).get("Code")
+        if code == "RequestTimeout":
+            raise Transient(code) from None
+        status = {"ExpiredToken": 403, "InvalidToken": 403, "InvalidRange": 404}.get(code, metadata["HTTPStatusCode"])
+        raise failure(location_of(url), status, metadata.get("HTTPHeaders", {}), _LOGIN) from None
+    except (exceptions.NoCredentialsError, exceptions.PartialCredentialsError):
+        raise PermissionError(f"{location_of(url)}: no credentials were found; {_LOGIN}") from None
+    except exceptions.EndpointConnectionError:
+        raise Transient("can't connect", unreachable=True) from None
+    except (
+        exceptions.ConnectionError,
+        exceptions.HTTPClientError,
+        exceptions.IncompleteReadError,
+        TransportError,
+        ConnectionError,
+        TimeoutError,
+    ) as error:
+        raise Transient(type(error).__name__) from None
+
+
+class S3Store:
+    def __init__(self, url: str, access: Access) -> None:
+        config = {"max_pool_connections": 32} | (options_for(url, access).get("config_kwargs") or {})
+        self._fs = filesystem(url, access, config_kwargs=config | {"retries": {"total_max_attempts": 1}})[0]
+
+    async def _call(self, method: str, **parameters: Any) -> dict[str, Any]:
+        await self._fs.set_session()
+        client = await self._fs.get_s3(parameters["Bucket"])
+        payer = {name: value for name, value in self._fs.req_kw.items() if value}
+        return await getattr(client, method)(**payer, **parameters)
+
+    def _object(self, url: str) -> dict[str, Any]:
+        bucket, key, version = self._fs.split_path(url)
+        encryption = {name: value for name, value in self._fs.s3_additional_kwargs.items() if "SSECustomer" in name}
+        return {"Bucket": bucket, "Key": key, **encryption, **({"VersionId": version} if version else {})}
+
+    def stat(self, url: str) -> tuple[int, str] | None:
+        parameters = self._object(url)
+        if not parameters["Key"] or url.endswith("/"):
+            return None
+        try:
+            with _translated(url):
+                head = sync(self._fs.loop, partial(self._call, "head_object", **parameters))
+        except FileNotFoundError:
+            return None
+        return head["ContentLength"], head.get("ETag", "").strip('"')
+
+    def walk(self, url: str, depth: int | None, prefix: str = "") -> Iterator[Entry]:
+        bucket, _, key = url.partition("://")[2].partition("/")
+        folder = f"{key.rstrip('/')}/" if key else ""
+        query = {
+            "Bucket": bucket,
+            "Prefix": folder + prefix,
+            "MaxKeys": _PAGE,
+            **({"Delimiter": "/"} if depth == 1 else {}),
+        }
+
+        def next_page() -> dict[str, Any]:
+            with _translated(url):
+                return sync(self._fs.loop, partial(self._call, "list_objects_v2", **query))
+
+        while True:
+            page = retrying(location_of(url), next_page)
+            for item in page.get("Contents", ()):
+                if not item["Key"].endswith("/"):
+                    yield Entry(item["Key"][len(folder) :], item["Size"], item.get("ETag", "").strip('"'))
+            if not page.get("IsTruncated"):
+                return
+            query["ContinuationToken"] = page["NextContinuationToken"]
+
+    def fetch(self, file: File, start: int, stop: int) -> Iterator[bytes]:
+        parts: list[bytes] = []
+        try:
+            with _translated(file.url):
+                sync(self._fs.loop, self._receive, file, start, stop, parts)
+        except Transient:
+            yield from parts
+            raise
+        yield from parts
+
+    async def _receive(self, file: File, start: int, stop: int, parts: list[bytes]) -> None:
+        response = await self._call("get_object", Range=f"bytes={start}-{stop - 1}", **self._object(file.url))
+        try:
+            whole = f"bytes 0-{response.get('ContentLength', 0) - 1}/{response.get('ContentLength')}"
+            if response.get("ContentRange", whole) != f"bytes {start}-{stop - 1}/{file.size}":
+                raise changed(file)
+            if file.version and response.get("ETag", "").strip('"') != file.version:
+                raise changed(file)
+            while part := await response["Body"].read(1 << 20):
+                parts.append(part)
+        finally:
+            response["Body"].close()

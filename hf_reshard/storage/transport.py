@@ -1,0 +1,107 @@
+"""One HTTP request, with its failures sorted into those that may pass and those that won't."""
+
+import json
+import logging
+import re
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
+from importlib import import_module
+from importlib.util import find_spec
+from typing import Any
+
+from hf_reshard.storage.files import File, changed, location_of
+from hf_reshard.storage.retry import Transient
+from hf_reshard.storage.threads import PerProcess
+
+# huggingface_hub 2 brings httpx2, and 1 brings httpx. They have the same interface.
+httpx: Any = import_module("httpx2" if find_spec("httpx2") else "httpx")
+
+TIMEOUT = 30.0
+_CONTENT_RANGE = re.compile(r"bytes (\d+)-\d+/(\d+|\*)")
+_clients = PerProcess()
+_sending = ContextVar("sending", default=False)
+
+
+def _redact(record: logging.LogRecord) -> bool:
+    """httpx logs each URL, and ours can be signed."""
+    if _sending.get() and isinstance(record.args, tuple):
+        record.args = tuple(location_of(str(arg)) if isinstance(arg, httpx.URL) else arg for arg in record.args)
+    return True
+
+
+logging.getLogger(httpx.__name__).addFilter(_redact)
+# Its core logs the headers of responses, where a redirect holds a signed link.
+logging.getLogger(httpx.__name__.replace("httpx", "httpcore") + ".http11").addFilter(lambda _: not _sending.get())
+
+
+def _new_client(verify: Any) -> Any:
+    headers = {"Accept-Encoding": "identity", "User-Agent": "hf_reshard"}
+    limits = httpx.Limits(max_connections=None, max_keepalive_connections=32)
+    return httpx.Client(headers=headers, limits=limits, timeout=TIMEOUT, verify=verify)
+
+
+@contextmanager
+def request(method: str, url: str, *, auth: Any = None, verify: Any = True, **options: Any) -> Iterator[Any]:
+    """The response, with its body unread. Redirects are followed; `Authorization` stays with the first origin."""
+    client = _clients.get(verify, lambda: _new_client(verify))
+    try:
+        marker = _sending.set(True)
+        try:
+            response = client.send(
+                client.build_request(method, url, **options), stream=True, auth=auth, follow_redirects=True
+            )
+        finally:
+            _sending.reset(marker)
+        try:
+            yield response
+        finally:
+            response.close()
+    # httpx's own messages can quote the URL or a header, so only the kind of failure is passed on.
+    except (httpx.InvalidURL, httpx.UnsupportedProtocol, httpx.LocalProtocolError, httpx.TooManyRedirects) as error:
+        raise OSError(f"{location_of(url)}: {type(error).__name__}; check the address and storage_options") from None
+    except httpx.ConnectError as error:
+        raise Transient(f"can't connect: {error}", unreachable=True) from None
+    except (httpx.TransportError, httpx.DecodingError) as error:
+        raise Transient(type(error).__name__) from None
+
+
+def json_of(response: Any) -> Any:
+    try:
+        return json.loads(response.read())
+    except ValueError:
+        raise Transient("the answer is not JSON") from None
+
+
+def range_header(start: int, stop: int) -> dict[str, str]:
+    return {"Range": f"bytes={start}-{stop - 1}"}
+
+
+def content_range(header: str) -> tuple[int, int | None]:
+    """Where a partial response starts, and the size of the whole file if it says."""
+    match = _CONTENT_RANGE.fullmatch(header.strip())
+    if not match:
+        raise Transient("a partial response without a valid Content-Range")
+    return int(match[1]), None if match[2] == "*" else int(match[2])
+
+
+def body(response: Any, file: File, start: int, stop: int, check: Callable[[Any], None]) -> Iterator[bytes]:
+    """The bytes of a response to a request for `start` to `stop`, once its headers show that they are those."""
+    if response.status_code in (412, 416):
+        raise changed(file)
+    check(response)
+    if response.status_code == 206:
+        first, size = content_range(response.headers.get("content-range", ""))
+    elif (start, stop) == (0, file.size):
+        first, size = 0, int(response.headers.get("content-length", file.size))
+    else:
+        raise RangeIgnored(f"{file.location}: the server sent the whole file when asked for a range")
+    if size not in (None, file.size):
+        raise changed(file)
+    if first != start:
+        raise Transient("the server sent another range than the one asked for")
+    return response.iter_raw()
+
+
+class RangeIgnored(OSError):
+    """The server answered a request for a part of a file with all of it."""

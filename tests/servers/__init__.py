@@ -1,0 +1,1 @@
+"""Loopback stand-ins for a web server, S3, GCS and the Hub. Each is a context manager, and none needs pytest."""

@@ -29,7 +29,7 @@ class HttpStore:
         options = options_for(url, access)
         options = options.get("client_kwargs", {}) | options
         self._headers = hub.authorization(url, access) | dict(options.get("headers") or {})
-        self._options = {"verify": options.get("ssl", True)}
+        self._options = {"verify": True if options.get("ssl") is None else options["ssl"]}
         if auth := options.get("auth"):
             self._options["auth"] = tuple(auth)[:2]
         if cookies := options.get("cookies"):

@@ -4,7 +4,7 @@ import json
 import logging
 import re
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import closing, contextmanager
 from contextvars import ContextVar
 from importlib import import_module
 from importlib.util import find_spec
@@ -18,6 +18,9 @@ from hf_reshard.storage.threads import PerProcess
 httpx: Any = import_module("httpx2" if find_spec("httpx2") else "httpx")
 
 TIMEOUT = 30.0
+_IDLE_CLIENTS = 32
+# One connection to the Hub, and one to where it redirects.
+_LIMITS = httpx.Limits(max_keepalive_connections=2)
 _CONTENT_RANGE = re.compile(r"bytes (\d+)-\d+/(\d+|\*)")
 _clients = PerProcess()
 _sending = ContextVar("sending", default=False)
@@ -35,28 +38,40 @@ logging.getLogger(httpx.__name__).addFilter(_redact)
 logging.getLogger(httpx.__name__.replace("httpx", "httpcore") + ".http11").addFilter(lambda _: not _sending.get())
 
 
-def _new_client(verify: Any) -> Any:
-    headers = {"Accept-Encoding": "identity", "User-Agent": "hf_reshard"}
-    limits = httpx.Limits(max_connections=None, max_keepalive_connections=32)
-    return httpx.Client(headers=headers, limits=limits, timeout=TIMEOUT, verify=verify)
+@contextmanager
+def _borrowed_client(verify: Any) -> Iterator[Any]:
+    """A client for this request alone: a shared one polls all its connections, under a lock, for each request."""
+    idle: list[Any] = _clients.get(("idle", verify), list)
+    try:
+        client = idle.pop()
+    except IndexError:
+        context = _clients.get(("tls", verify), lambda: httpx.create_ssl_context(verify=verify))
+        headers = {"Accept-Encoding": "identity", "User-Agent": "hf_reshard"}
+        client = httpx.Client(headers=headers, limits=_LIMITS, timeout=TIMEOUT, verify=context)
+    try:
+        yield client
+    finally:
+        # One source's cookies must not serve as another's login.
+        client.cookies.clear()
+        if len(idle) < _IDLE_CLIENTS:
+            idle.append(client)
+        else:
+            client.close()
 
 
 @contextmanager
 def request(method: str, url: str, *, auth: Any = None, verify: Any = True, **options: Any) -> Iterator[Any]:
     """The response, with its body unread. Redirects are followed; `Authorization` stays with the first origin."""
-    client = _clients.get(verify, lambda: _new_client(verify))
     try:
-        marker = _sending.set(True)
-        try:
-            response = client.send(
-                client.build_request(method, url, **options), stream=True, auth=auth, follow_redirects=True
-            )
-        finally:
-            _sending.reset(marker)
-        try:
-            yield response
-        finally:
-            response.close()
+        with _borrowed_client(verify) as client:
+            marker = _sending.set(True)
+            try:
+                message = client.build_request(method, url, **options)
+                response = client.send(message, stream=True, auth=auth, follow_redirects=True)
+            finally:
+                _sending.reset(marker)
+            with closing(response):
+                yield response
     # httpx's own messages can quote the URL or a header, so only the kind of failure is passed on.
     except (httpx.InvalidURL, httpx.UnsupportedProtocol, httpx.LocalProtocolError, httpx.TooManyRedirects) as error:
         raise OSError(f"{location_of(url)}: {type(error).__name__}; check the address and storage_options") from None

@@ -1,0 +1,1 @@
+"""Infer what files hold, unify it, and conform rows and Arrow batches to the result."""

@@ -1,0 +1,143 @@
+"""Conform Python values to features: add nulls, widen numbers, and notice what doesn't fit."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+from datasets import ClassLabel, Features, Json, LargeList, List, Value
+
+from hf_reshard.schema.shape import Shape, fits_float
+from hf_reshard.schema.unify import Feature, describe, type_of
+
+Row = dict[str, Any]
+Misfits = list[str]  # paths of the fields that didn't fit
+Conform = Callable[[Any, Misfits], Any]
+
+
+@dataclass(frozen=True, eq=False)
+class Schema:
+    """What rows are conformed to."""
+
+    features: Features
+    declared: bool = False  # the user's word: a value that doesn't fit is a bad row rather than drift
+    closed: bool = False  # other columns are dropped rather than delivered
+    shape: Shape = field(default_factory=Shape)
+
+    @cached_property
+    def arrow(self) -> pa.Schema:
+        return self.features.arrow_schema
+
+    @cached_property
+    def columns(self) -> dict[str, Conform]:
+        return {name: conformer(feature, name, self.declared) for name, feature in self.features.items()}
+
+    def conform(self, row: Row, misfits: Misfits) -> Row:
+        """`row` under this schema. A value that doesn't fit is kept as written, and its path added to `misfits`."""
+        return _conform_object(row, self.columns, "", misfits, self.closed)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Schema, (self.features, self.declared, self.closed, self.shape)
+
+    def misfit_cause(self, path: str) -> str:
+        feature = self.features.get(path)
+        return f"field {path!r} doesn't fit features=" + (f" ({describe(feature)})" if feature else "")
+
+
+def _conform_object(value: Row, children: dict[str, Conform], prefix: str, misfits: Misfits, closed: bool) -> Row:
+    result = {key: None if (item := value.get(key)) is None else fit(item, misfits) for key, fit in children.items()}
+    if not closed and not value.keys() <= children.keys():
+        for key, item in value.items():
+            if key not in children:
+                misfits.append(f"{prefix}{key}")
+                result[key] = item
+    return result
+
+
+def conformer(feature: Feature, path: str, declared: bool) -> Conform:
+    """A function that conforms one non-null value."""
+    convert = _converter(feature, path, declared)
+
+    def conform(value: Any, misfits: Misfits) -> Any:
+        try:
+            return convert(value, misfits)
+        except (TypeError, ValueError, OverflowError, AttributeError, pa.ArrowException):
+            misfits.append(path)
+            return value
+
+    return conform
+
+
+def _converter(feature: Feature, path: str, declared: bool) -> Conform:
+    if isinstance(feature, Json):
+        return lambda value, _: value
+    if isinstance(feature, dict):
+        children = {key: conformer(child, f"{path}.{key}", declared) for key, child in feature.items()}
+        return lambda value, misfits: _conform_object(_only(value, dict), children, path + ".", misfits, False)
+    if isinstance(feature, List | LargeList):
+        fit, length = conformer(feature.feature, path + "[]", declared), getattr(feature, "length", -1)
+
+        def convert_list(value: Any, misfits: Misfits) -> Any:
+            items = _only(value, list | tuple)
+            _require(length in (-1, len(items)))
+            return [None if item is None else fit(item, misfits) for item in items]
+
+        return convert_list
+    scalar = _scalar_converter(feature, declared)
+    return lambda value, _: scalar(value)
+
+
+def _scalar_converter(feature: Feature, declared: bool) -> Callable[[Any], Any]:
+    kind = type_of(feature)
+    if isinstance(feature, ClassLabel):
+        return lambda value: feature.encode_example(_only(value, int | str))
+    if not isinstance(feature, Value):  # Image, Audio, Array2D and the like
+        return lambda value: value if isinstance(value, dict | list) else feature.encode_example(value)
+    if kind in (pa.string(), pa.large_string()):
+        return lambda value: _only(value, str)
+    if kind == pa.bool_():
+        return lambda value: _only(value, bool)
+    if pa.types.is_integer(kind):
+        limits = np.iinfo(str(kind))
+        lowest, highest = int(limits.min), int(limits.max)
+
+        def convert_int(value: Any) -> int:
+            value = _only(value, int | float if declared else int)
+            _require(type(value) is not bool and lowest <= value <= highest and value % 1 == 0)
+            return int(value)
+
+        return convert_int
+    if pa.types.is_floating(kind):
+        narrow = float if kind == pa.float64() else np.dtype(f"f{kind.byte_width}").type
+
+        def convert_float(value: Any) -> float:
+            value = _only(value, int | float)
+            _require(type(value) is not bool and (isinstance(value, float) or fits_float(value)))
+            result = float(narrow(value))
+            _require(declared or result == value or result != result)
+            return result
+
+        return convert_float
+
+    def convert_other(value: Any) -> Any:
+        _require(kind != pa.null() and (declared or not isinstance(value, str | int | float)))
+        result = pa.scalar(value).cast(kind).as_py()
+        _require(declared or result == value)
+        return result
+
+    return convert_other
+
+
+def _only(value: Any, kind: Any) -> Any:
+    if not isinstance(value, kind):
+        # User functions return numpy and torch values.
+        value = value.tolist()
+        _require(isinstance(value, kind))
+    return value
+
+
+def _require(condition: bool) -> None:
+    if not condition:
+        raise ValueError

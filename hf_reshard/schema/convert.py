@@ -1,0 +1,145 @@
+"""Rows to Arrow tables and back, with no value changed."""
+
+from collections.abc import Callable
+from functools import lru_cache
+from itertools import chain
+from typing import Any
+
+import pyarrow as pa
+from datasets import Features, Image, List, Value
+
+from hf_reshard.schema import jsontext
+from hf_reshard.schema.arrays import Misfit, conform_array, has_json, map_json, shape_of_table, values_of
+from hf_reshard.schema.conform import Row, conformer
+from hf_reshard.schema.shape import Shape
+from hf_reshard.schema.unify import Feature, is_list, resolve, shape_of, type_of
+
+_FAILURES = (pa.ArrowException, TypeError, ValueError, OverflowError)
+
+
+@lru_cache(maxsize=64)
+def _zipper(width: int) -> Callable[..., list[Row]]:
+    # A dict display builds rows about twice as fast as dict(zip(...)). Only numbered names enter the source text.
+    keys, values = (", ".join(f"{letter}{i}" for i in range(width)) for letter in "kv")
+    display = ", ".join(f"k{i}: v{i}" for i in range(width))
+    return eval(f"lambda columns, {keys}: [{{{display}}} for {values}, in zip(*columns)]")
+
+
+def rows_from_columns(columns: dict[str, Any]) -> list[Row]:
+    if not 0 < len(columns) <= 64:
+        return [dict(zip(columns, values, strict=True)) for values in zip(*columns.values(), strict=True)]
+    return _zipper(len(columns))(columns.values(), *columns)
+
+
+def columns_from_rows(rows: list[Row]) -> dict[str, list[Any]]:
+    return {name: [row.get(name) for row in rows] for name in dict.fromkeys(chain.from_iterable(rows))}
+
+
+def to_rows(table: pa.Table) -> list[Row]:
+    if not table.num_columns:
+        return [{} for _ in range(len(table))]
+    return rows_from_columns(dict(zip(table.column_names, map(values_of, table.columns), strict=True)))
+
+
+def to_table(rows: list[Row], features: Features | None, *, complete: bool = True) -> pa.Table:
+    """A table under `features`, widened for values that don't fit.
+
+    Without `complete`, the features are only hints for the columns that rows have.
+    """
+    hints, columns = features or {}, columns_from_rows(rows)
+    if complete:
+        columns = {name: columns.get(name) or [None] * len(rows) for name in (*hints, *columns)}
+    found, arrays = Features(), []
+    for name, values in columns.items():
+        try:
+            found[name], array = _column(values, hints.get(name), complete)
+        except _FAILURES as error:
+            raise ValueError(f"column {name!r} can't be held in Arrow: {error}") from None
+        arrays.append(array)
+    if not arrays:
+        return pa.table({"": pa.nulls(len(rows))}).select([])
+    return pa.Table.from_arrays(arrays, schema=found.arrow_schema)
+
+
+def _column(values: list[Any], hint: Feature, widen: bool) -> tuple[Feature, pa.Array]:
+    sample = next((value for value in values if value is not None), None)
+    if hint is None and type(sample).__module__.startswith("PIL."):
+        hint = Image()
+    if hint is not None and has_json(type_of(hint)) or isinstance(sample, dict) and hint is None:
+        natural = None
+    else:
+        natural = _natural(values)
+    if hint is not None:
+        try:
+            if natural is not None:
+                return hint, conform_array(natural, type_of(hint))
+        except (Misfit, pa.ArrowException):
+            pass
+        conform, misfits = conformer(hint, "", False), list[str]()
+        fitted = [None if value is None else conform(value, misfits) for value in values]
+        if not misfits:
+            try:
+                return hint, _typed(fitted, hint)
+            except _FAILURES:
+                pass  # half a surrogate pair in text
+    shape = shape_of(hint) if widen and hint is not None else Shape()
+    if natural is not None and not any(pa.types.is_struct(kind) for kind in _nested(natural.type)):
+        feature = resolve(shape.merge(shape_of_table(pa.table({"": natural})).fields[""], 1))  # type: ignore[index]
+        if not has_json(type_of(feature)):
+            return feature, conform_array(natural, type_of(feature))
+    seen = Shape()
+    for value in values:
+        seen.observe(value, 1)
+    feature = resolve(shape.merge(seen, 1))
+    conform = conformer(feature, "", False)
+    return feature, _typed([None if value is None else conform(value, []) for value in values], feature)
+
+
+def _nested(kind: pa.DataType) -> list[pa.DataType]:
+    return [kind, *(inner for i in range(kind.num_fields) for inner in _nested(kind.field(i).type))]
+
+
+def _natural(values: list[Any]) -> pa.Array | None:
+    """The array that pyarrow infers, unless inference changed a value."""
+    try:
+        array = pa.array(values)
+    except _FAILURES:
+        return None
+    return array if isinstance(array, pa.Array) and not _coerced(values, array.type) else None
+
+
+def _coerced(values: Any, kind: pa.DataType) -> bool:
+    """pyarrow reads True among floats as 1.0, text among bytes as bytes, and a datetime among dates as a date."""
+    if not any(pa.types.is_floating(k) or k == pa.binary() or pa.types.is_temporal(k) for k in _nested(kind)):
+        return False
+    values = [value for value in values if value is not None]
+    if pa.types.is_struct(kind):
+        return any(_coerced([value.get(child.name) for value in values], child.type) for child in kind)
+    if is_list(kind):
+        return _coerced(chain.from_iterable(v for v in values if isinstance(v, list | tuple)), kind.value_type)
+    return len(set(map(type, values))) > 1
+
+
+def _typed(values: list[Any], feature: Feature) -> pa.Array:
+    kind = type_of(feature)
+    if has_json(kind):
+        values = [map_json(value, kind, jsontext.dumps) for value in values]
+    array = pa.array(values, _storage(kind))
+    return array if array.type == kind else array.cast(kind)
+
+
+def _storage(kind: pa.DataType) -> pa.DataType:
+    if isinstance(kind, pa.BaseExtensionType):
+        return kind.storage_type
+    if pa.types.is_struct(kind):
+        return pa.struct([(child.name, _storage(child.type)) for child in kind])
+    return pa.list_(_storage(kind.value_type)) if is_list(kind) else kind
+
+
+def is_plain(feature: Feature) -> bool:
+    """Whether pyarrow's JSON reader gives exactly this feature's values."""
+    if isinstance(feature, dict):
+        return all(map(is_plain, feature.values()))
+    if isinstance(feature, List):
+        return feature.length < 0 and is_plain(feature.feature)
+    return feature in [Value(t) for t in ("string", "int64", "float64", "bool")]

@@ -2,7 +2,6 @@
 
 import io
 import os
-from collections import deque
 from collections.abc import Iterator
 from typing import Any
 
@@ -13,8 +12,6 @@ from hf_reshard.storage.meter import Traffic, record, traffic
 from hf_reshard.storage.threads import ahead
 
 __all__ = ["RangeFile", "Traffic", "ahead", "blocks", "filesystem", "read", "traffic"]
-
-_HELD_SPANS = 4
 
 
 def read(file: File, start: int, stop: int) -> bytes:
@@ -58,10 +55,10 @@ class RangeFile(io.RawIOBase):
     def __init__(self, file: File) -> None:
         self.file = file
         self._position = 0
-        self._held: deque[tuple[int, bytes]] = deque(maxlen=_HELD_SPANS)
+        self._held: list[tuple[int, bytes]] = []
 
     def hold(self, start: int, data: bytes) -> None:
-        """Serve reads from `data`, the file's bytes from `start` on. Only the last few spans are kept."""
+        """Serve reads from `data`, the file's bytes from `start` on."""
         self._held.append((start, data))
 
     def release(self) -> None:

@@ -1,0 +1,134 @@
+"""Arrow IPC, as a file (Feather) or as a stream (the `datasets` cache), read one record batch at a time."""
+
+import struct
+from collections.abc import Iterator, Sequence
+
+import pyarrow as pa
+
+from hf_reshard.errors import DataError
+from hf_reshard.formats.base import Interval, Request
+from hf_reshard.formats.columnar import ColumnarReader
+from hf_reshard.schema.arrays import shape_of_table
+from hf_reshard.schema.shape import Shape, merged
+from hf_reshard.sizes import MIB
+from hf_reshard.storage import reading
+from hf_reshard.storage.files import File
+from hf_reshard.storage.index import Index
+
+_RECORD_BATCH = 3
+
+
+def _slot(data: bytes, table: int, number: int) -> int | None:
+    """Where a flatbuffer table keeps a field. pyarrow doesn't tell where batches lie, so we read that much here."""
+    vtable = table - struct.unpack_from("<i", data, table)[0]
+    if 4 + 2 * number >= struct.unpack_from("<H", data, vtable)[0]:
+        return None
+    offset = struct.unpack_from("<H", data, vtable + 4 + 2 * number)[0]
+    return table + offset if offset else None
+
+
+def _scalar(data: bytes, table: int, number: int, kind: str) -> int:
+    slot = _slot(data, table, number)
+    return 0 if slot is None else struct.unpack_from(kind, data, slot)[0]
+
+
+def _follow(data: bytes, slot: int | None) -> int:
+    if slot is None:
+        raise struct.error("a field is missing")
+    return slot + struct.unpack_from("<I", data, slot)[0]
+
+
+def _message(file: File, start: int) -> list[int] | None:
+    """[start, stop, rows] of the message at `start`, with -1 rows if it is no record batch; None at the end."""
+    data = reading.read(file, start, start + 512)
+    prefix = 8 if data.startswith(b"\xff\xff\xff\xff") else 4
+    if not data or not (length := struct.unpack_from("<I", data, prefix - 4)[0]):
+        return None
+    if length > 64 * MIB:
+        raise struct.error("a message header is too long")
+    if prefix + length > len(data):
+        data += reading.read(file, start + len(data), start + prefix + length)
+    data = data[prefix:]
+    root = _follow(data, 0)
+    is_batch = _scalar(data, root, 1, "<B") == _RECORD_BATCH
+    stop = start + prefix + length + _scalar(data, root, 3, "<q")
+    if not start < stop <= file.size:
+        raise struct.error("a message runs past the end of the file")
+    return [start, stop, _scalar(data, _follow(data, _slot(data, root, 2)), 0, "<q") if is_batch else -1]
+
+
+def _messages(file: File, has_footer: bool) -> list[list[int]]:
+    messages: list[list[int]] = []
+    if not has_footer:
+        while message := _message(file, messages[-1][1] if messages else 0):
+            messages.append(message)
+        return messages
+    length, magic = struct.unpack("<I6s", reading.read(file, file.size - 10, file.size))
+    if magic != b"ARROW1" or length > file.size:
+        raise struct.error("it has no footer")
+    footer = reading.read(file, file.size - 10 - length, file.size - 10)
+    blocks = _follow(footer, _slot(footer, _follow(footer, 0), 3))
+    count = struct.unpack_from("<I", footer, blocks)[0]
+    starts = [struct.unpack_from("<q", footer, blocks + 4 + 24 * i)[0] for i in range(count)]
+    return [found for found in reading.ahead(lambda s: _message(file, s), starts, 16 * file.remote) if found]
+
+
+class ArrowReader(ColumnarReader):
+    def __init__(self, file: File, index: Index) -> None:
+        self._has_footer = reading.read(file, 0, 6) == b"ARROW1"
+        try:
+            self._messages = index.once(file, "arrow", lambda: _messages(file, self._has_footer))
+        except struct.error as error:
+            raise DataError(f"{file.name}: cut short, or not an Arrow file ({error})") from None
+        self._batches = [message for message in self._messages if message[2] >= 0]
+        super().__init__(file, [m[2] for m in self._batches], [m[1] - m[0] for m in self._batches], file.size)
+
+    def _bytes(self, start: int, stop: int) -> pa.Buffer:
+        if self.file.remote or "://" in self.file.url or stop - start < 32 * MIB:
+            return pa.py_buffer(reading.read(self.file, start, stop))
+        # A batch can't be read in part, but a mapped one takes memory only for the pages that are touched.
+        reading.read(self.file, start, start + 1)  # raises if the file has changed
+        with pa.memory_map(self.file.url) as mapped:
+            mapped.seek(start)
+            return mapped.read_buffer(stop - start)
+
+    def _table(self, groups: range, schema: pa.Schema) -> pa.Table:
+        start, stop = self._batches[groups[0]][0], self._batches[groups[-1]][1]
+        if "dictionary<" not in str(schema.types):
+            messages = pa.ipc.MessageReader.open_stream(self._bytes(start, stop))
+            return pa.Table.from_batches([pa.ipc.read_record_batch(message, schema) for message in messages], schema)
+        if self._has_footer:
+            reader = pa.ipc.open_file(reading.RangeFile(self.file), options=pa.ipc.IpcReadOptions(use_threads=False))
+            return pa.Table.from_batches([reader.get_batch(group) for group in groups])
+        earlier = [(lo, hi) for lo, hi, rows in self._messages if rows < 0 and lo < start]
+        pieces = [reading.read(self.file, lo, hi) for lo, hi in [*earlier, (start, stop)]]
+        return pa.ipc.open_stream(b"".join(pieces)).read_all()
+
+    def _schema(self) -> pa.Schema:
+        if self._has_footer:
+            return pa.ipc.open_file(reading.RangeFile(self.file)).schema
+        return pa.ipc.open_stream(reading.read(self.file, 0, self._messages[0][1])).schema
+
+    def tables(self, start: int, stop: int, request: Request) -> Iterator[tuple[int, pa.Table]]:
+        schema, bundles = self._schema(), list[range]()
+        for group in range(self.group_of(start), self.group_of(stop - 1) + 1):
+            if bundles and self._batches[group][1] - self._batches[bundles[-1][0]][0] <= request.read_size(self.file):
+                bundles[-1] = range(bundles[-1].start, group + 1)
+            else:
+                bundles.append(range(group, group + 1))
+        fetched = reading.ahead(lambda groups: self._table(groups, schema), bundles, int(self.file.remote))
+        for groups, table in zip(bundles, fetched, strict=True):
+            first = self.firsts[groups[0]]
+            rows = max(4 * request.parse_size * len(table) // (table.nbytes + 64 * len(table) + 1), 1)
+            for row in range(max(start - first, 0), len(table), rows):
+                yield first + row, table[row : row + rows]
+
+    def probe(self, windows: Sequence[Interval] | None) -> Shape:
+        try:
+            schema = self._schema()
+            # Integers' values decide how they unify with other types, and Arrow keeps no statistics.
+            groups = range(len(self._batches)) if windows is None and "int64" in str(schema.types) else ()
+            tables = (self._table(range(group, group + 1), schema) for group in groups)
+            return merged([shape_of_table(pa.Table.from_batches([], schema)), *map(shape_of_table, tables)])
+        except (pa.ArrowException, DataError, IndexError) as error:
+            raise DataError(f"{self.file.name}: can't be read as Arrow ({error})") from None

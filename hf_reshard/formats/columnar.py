@@ -1,0 +1,111 @@
+"""What formats stored in groups of rows share: each group has a stretch of positions, spread evenly over its rows."""
+
+from abc import ABC, abstractmethod
+from bisect import bisect_right
+from collections.abc import Iterator, Sequence
+from functools import partial
+from itertools import accumulate
+
+import pyarrow as pa
+
+from hf_reshard.errors import DataError
+from hf_reshard.formats.base import Block, Estimate, Interval, Request
+from hf_reshard.formats.textual import Parsed, conformed
+from hf_reshard.schema.arrays import Misfit, conform_table, has_json
+from hf_reshard.schema.convert import to_rows
+from hf_reshard.schema.shape import Shape
+from hf_reshard.storage.files import SHIFT, File
+
+
+class ColumnarReader(ABC):
+    columnar = counted = True
+
+    def __init__(self, file: File, rows: Sequence[int], stored: Sequence[int], decoded: int) -> None:
+        """`rows` and `stored` give each group's number of rows and of bytes."""
+        self.file, self.stored, self._decoded = file, stored, decoded
+        self.firsts = [0, *accumulate(rows)]
+        weights = [0, *accumulate(max(size, 1) if count else 0 for size, count in zip(stored, rows, strict=True))]
+        self._edges = [(file.size << SHIFT) * weight // max(weights[-1], 1) for weight in weights]
+
+    @abstractmethod
+    def tables(self, start: int, stop: int, request: Request) -> Iterator[tuple[int, pa.Table]]:
+        """Tables that cover rows [start, stop), each with the number of its first row. They may hold more."""
+
+    @abstractmethod
+    def probe(self, windows: Sequence[Interval] | None) -> Shape: ...
+
+    def group_of(self, row: int) -> int:
+        return bisect_right(self.firsts, row) - 1
+
+    def position(self, row: int) -> int:
+        group = self.group_of(row)
+        first, rows = self.firsts[group], self.firsts[group + 1] - self.firsts[group]
+        return self._edges[group] + (row - first) * (self._edges[group + 1] - self._edges[group]) // rows
+
+    def rows_before(self, position: int) -> int:
+        if position >= self._edges[-1]:
+            return self.firsts[-1]
+        group = bisect_right(self._edges, position) - 1
+        edge, rows = self._edges[group], self.firsts[group + 1] - self.firsts[group]
+        return self.firsts[group] - (edge - position) * rows // (self._edges[group + 1] - edge)
+
+    def read(self, lo: int, hi: int, request: Request) -> Iterator[Block]:
+        start, stop = self.rows_before(lo), self.rows_before(hi)
+        try:
+            for first, table in self.tables(start, stop, request) if start < stop else ():
+                skip = max(start - first, 0)
+                if len(part := table[skip : stop - first]):
+                    yield from self._conform(part, first + skip, request)
+                if first + len(table) >= stop:
+                    return
+        except (pa.ArrowException, OSError) as error:
+            if type(error) is not OSError and not isinstance(error, pa.ArrowException):
+                raise
+            raise DataError(f"{self.file.name}, from row {start}: damaged data ({error})") from error
+
+    def _conform(self, table: pa.Table, first: int, request: Request) -> Iterator[Block]:
+        schema, number = request.schema, partial(int.__add__, first)
+        block = Block(table, lambda i: self.position(first + i), number)
+        complete = schema.closed or schema.features.keys() >= set(table.column_names)
+        # Going through Json text would turn a date or bytes into text, which rows need not suffer.
+        if complete and (request.arrow or not any(map(has_json, schema.arrow.types))):
+            try:
+                table = conform_table(table, schema.arrow)
+            except Misfit:
+                pass
+            else:
+                yield block._replace(data=table if request.arrow else to_rows(table))
+                return
+        parsed = conformed(Parsed(to_rows(table)), schema)
+        for path in parsed.drift:
+            request.tally.drift(self.file.name, path)
+        for row, cause in parsed.bad:
+            request.tally.bad_row(f"{self.file.name}, row {first + row}", cause, request.on_bad_rows)
+        if parsed.kept:
+            yield block.take(parsed.kept)._replace(data=parsed.data)
+
+    def advance(self, lo: int, hi: int, limit: int | None) -> tuple[int, int]:
+        start, stop = self.rows_before(lo), self.rows_before(hi)
+        if limit is None or stop - start < limit:
+            return hi, stop - start
+        return self.position(start + limit - 1) + 1 if limit else lo, limit
+
+    def unit(self, position: int) -> Interval | None:
+        group = bisect_right(self._edges, position) - 1
+        return (self._edges[group], self._edges[group + 1]) if group + 1 < len(self._edges) else None
+
+    def group_cost(self, group: int, rows: int, request: Request) -> int:
+        """Bytes fetched to read a group's first `rows` rows."""
+        return self.stored[group]
+
+    def cost(self, lo: int, hi: int, request: Request) -> int:
+        start, stop = self.rows_before(lo), self.rows_before(hi)
+        groups = range(self.group_of(start), self.group_of(stop - 1) + 1) if start < stop else ()
+        return sum(self.group_cost(g, min(stop, self.firsts[g + 1]) - self.firsts[g], request) for g in groups)
+
+    def estimate(self) -> Estimate:
+        groups = len(set(self._edges)) - 1
+        return Estimate(self.firsts[-1], self._decoded, self.file.size // max(groups, 1))
+
+    def prepare(self) -> None:  # noqa: B027
+        """Opening the file found all there is to know."""

@@ -1,0 +1,85 @@
+"""A text file's bytes from any position: decompressed, and recoded where its encoding isn't built on ASCII."""
+
+import codecs
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+from hf_reshard.errors import DataError
+from hf_reshard.sizes import KIB
+from hf_reshard.storage import compression, reading
+from hf_reshard.storage.compression import Segment
+from hf_reshard.storage.files import SHIFT, File
+from hf_reshard.storage.index import Index
+
+_CELL = 64 * KIB
+
+
+@dataclass(frozen=True)
+class Content:
+    file: File
+    index: Index
+    codec: str | None = None
+    recode: str | None = None
+    held: bytes = b""  # the file's first bytes, where they have been fetched already
+
+    @property
+    def direct(self) -> bool:
+        """Whether a position is a byte offset, so that reading can start anywhere."""
+        return not self.codec and not self.recode
+
+    def head(self, size: int) -> bytes:
+        pieces, total = [], 0
+        for segment in self.segments(0, size << SHIFT if self.direct else 0, size, size):
+            pieces.append(segment.data)
+            total += len(segment.data)
+            if total >= size:
+                break
+        return b"".join(pieces)[:size]
+
+    def segments(self, lo: int, hi: int, read_size: int, size: int, offsets: bool = False) -> Iterator[Segment]:
+        """From the last byte before `lo`, or earlier, to the file's end. Reads shrink once they are past `hi`."""
+        if self.recode:
+            return self._recoded(read_size)
+        if self.codec:
+            return compression.segments(
+                self.file, self.codec, self.index, lo, hi, offsets=offsets, read_size=max(read_size, _CELL)
+            )
+        return self._plain(max(-(-lo >> SHIFT) - 1, 0), -(-hi >> SHIFT), read_size, size)
+
+    def _plain(self, offset: int, stop: int, read_size: int, size: int) -> Iterator[Segment]:
+        for block in self._blocks(offset, stop, read_size):
+            for start in range(0, len(block), size):
+                data = block[start : start + size]
+                yield Segment(data, offset << SHIFT, offset + len(data) << SHIFT, offset)
+                offset += len(data)
+
+    def _blocks(self, start: int, stop: int, read_size: int) -> Iterator[bytes]:
+        file = self.file
+        if start < len(self.held):
+            yield self.held[start:]
+            start = len(self.held)
+        # The last row runs past `stop`. A request costs more than a few bytes do, so ask for those along with it.
+        step = min(max((stop - start) // 50, KIB), 64 * KIB) if file.remote else 256
+        stop = min(max(stop + step, start), file.size)
+        if start < stop:
+            yield from reading.blocks(file, start, stop, read_size)
+        while stop < file.size:
+            step = min(step * (4 if file.remote else 2), max(read_size, 256 * KIB))
+            yield reading.read(file, stop, stop + step)
+            stop += step
+
+    def _recoded(self, read_size: int) -> Iterator[Segment]:
+        assert self.recode
+        decoder, offset, end = codecs.getincrementaldecoder(self.recode)(), 0, self.file.size << SHIFT
+        # Fixed cells, whatever was held or however much is read at a time: positions must not depend on either.
+        raw = Content(self.file, self.index, self.codec).segments(0, end, max(read_size // _CELL, 1) * _CELL, _CELL)
+        try:
+            for segment in raw:
+                if data := decoder.decode(segment.data).encode():
+                    yield Segment(data, segment.lo, segment.hi - 1, offset)
+                    offset += len(data)
+            decoder.decode(b"", final=True)
+        except UnicodeError as error:
+            raise DataError(
+                f"{self.file.name}, near byte {offset}: not valid {self.recode} ({error}); state encoding="
+            ) from None

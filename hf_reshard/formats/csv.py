@@ -1,0 +1,158 @@
+"""CSV and TSV. pyarrow splits the cells; their types are ours to decide."""
+
+from collections.abc import Iterator
+from dataclasses import asdict
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.csv
+from datasets import ClassLabel, Json, Value
+
+from hf_reshard.errors import DataError, warn
+from hf_reshard.formats import csv_cells
+from hf_reshard.formats.base import FormatOptions, Request
+from hf_reshard.formats.content import Content
+from hf_reshard.formats.csv_dialect import Dialect, sniff, split_cells
+from hf_reshard.formats.encoding import Encoding, not_text
+from hf_reshard.formats.framing import Lines, Offsets, QuotedLines
+from hf_reshard.formats.records import Run
+from hf_reshard.formats.textual import Parsed, TextualReader, conformed
+from hf_reshard.schema.conform import Schema
+from hf_reshard.schema.convert import rows_from_columns, to_rows
+from hf_reshard.schema.shape import Shape
+from hf_reshard.schema.unify import cell_marks
+from hf_reshard.sizes import KIB, MIB
+
+
+class CsvReader(TextualReader):
+    def __init__(self, content: Content, encoding: Encoding, options: FormatOptions, start: int, tabs: bool) -> None:
+        def detect() -> dict[str, Any]:
+            for size in (64 * KIB, 4 * MIB):
+                head = content.head(size)
+                if found := sniff(head, len(head) < size, start, encoding, options, tabs):
+                    return asdict(found)
+            raise DataError(f"{content.file.name}: no end of the header row in the first 4 MiB; is this CSV?")
+
+        file = content.file
+        small = len(content.held) == file.size
+        self.dialect = Dialect(**(detect() if small else content.index.once(file, f"csv-{tabs}-{options}", detect)))
+        for note in self.dialect.notes:
+            warn(f"{file.name}: {note}")
+        super().__init__(content, encoding, options, self.dialect.start, f"csv{self.dialect.sep}{options.quotechar}")
+
+    def framing(self) -> QuotedLines:
+        return QuotedLines(self.dialect.sep.encode(), (self.options.quotechar or "").encode())
+
+    def blank(self, run: Run) -> Offsets:
+        data, starts, ends = run.data, run.starts, run.ends
+        firsts = np.frombuffer(data, np.uint8)[starts]
+        blank = (firsts == 10) | (firsts == 13)
+        if len(self.dialect.names) > 1 and self.dialect.sep != " ":
+            for record in np.flatnonzero(firsts == 32).tolist():
+                blank[record] = not data[starts[record] : ends[record]].strip(b" \r\n")
+        return np.flatnonzero(blank)
+
+    def _split(self, data: bytes) -> pa.Table:
+        names, quote = self.dialect.names, self.options.quotechar
+        return pyarrow.csv.read_csv(
+            pa.BufferReader(b"\n" + data),  # the newline keeps pyarrow from taking a leading U+FEFF for a mark
+            pyarrow.csv.ReadOptions(column_names=names, use_threads=False, block_size=len(data) + 2),
+            pyarrow.csv.ParseOptions(delimiter=self.dialect.sep, quote_char=quote or False, newlines_in_values=True),
+            pyarrow.csv.ConvertOptions(
+                check_utf8=False,
+                column_types=dict.fromkeys(names, pa.string()),
+                null_values=[""],
+                strings_can_be_null=True,
+                quoted_strings_can_be_null=False,
+            ),
+        )
+
+    def _cells(self, run: Run) -> Parsed:
+        """A table of text."""
+        records = self.rows_in(run)
+        try:
+            table = self._split(self.encoding.utf8(run.data))
+            if len(table) == len(records):
+                return Parsed(table, records)
+        except (pa.ArrowInvalid, UnicodeDecodeError):
+            pass
+        texts, good, kept, bad, width = run.records(), [], [], [], len(self.dialect.names)
+        for record in records.tolist():
+            try:
+                text = self.encoding.utf8(texts[record])
+            except UnicodeDecodeError as error:
+                bad.append((record, not_text(error)))
+                continue
+            if (found := len(split_cells(text.decode(), self.dialect.sep, self.options.quotechar))) == width:
+                good.append(text)
+                kept.append(record)
+            else:
+                bad.append((record, f"a ragged row, with {found} fields where the header has {width}"))
+        return Parsed(self._split(b"".join(good)), kept, bad)
+
+    def parse(self, run: Run, request: Request) -> Parsed:
+        parsed, schema = self._cells(run), request.schema
+        text: pa.Table = parsed.data
+        cells = {name: text[name].combine_chunks() for name in text.column_names}
+        arrays = [
+            csv_cells.convert(cells.get(name, pa.nulls(len(text), pa.string())), column.type, self.dialect.decimal)
+            if name not in cells or isinstance(schema.features[name], Value)
+            else None
+            for name, column in zip(schema.arrow.names, schema.arrow, strict=True)
+        ]
+        if arrays and None not in arrays and (schema.closed or cells.keys() <= schema.features.keys()):
+            table = pa.Table.from_arrays(arrays, schema=schema.arrow)
+            return parsed._replace(data=table if request.arrow else to_rows(table))
+        columns = {name: self._values(name, column.to_pylist(), schema) for name, column in cells.items()}
+        return conformed(parsed._replace(data=rows_from_columns(columns)), schema)
+
+    def _values(self, name: str, cells: list[str | None], schema: Schema) -> list[Any]:
+        feature = schema.features.get(name)
+        if isinstance(feature, Json):
+            textual = cell_marks((schema.shape.fields or {}).get(name, Shape()).marks) == {"string"}
+        else:
+            numeric = isinstance(feature, Value) and feature.dtype.startswith(("int", "uint", "float", "bool"))
+            textual = not numeric and not isinstance(feature, ClassLabel)
+        if textual:
+            return cells
+        values = [cell and csv_cells.typed(cell, self.dialect.decimal) for cell in cells]
+        if isinstance(feature, ClassLabel):
+            return [cell if cell in feature.names else value for cell, value in zip(cells, values, strict=True)]
+        if schema.declared:
+            return [_declared(value, feature) for value in values]
+        return [None if value == "" else value for value in values]
+
+    def empty_shape(self) -> Shape:
+        return Shape(fields={name: Shape() for name in self.dialect.names})
+
+    def observe(self, found: Iterator[Run], shape: Shape) -> None:
+        for run in found:
+            table: pa.Table = self._cells(run).data
+            for name, column in (shape.fields or {}).items():
+                if "cell:string" not in column.marks:
+                    column.marks |= csv_cells.marks_of(table[name].combine_chunks(), self.dialect.decimal)
+
+    def probe_runs(self, lo: int, hi: int) -> Iterator[Run]:
+        if not lo:
+            yield from self.runs(lo, hi)
+        elif self.content.direct:
+            # A guess at where a row starts, good enough for a probe if every row then has the right width.
+            for line in self.framed(lo, lo, hi, Lines(b"\n"), lambda _: (0, -1), self.scan_sizes(MIB)):
+                ends = self.framing().feed(line.data) if line.data else ()
+                if len(ends) and (line.offset or 0) >= self.start:
+                    run = Run(line.data[: ends[-1]], line.first, line.offset, line.segment, line.shift, None, ends)
+                    if not self._cells(run).bad:
+                        yield run
+
+
+def _declared(value: Any, feature: Value) -> Any:
+    """Where the user says that a column is numeric, "007" and " 7" are 7, and 1 is true."""
+    if feature.dtype == "bool" and value in (0, 1):
+        return bool(value)
+    if isinstance(value, str):
+        try:
+            return (float if feature.dtype.startswith("float") else int)(value) if value else None
+        except ValueError:
+            pass
+    return value

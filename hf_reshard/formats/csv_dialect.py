@@ -1,0 +1,159 @@
+"""A CSV file's separator, header and decimal sign: stated, or detected from its first rows."""
+
+import csv
+import io
+import re
+from collections import Counter
+from dataclasses import dataclass
+from itertools import pairwise
+
+from hf_reshard.errors import DataError
+from hf_reshard.formats.base import FormatOptions
+from hf_reshard.formats.encoding import Encoding
+from hf_reshard.formats.framing import QuotedLines
+from hf_reshard.schema.shape import MAX_FIELDS
+
+_NUMBER = re.compile(r"[-+]?\d+([.,]\d+)?([eE][-+]?\d+)?")
+_SEP_LINE = re.compile(rb'"?sep=(.)"?[,;\t]*(\r\n|\n|\r)', re.IGNORECASE)
+_Rows = list[tuple[int, list[str]]]  # (the offset where a record ends, its cells)
+
+
+@dataclass(frozen=True)
+class Dialect:
+    sep: str
+    decimal: str
+    names: list[str]
+    start: int  # the offset of the first data row
+    notes: list[str]  # guesses to warn about
+
+
+def split_cells(text: str, sep: str, quote: str | None) -> list[str]:
+    """One record's cells."""
+    if len(text) > csv.field_size_limit():
+        csv.field_size_limit(len(text))
+    quoting = csv.QUOTE_MINIMAL if quote else csv.QUOTE_NONE
+    return next(csv.reader(io.StringIO(text, newline=""), delimiter=sep, quotechar=quote, quoting=quoting), [])
+
+
+def sniff(
+    head: bytes, whole: bool, start: int, encoding: Encoding, options: FormatOptions, tabs: bool
+) -> Dialect | None:
+    """None if `head` is too short to hold the header."""
+    sep, notes = options.sep, []
+    for line in head[start:].splitlines(keepends=True)[: options.skiprows or 0]:
+        start += len(line)
+    if stated := _SEP_LINE.match(head, start):
+        sep, start = sep or stated[1].decode("latin-1"), stated.end()
+    candidates = {s: _rows(head, whole, start, s, encoding, options) for s in sep or ("\t,;|" if tabs else ",;\t|")}
+    detect_title = options.skiprows is None and options.header == "infer" and options.names is None
+    titles = {s: _title_rows(rows) if detect_title else 0 for s, rows in candidates.items()}
+    sep = max(candidates, key=lambda s: _score(candidates[s][titles[s] :]))
+    rows = candidates[sep]
+    if title := titles[sep]:
+        lines = len(head[start : rows[title - 1][0]].splitlines())
+        notes.append(f"took the first {lines} line(s) for a title; state it with skiprows={lines}, or skiprows=0")
+        start = rows[title - 1][0]
+    rows = [row for row in rows[title:] if row[1]]
+    header = options.header
+    if len(rows) <= (header if isinstance(header, int) else 0):
+        return Dialect(sep, ".", list(options.names or ()), len(head), notes) if whole else None
+    if header == "infer":
+        header = None if options.names is not None or _is_data(rows, notes) else 0
+    names = [str(number) for number in range(len(rows[0][1]))]
+    if isinstance(header, int):
+        (start, names), rows = rows[header], rows[header + 1 :]
+    names = _unique(list(options.names or names))
+    if len(names) > MAX_FIELDS:
+        raise DataError(f"{encoding.content.file.name}: more than {MAX_FIELDS:,} columns")
+    return Dialect(sep, options.decimal or _decimal(rows, sep, notes), names, start, notes)
+
+
+def _rows(head: bytes, whole: bool, start: int, sep: str, encoding: Encoding, options: FormatOptions) -> _Rows:
+    data, quote = head[start:], options.quotechar
+    ends = QuotedLines(sep.encode(), (quote or "").encode()).feed(data).tolist() if data else []
+    ends = [end for end in ends if data[end - 1 : end + 1] != b"\r\n"]
+    if whole and (ends or [0])[-1] < len(data):
+        ends.append(len(data))
+    rows = []
+    for begin, end in pairwise([0, *ends[:200]]):
+        try:
+            text = encoding.utf8(data[begin:end]).decode()
+        except UnicodeDecodeError:
+            text = data[begin:end].decode(errors="replace")
+        rows.append((start + end, split_cells(text, sep, quote) if text.strip(" \r\n") else []))
+    return rows
+
+
+def _score(rows: _Rows) -> tuple[bool, float, int]:
+    """A separator is likely if it splits the header, and splits the other rows alike."""
+    widths = [len(cells) for _, cells in rows if cells]
+    if not widths or widths[0] == 1:
+        return False, 0, 0
+    return True, round(widths.count(widths[0]) / len(widths), 1), widths[0]
+
+
+def _title_rows(rows: _Rows) -> int:
+    """How many records come before the header, if they are a title rather than data."""
+    widths = Counter(len(cells) for _, cells in rows if cells)
+    width = max(widths, key=lambda w: (widths[w] * (w > 1), w), default=0)
+    filled = [sum(map(bool, cells)) for _, cells in rows]
+    for number, (_, cells) in enumerate(rows[:20]):
+        if len(cells) == width and (filled[number] > 1 or not cells[0] and filled[number]):
+            break
+    else:
+        return 0
+    if not any(cells for _, cells in rows[:number]) or any(map(_NUMBER.fullmatch, cells)):
+        return 0
+    below = [cells for _, cells in rows[number + 1 :] if cells]
+    if not below or sum(len(cells) == width for cells in below) < 0.9 * len(below):
+        return 0
+    gap = not filled[number - 1]
+    numbers_below = any(_NUMBER.fullmatch(cell) for cells in below for cell in cells)
+    slim = max(filled[:number]) <= max(1, width // 2)
+    return number if gap or slim and filled[number] >= width - 1 and (numbers_below or width > 2) else 0
+
+
+def _is_data(rows: _Rows, notes: list[str]) -> bool:
+    """Whether the first row is data: it has numbers, as the rows below do, and they aren't labels such as years."""
+    first = rows[0][1]
+    numbers = [cell for cell in first if _NUMBER.fullmatch(cell)]
+    if not numbers:
+        return False
+    steps = {int(b) - int(a) for a, b in pairwise(numbers)} if all(n.isdigit() for n in numbers) else None
+    years = steps is not None and all(len(n) == 4 and "1800" < n < "2200" for n in numbers)
+    labels = years or steps == {1} and (numbers[0] == "0" or numbers[0] != first[0])
+    below = [cells for _, cells in rows[1:] if len(cells) == len(first)]
+    # A word above a column of numbers is a name.
+    named = any(
+        cell and cell not in numbers and below and all(_NUMBER.fullmatch(cells[i]) for cells in below)
+        for i, cell in enumerate(first)
+    )
+    if named:
+        return False
+    if labels:
+        notes.append("took a first row with numbers for the header; state it with header=0, or header=None")
+    else:
+        notes.append("found no header, so the columns are numbered; state it with header=None, names=, or header=0")
+    return not labels
+
+
+def _decimal(rows: _Rows, sep: str, notes: list[str]) -> str:
+    cells = [cell for _, row in rows for cell in row]
+    commas = any(re.fullmatch(r"-?\d+,\d+([eE][-+]?\d+)?", cell) for cell in cells)
+    if sep == ";" and commas and not any(re.fullmatch(r"-?\d+\.(\d\d?|\d{4,})", cell) for cell in cells):
+        notes.append('read commas in numbers as decimal signs; state it with decimal=",", or decimal="."')
+        return ","
+    return "."
+
+
+def _unique(names: list[str]) -> list[str]:
+    """Blank and repeated names as pandas, and so the stock builder, spells them."""
+    taken, result = set(names), dict[str, None]()
+    for number, name in enumerate(names):
+        name = candidate = name if name.strip() else f"Unnamed: {number}"
+        copy = 0
+        while candidate in result or copy and candidate in taken:
+            copy += 1
+            candidate = f"{name}.{copy}"
+        result[candidate] = None
+    return list(result)

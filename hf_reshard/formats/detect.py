@@ -1,0 +1,167 @@
+"""Which format a file is in: by `format=`, then by its name, then by its first bytes."""
+
+import codecs
+import re
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any
+
+from hf_reshard.errors import DataError, UnsupportedError
+from hf_reshard.formats import encoding as encodings
+from hf_reshard.formats.arrow import ArrowReader
+from hf_reshard.formats.base import FormatOptions, Reader
+from hf_reshard.formats.content import Content
+from hf_reshard.formats.csv import CsvReader
+from hf_reshard.formats.json_document import JsonReader
+from hf_reshard.formats.jsonl import JsonLinesReader
+from hf_reshard.formats.megatron import MegatronReader
+from hf_reshard.formats.parquet import ParquetReader
+from hf_reshard.formats.text import TextReader
+from hf_reshard.schema import jsontext
+from hf_reshard.sizes import KIB, MIB
+from hf_reshard.storage import compression, reading
+from hf_reshard.storage.files import Access, File
+from hf_reshard.storage.index import Index
+from hf_reshard.storage.listing import list_files
+
+SUFFIXES = {
+    **dict.fromkeys((".jsonl", ".ndjson", ".jsonlines"), "jsonl"),
+    **dict.fromkeys((".json", ".geojson"), "json"),
+    **dict.fromkeys((".csv", ".tsv", ".tab"), "csv"),
+    **dict.fromkeys((".txt", ".text"), "text"),
+    **dict.fromkeys((".parquet", ".pq", ".parq"), "parquet"),
+    **dict.fromkeys((".arrow", ".arrows", ".feather", ".ipc"), "arrow"),
+    **dict.fromkeys((".bin", ".idx"), "megatron"),
+    ".mds": "mds",
+}
+FORMATS = tuple(dict.fromkeys(SUFFIXES.values()))
+_MAGIC = {b"PAR1": "parquet", b"ARROW1": "arrow", b"\xff\xff\xff\xff": "arrow"}
+_FOREIGN = {b"PK\x03\x04": "a zip archive or a spreadsheet", b"\x04\x22\x4d\x18": "lz4", b"\xd0\xcf\x11\xe0": "Excel"}
+
+
+def suffix_of(file: File) -> str:
+    """The name's ending, in lower case, under any compression ending."""
+    parts = file.location.rpartition("/")[2].lower().split(".")[1:]
+    if parts and f".{parts[-1]}" in compression.CODEC_SUFFIXES:
+        parts.pop()
+    return f".{parts[-1]}" if parts else ""
+
+
+def find_files(patterns: Sequence[str], access: Access, base: str | None, format: str | None) -> list[File]:
+    """The data files that `patterns` name. A Megatron pair, named by prefix or by either file, is its `.bin`."""
+    try:
+        files = list_files(patterns, access, base)
+    except FileNotFoundError as error:
+        if len(patterns) > 1:
+            files = [file for pattern in patterns for file in find_files([pattern], access, base, format)]
+        else:
+            try:
+                files = list_files([patterns[0] + ".idx"], access, base)
+            except FileNotFoundError:
+                raise error from None
+    found, urls = [], {file.url for file in files}
+    for file in files:
+        if not file.url.lower().endswith(".idx") or format not in (None, "megatron"):
+            found.append(file)
+        elif (url := file.url[: -len("idx")] + ("BIN" if file.url[-1] == "X" else "bin")) not in urls:
+            found += list_files([url], access)
+    return found
+
+
+def open_reader(file: File, options: FormatOptions, index: Index) -> Reader:
+    name = options.format or SUFFIXES.get(suffix_of(file))
+    if name in ("parquet", "arrow", "megatron"):
+        try:
+            return _open_binary(name, file, index)
+        except DataError:
+            _refuse_foreign(file, head := reading.read(file, 0, 512))
+            if compression.codec_of(head):
+                raise UnsupportedError(f"{file.name}: a compressed {name} file can't be cut; unpack it") from None
+            raise
+    held = _first_bytes(file, index)
+    _refuse_foreign(file, held)
+    if name is None and (found := next((_MAGIC[magic] for magic in _MAGIC if held.startswith(magic)), None)):
+        return _open_binary(found, file, index)
+    return _open_textual(name, Content(file, index, compression.codec_of(held), None, held), options)
+
+
+def _open_binary(name: str, file: File, index: Index) -> Reader:
+    if name == "megatron":
+        return MegatronReader(file)
+    return ParquetReader(file, index) if name == "parquet" else ArrowReader(file, index)
+
+
+def _first_bytes(file: File, index: Index) -> bytes:
+    if not file.remote:
+        return reading.read(file, 0, file.size if file.size <= 4 * KIB else 512)
+    if file.size <= 64 * KIB:
+        return reading.read(file, 0, file.size)
+    if (head := index.get_bytes(file, "head")) is None:
+        index.put_bytes(file, "head", head := reading.read(file, 0, 512))
+    return head
+
+
+def _refuse_foreign(file: File, head: bytes) -> None:
+    if head.startswith(b"version https://git-lfs"):
+        raise DataError(f"{file.name}: a Git LFS pointer, not the data; fetch it with `git lfs pull`")
+    for magic, what in _FOREIGN.items():
+        if head.startswith(magic):
+            raise UnsupportedError(f"{file.name}: this is {what}, which can't be cut; unpack or convert it")
+
+
+def _open_textual(name: str | None, content: Content, options: FormatOptions) -> Reader:
+    file = content.file
+
+    def look() -> list[Any]:
+        head = content.head(512)
+        found = encodings.detect(head, options.encoding, file.name)
+        text = replace(content, recode=found) if encodings.needs_recoding(found) else content
+        head = text.head(512) if text.recode else head
+        if head[257:262] == b"ustar":
+            raise UnsupportedError(f"{file.name}: this is a tar archive, which can't be cut; unpack it")
+        start = len(codecs.BOM_UTF8) * head.startswith(codecs.BOM_UTF8)
+        kind = _textual_format(name, text, head, start, options)
+        if kind != "json" and b"\n" not in head and b"\r" in head:
+            head = text.head(64 * KIB)
+        old_mac = b"\n" not in head and b"\r" in head
+        return [found, start, kind, "\r" if old_mac else "\n"]
+
+    # A compressed file's head costs a whole cell, and a `.json` may need a long look, so those are kept.
+    costly = file.size > 64 * KIB and (content.codec or name in (None, "json"))
+    key = f"look-{name}-{options.encoding}-{options.field}"
+    found, start, kind, newline = content.index.once(file, key, look) if costly else look()
+    if encodings.needs_recoding(found):
+        content, found = replace(content, recode=found), "utf-8"
+    encoding = encodings.Encoding(content, found, may_guess=kind in ("csv", "text"))
+    if kind == "csv":
+        return CsvReader(content, encoding, options, start, tabs=suffix_of(file) in (".tsv", ".tab"))
+    if kind == "json":
+        return JsonReader(content, encoding, options, start)
+    return (TextReader if kind == "text" else JsonLinesReader)(content, encoding, options, start, newline.encode())
+
+
+def _textual_format(name: str | None, content: Content, head: bytes, start: int, options: FormatOptions) -> str:
+    if name in ("csv", "text"):
+        return name
+    body = head[start:].lstrip()
+    if name is None and body and not body.startswith((b"{", b"[")):
+        if b"\0" in head:
+            raise UnsupportedError(f"{content.file.name}: not in a known format; the formats are {', '.join(FORMATS)}")
+        lines = head.splitlines()[:-1]
+        counts = [{line.count(sep) for line in lines} for sep in (b",", b"\t", b";")]
+        return "csv" if len(lines) > 2 and any(len(seen) == 1 and 0 not in seen for seen in counts) else "text"
+    if options.field is not None:
+        return "json"
+    if name == "jsonl":
+        return "json" if re.match(rb"\[\s*\{|\{\s*\n\s+\"", body) else "jsonl"
+    if not body.startswith(b"{"):
+        return "json"
+    for size in (512, 64 * KIB, 4 * MIB):
+        line, newline, _ = content.head(size)[start:].lstrip().partition(b"\n")
+        if newline:
+            try:
+                jsontext.loads(line.decode(errors="replace"))
+            except (ValueError, RecursionError):
+                break
+            return "jsonl"
+    return "json"

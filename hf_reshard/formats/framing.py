@@ -1,0 +1,132 @@
+"""Where records end in a stream of bytes: at newlines, outside CSV quotes, or between JSON values."""
+
+from typing import Protocol
+
+import numpy as np
+
+Offsets = np.ndarray
+_NONE = np.empty(0, np.int64)
+
+
+class Framing(Protocol):
+    finished: bool  # the rest of the file holds no records
+
+    def feed(self, data: bytes) -> Offsets:
+        """Offsets just past each record end in `data`, which follows what was fed before."""
+
+    def unfinished(self) -> str | None:
+        """Why the file can't end here, if it can't."""
+
+
+class Lines:
+    """Gives only the first and last end: parsers split lines themselves, and finding all costs a tenth of a read."""
+
+    finished = False
+
+    def __init__(self, newline: bytes) -> None:
+        self.newline = newline
+
+    def feed(self, data: bytes) -> Offsets:
+        first = data.find(self.newline)
+        return _NONE if first < 0 else np.array([first + 1, data.rfind(self.newline) + 1])
+
+    def unfinished(self) -> None:
+        return None
+
+
+class QuotedLines:
+    """CR and LF outside quotes. As in Python's `csv` and in pyarrow, a quote opens only at the start of a field."""
+
+    finished = False
+
+    def __init__(self, sep: bytes, quote: bytes) -> None:
+        self._quote = quote
+        self._field_start = np.zeros(256, bool)
+        self._field_start[list(sep + b"\r\n")] = True
+        self._context = b"\n"  # bytes that put a parser in the state that the last feed ended in
+
+    def feed(self, data: bytes) -> Offsets:
+        shift = len(self._context)
+        array = np.frombuffer(self._context + data, np.uint8)
+        ends = np.flatnonzero((array == 10) | (array == 13) if b"\r" in data else array == 10)
+        quotes = self._active(array, np.flatnonzero(array == self._quote[0])) if self._quote else _NONE
+        if len(quotes) % 2:
+            self._context = b"\n" + self._quote
+        elif len(quotes) and quotes[-1] == len(array) - 1:
+            self._context = b"\n" + self._quote * 2
+        else:
+            self._context = b"\n" if self._field_start[array[-1]] else b"\n\0"
+        return ends[np.searchsorted(quotes, ends) % 2 == 0][1:] + (1 - shift)
+
+    def _active(self, array: np.ndarray, quotes: Offsets) -> Offsets:
+        """The quotes that open or close, without those that are plain characters in an unquoted field."""
+        at_start = self._field_start[array[quotes - 1]]
+        doubled = array[quotes - 1] == self._quote[0]
+        if (at_start | doubled)[::2].all():
+            return quotes
+        active: list[int] = []
+        for offset, opens in zip(quotes.tolist(), at_start.tolist(), strict=True):
+            if len(active) % 2 or opens or active and active[-1] == offset - 1:
+                active.append(offset)
+        return np.array(active, np.int64)
+
+    def unfinished(self) -> str | None:
+        open_quote = self._quote and self._context == b"\n" + self._quote
+        return "a quote is never closed (pass quotechar=None if quotes are plain text)" if open_quote else None
+
+
+_STEP = np.zeros(256, np.int8)
+_STEP[list(b"[{")], _STEP[list(b"]}")] = 1, -1
+
+
+class JsonScanner:
+    """Finds brackets, commas and colons outside strings, with the depth after each."""
+
+    def __init__(self) -> None:
+        self.depth = 0
+        self._in_string = self._escaped = False
+
+    def scan(self, data: bytes) -> tuple[Offsets, np.ndarray, np.ndarray]:
+        if self._escaped:
+            data = b"_" + data[1:]
+        if b"\\" in data:
+            data = data.replace(b"\\\\", b"__").replace(b'\\"', b"__")
+        self._escaped = data.endswith(b"\\")
+        array = np.frombuffer(data, np.uint8)
+        folded = array | 32  # '[' becomes '{', and ']' becomes '}'
+        offsets = np.flatnonzero((folded == 123) | (folded == 125) | (array == 44) | (array == 58) | (array == 34))
+        marks = array[offsets]
+        inside = (np.cumsum(marks == 34) + self._in_string) % 2 == 1
+        if len(marks):
+            self._in_string = bool(inside[-1])
+        outside = ~inside & (marks != 34)
+        offsets, marks = offsets[outside], marks[outside]
+        depths = np.cumsum(_STEP[marks], dtype=np.int64) + self.depth
+        if len(depths):
+            self.depth = int(depths[-1])
+        return offsets, marks, depths
+
+
+class JsonValues:
+    """The items of an array (each ends with its comma or the closing bracket), or objects one after another."""
+
+    def __init__(self, array: bool, alone: bool) -> None:
+        self._array, self._alone = array, alone
+        self._scanner = JsonScanner()
+        self._closed = self.finished = False
+
+    def feed(self, data: bytes) -> Offsets:
+        if self._closed:
+            return _NONE
+        offsets, marks, depths = self._scanner.scan(data)
+        if not self._array:
+            return offsets[(depths <= 0) & (_STEP[marks] < 0)] + 1
+        ends = (depths == 0) & (marks == 44)
+        if len(closing := np.flatnonzero(depths < 0)):
+            # What follows an array that is the whole file stays in view, so that it isn't lost in silence.
+            self._closed, self.finished = True, not self._alone
+            ends[closing[0]], ends[closing[0] + 1 :] = True, False
+        return offsets[ends] + 1
+
+    def unfinished(self) -> str | None:
+        return "the file ends before its array is closed" if self._array and not self._closed else None

@@ -1,0 +1,80 @@
+"""`.json` documents: one array, an array under `field=`, or objects that span lines."""
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from hf_reshard.errors import DataError, UnsupportedError
+from hf_reshard.formats.base import FormatOptions, Request
+from hf_reshard.formats.content import Content
+from hf_reshard.formats.encoding import Encoding
+from hf_reshard.formats.framing import JsonScanner, JsonValues, Offsets
+from hf_reshard.formats.jsonl import observe_objects, parse_objects
+from hf_reshard.formats.records import Run
+from hf_reshard.formats.textual import Parsed, TextualReader
+from hf_reshard.schema import jsontext
+from hf_reshard.schema.shape import Shape
+from hf_reshard.sizes import KIB, MIB
+from hf_reshard.storage.files import SHIFT
+
+
+class JsonReader(TextualReader):
+    def __init__(self, content: Content, encoding: Encoding, options: FormatOptions, start: int) -> None:
+        head = content.head(512)
+        if head[start:].isspace():
+            head = content.head(MIB)
+        body = head[start:].lstrip()
+        self._array = options.field is not None or body.startswith(b"[")
+        if (field := options.field) is not None:
+            start = content.index.once(content.file, f"field-{field}", lambda: _find_array(content, encoding, field))
+        elif self._array:
+            start = len(head) - len(body) + 1
+        super().__init__(content, encoding, options, start, "json")
+
+    def framing(self) -> JsonValues:
+        return JsonValues(self._array, alone=self.options.field is None)
+
+    def _texts(self, run: Run) -> list[bytes]:
+        texts = run.records()
+        if not self._array:
+            return texts
+        # Text after the array has no comma or bracket of its own to drop, and must not pass for a row.
+        last = texts.pop()
+        after = run.shift == len(run.data)
+        return [text[:-1] for text in texts] + [b"]" + last if after and last.strip() else last[:-1]]
+
+    def blank(self, run: Run) -> Offsets:
+        return np.flatnonzero([not text or text.isspace() for text in self._texts(run)])
+
+    def parse(self, run: Run, request: Request) -> Parsed:
+        return parse_objects(self._texts(run), request.schema, self.encoding)
+
+    def observe(self, found: Iterator[Run], shape: Shape) -> None:
+        observe_objects(map(self._texts, found), shape, self.encoding)
+
+
+def _find_array(content: Content, encoding: Encoding, field: str) -> int:
+    """The offset just inside the array that a top-level key holds, in one streaming pass."""
+    scanner, name = JsonScanner(), content.file.name
+    keys: list[str] = []
+    recent, key_start, found = b"", 0, False
+    for segment in content.segments(0, content.file.size << SHIFT, MIB, 256 * KIB):
+        base = segment.offset or 0
+        recent = recent[-64 * KIB :] + segment.data
+        origin = base + len(segment.data) - len(recent)
+        offsets, marks, depths = scanner.scan(segment.data)
+        top = (depths <= 1) | (depths == 2) & ((marks | 32) == ord("{"))
+        for offset, mark, depth in zip((offsets[top] + base).tolist(), marks[top], depths[top], strict=True):
+            if found and mark == ord("["):
+                return offset + 1
+            if found:
+                raise UnsupportedError(f"{name}: field={field!r} holds no array of rows")
+            if mark == ord(":") and depth == 1:
+                try:
+                    keys.append(jsontext.loads(encoding.utf8(recent[max(key_start - origin, 0) : offset - origin])))
+                except ValueError:
+                    raise DataError(f"{name}, byte {key_start}: not valid JSON (expected a key)") from None
+                found = keys[-1] == field
+                del keys[20:]
+            key_start = offset + 1
+    raise DataError(f"{name}: no top-level field {field!r}; " + (f"it has {keys}" if keys else "it has no keys"))

@@ -1,0 +1,99 @@
+"""Megatron's indexed token files: a `.bin` of token ids, and an `.idx` that says where each sequence lies."""
+
+import struct
+from bisect import bisect_left
+from collections.abc import Iterator, Sequence
+from functools import lru_cache
+
+import numpy as np
+import pyarrow as pa
+from datasets import Features, List, Value
+
+from hf_reshard.errors import DataError
+from hf_reshard.formats.base import Estimate, Interval, Request
+from hf_reshard.formats.columnar import ColumnarReader
+from hf_reshard.schema.shape import Shape
+from hf_reshard.schema.unify import shape_of
+from hf_reshard.storage import reading
+from hf_reshard.storage.files import SHIFT, File
+from hf_reshard.storage.listing import list_files
+
+MAGIC = b"MMIDIDX\0\0"
+HEADER = struct.Struct("<9sQBQQ")  # magic, version, dtype code, sequences, documents + 1
+DTYPES = {1: "uint8", 2: "int8", 3: "int16", 4: "int32", 5: "int64", 6: "float64", 7: "float32", 8: "uint16"}
+_PAGE = 4096  # sequences
+
+
+class MegatronReader(ColumnarReader):
+    """A sequence's position follows its byte offset in the `.bin`; the `.idx` is read a page at a time."""
+
+    def __init__(self, file: File) -> None:
+        try:
+            [self._idx] = list_files([file.url[: -len("bin")] + ("IDX" if file.url[-1] == "N" else "idx")], file.access)
+        except FileNotFoundError:
+            raise DataError(f"{file.name}: a Megatron .bin needs its .idx beside it") from None
+        name, header = file.name[: -len("bin")] + "idx", reading.read(self._idx, 0, HEADER.size)
+        if not header.startswith(MAGIC[: len(header)]):
+            raise DataError(f"{name}: not a Megatron index")
+        _, version, code, self._count, documents = HEADER.unpack(header.ljust(HEADER.size, b"\0"))
+        if self._idx.size < (size := HEADER.size + 12 * self._count + 8 * documents):
+            raise DataError(f"{name}: truncated, with {self._idx.size} of {size} bytes")
+        if version != 1 or code not in DTYPES:
+            raise DataError(f"{name}: unknown version {version} or token type {code}")
+        self._dtype = np.dtype(DTYPES[code]).newbyteorder("<")
+        self._page = lru_cache(maxsize=16)(self._read_page)
+        if self._count and (size := int(self._page((self._count - 1) // _PAGE)[1][-1])) > file.size:
+            raise DataError(f"{file.name}: truncated, with {file.size} of the {size} bytes that its index needs")
+        self._scale = ((file.size << SHIFT) - self._count) // file.size
+        super().__init__(file, [self._count], [file.size], file.size)
+
+    def _read_page(self, page: int) -> tuple[np.ndarray, np.ndarray]:
+        """The byte offsets at which a page's sequences start and end."""
+        first, last = page * _PAGE, min((page + 1) * _PAGE, self._count)
+        lengths = np.frombuffer(reading.read(self._idx, HEADER.size + 4 * first, HEADER.size + 4 * last), "<i4")
+        base = HEADER.size + 4 * self._count
+        starts = np.frombuffer(reading.read(self._idx, base + 8 * first, base + 8 * last), "<i8")
+        ends = starts + lengths.astype(np.int64) * self._dtype.itemsize
+        if (lengths < 0).any() or (ends[:-1] != starts[1:]).any():
+            raise DataError(f"{self.file.name}: its index is damaged near sequence {first}")
+        return starts, ends
+
+    def position(self, row: int) -> int:
+        return int(self._page(row // _PAGE)[0][row % _PAGE]) * self._scale + row
+
+    def rows_before(self, position: int) -> int:
+        if position <= 0 or position >= self.file.size << SHIFT:
+            return self._count if position > 0 else 0
+        return bisect_left(range(self._count), position, key=self.position)
+
+    def tables(self, start: int, stop: int, request: Request) -> Iterator[tuple[int, pa.Table]]:
+        def spans() -> Iterator[tuple[int, np.ndarray]]:
+            row = start
+            while row < stop:
+                starts, ends = (array[row % _PAGE :][: stop - row] for array in self._page(row // _PAGE))
+                count = max(int(np.searchsorted(ends, starts[0] + request.read_size(self.file), "right")), 1)
+                yield row, np.concatenate((starts[:1], ends[:count]))
+                row += count
+
+        def fetch(span: tuple[int, np.ndarray]) -> tuple[int, pa.Table]:
+            row, edges = span
+            tokens = np.frombuffer(reading.read(self.file, int(edges[0]), int(edges[-1])), self._dtype)
+            offsets = ((edges - edges[0]) // self._dtype.itemsize).astype(np.int32)
+            return row, pa.table({"input_ids": pa.ListArray.from_arrays(offsets, tokens)})
+
+        for row, table in reading.ahead(fetch, spans(), int(self.file.remote)):
+            step = max(len(table) * request.parse_size // (table.nbytes + 1), 1)
+            for first in range(0, len(table), step):
+                yield row + first, table[first : first + step]
+
+    def unit(self, position: int) -> None:
+        return None
+
+    def cost(self, lo: int, hi: int, request: Request) -> int:
+        return hi - lo >> SHIFT
+
+    def estimate(self) -> Estimate:
+        return Estimate(self._count, 8 * self.file.size, 0)  # as Python integers, tokens are several times larger
+
+    def probe(self, windows: Sequence[Interval] | None) -> Shape:
+        return shape_of(Features({"input_ids": List(Value(self._dtype.name))}))

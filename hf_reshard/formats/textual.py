@@ -1,0 +1,277 @@
+"""What JSON Lines, JSON, CSV and text share: finding an interval's records, counting them, and bad rows."""
+
+from abc import ABC, abstractmethod
+from bisect import bisect_left, bisect_right
+from collections.abc import Callable, Iterator, Sequence
+from functools import partial
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from hf_reshard.formats.base import Block, Data, Estimate, FormatOptions, Interval, Request
+from hf_reshard.formats.content import Content
+from hf_reshard.formats.encoding import Encoding
+from hf_reshard.formats.framing import Framing, Lines, Offsets
+from hf_reshard.formats.records import Begin, Run, runs
+from hf_reshard.progress import progress
+from hf_reshard.schema.conform import Schema
+from hf_reshard.schema.shape import Shape
+from hf_reshard.sizes import KIB, MIB
+from hf_reshard.storage import compression
+from hf_reshard.storage.compression import Segment
+from hf_reshard.storage.files import SHIFT
+
+Mark = Sequence[int]  # the position of a record, and the number of rows before it
+
+
+class Sizes(NamedTuple):
+    read: int
+    parse: int
+    offsets: bool = False
+
+
+class Parsed(NamedTuple):
+    data: Data
+    kept: Sequence[int] | None = None  # the record that each row came from; None if every record gave a row
+    bad: Sequence[tuple[int, str]] = ()  # (record, cause)
+    drift: Sequence[str] = ()
+
+
+class TextualReader(ABC):
+    columnar = False
+
+    def __init__(self, content: Content, encoding: Encoding, options: FormatOptions, start: int, kind: str) -> None:
+        """Records begin at byte `start`. `kind` tells this way of framing the file from others, in the index."""
+        self.content, self.encoding, self.options, self.start = content, encoding, options, start
+        self.file, self.index = content.file, content.index
+        self._end = self.file.size << SHIFT
+        self._kind = f"{kind}-{start}-{content.recode}-{options.max_row_bytes}"
+
+    @abstractmethod
+    def framing(self) -> Framing: ...
+
+    @abstractmethod
+    def parse(self, run: Run, request: Request) -> Parsed: ...
+
+    @abstractmethod
+    def observe(self, found: Iterator[Run], shape: Shape) -> None:
+        """Add the rows to `shape`, passing over bad ones: reading reports those."""
+
+    def blank(self, run: Run) -> Offsets:
+        """The records that hold no row."""
+        data, starts, ends = run.data, run.starts, run.ends
+        suspects = np.flatnonzero(np.frombuffer(data, np.uint8)[starts] <= 32)
+        return suspects[np.array([not data[starts[i] : ends[i]].strip() for i in suspects.tolist()], bool)]
+
+    def read(self, lo: int, hi: int, request: Request) -> Iterator[Block]:
+        for run in self.runs(lo, hi, Sizes(request.read_size(self.file), request.parse_size, request.places)):
+            parsed = Parsed([], [], [(0, run.problem)]) if run.problem else self.parse(run, request)
+            for path in parsed.drift:
+                request.tally.drift(self.file.name, path)
+            data, kept = parsed.data, parsed.kept
+            if parsed.bad and request.on_bad_rows == "error":
+                # The rows before a bad one are good, and a take() may need no more.
+                assert kept is not None
+                data = data[: bisect_left(kept, parsed.bad[0][0])]
+            if len(data) and kept is None:
+                yield Block(data, run.position, run.place)
+            elif len(data):
+                yield Block(data, partial(_via, run.position, kept), partial(_via, run.place, kept))
+            for record, cause in parsed.bad:
+                request.tally.bad_row(self.where(run, record), cause, request.on_bad_rows)
+
+    def where(self, run: Run, record: int) -> str:
+        if run.offset is None:
+            return f"{self.file.name}, near compressed byte {run.position(record) >> SHIFT}"
+        return f"{self.file.name}, byte {run.place(record)}"
+
+    def runs(self, lo: int, hi: int, sizes: Sizes | None = None) -> Iterator[Run]:
+        framing = self.framing()
+        if isinstance(framing, Lines):
+            origin, begin = lo, self._begin_anywhere
+        else:
+            # Whether a byte is inside quotes depends on all before it, so framing starts at a known record.
+            marks = self._marks(lo, None) if lo > 64 * KIB << SHIFT and self._can_seek() else [(0, 0)]
+            origin = marks[bisect_right(marks, lo, key=_mark_position) - 1][0]
+            begin = partial(_begin_at, origin) if origin else self._begin_at_start
+        return self.framed(origin, lo, hi, framing, begin, sizes or self.scan_sizes())
+
+    def framed(self, origin: int, lo: int, hi: int, framing: Framing, begin: Begin, sizes: Sizes) -> Iterator[Run]:
+        """Frame from position `origin`, and give the records in [lo, hi)."""
+        segments = self.content.segments(origin, hi, sizes.read, sizes.parse, sizes.offsets)
+        return runs(segments, framing, lo, hi, begin, self.options.max_row_bytes)
+
+    def scan_sizes(self, size: int = 256 * KIB) -> Sizes:
+        return Sizes(16 * size if self.file.remote else size, size)
+
+    def _begin_at_start(self, segment: Segment) -> tuple[int, int] | None:
+        assert segment.offset is not None
+        skip = self.start - segment.offset
+        if skip > len(segment.data):
+            return None
+        return skip, segment.lo + skip * (segment.hi - segment.lo) // len(segment.data) if skip else 0
+
+    def _begin_anywhere(self, segment: Segment) -> tuple[int, int] | None:
+        if segment.offset is not None and (segment.offset < self.start or not segment.offset):
+            return self._begin_at_start(segment)
+        return 0, -1
+
+    def _can_seek(self) -> bool:
+        return not self.content.recode
+
+    @property
+    def counted(self) -> bool:
+        return (self.index.get(self.file, f"marks-{self._kind}") or [(0, 0)])[-1][0] == self._end
+
+    def advance(self, lo: int, hi: int, limit: int | None) -> tuple[int, int]:
+        marks = self.index.get(self.file, f"marks-{self._kind}") or [(0, 0)]
+        if lo > marks[-1][0] or self.file.size < 64 * KIB and not self.file.remote:
+            return self._count(lo, hi, limit)
+        position, rows = marks[bisect_right(marks, lo, key=_mark_position) - 1]
+        before = rows + self._count(position, lo, None)[1]
+        goal = None if limit is None else before + limit
+        marks = self._marks(hi, goal)
+        last = bisect_right(marks, hi, key=_mark_position)
+        if goal is not None:
+            last = min(last, bisect_left(marks, goal, key=lambda mark: mark[1]))
+        position, rows = marks[max(last - 1, 0)]
+        if position <= lo:
+            return self._count(lo, hi, limit)
+        cursor, more = self._count(position, hi, None if goal is None else goal - rows)
+        return cursor, rows - before + more
+
+    def rows_in(self, run: Run) -> Offsets:
+        return np.zeros(1, np.int64) if run.problem else np.delete(np.arange(len(run.ends)), self.blank(run))
+
+    def _count(self, lo: int, hi: int, limit: int | None) -> tuple[int, int]:
+        total = 0
+        if limit == 0:
+            return lo, 0
+        for run in self.runs(lo, hi, self.scan_sizes(256 * KIB if limit is None else 32 * KIB)) if lo < hi else ():
+            records = self.rows_in(run)
+            if limit is not None and total + len(records) >= limit:
+                return run.position(int(records[limit - total - 1])) + 1, limit
+            total += len(records)
+        return hi, total
+
+    def _marks(self, position: int, rows: int | None) -> list[Mark]:
+        """Marks that reach `position`, or `rows` rows; one process extends them for all."""
+        kind = f"marks-{self._kind}"
+
+        def enough(marks: list[Mark] | None) -> bool:
+            return marks is not None and (marks[-1][0] >= position or rows is not None and marks[-1][1] >= rows)
+
+        if enough(marks := self.index.get(self.file, kind)):
+            return marks
+        with self.index.lock(self.file, kind):
+            marks = list(self.index.get(self.file, kind) or [(0, 0)])
+            if enough(marks):
+                return marks
+            origin, total = marks[-1]
+            # Going on at least twice as far keeps many small requests from rewriting the entry each time.
+            position = min(max(position, 2 * origin), self._end)
+            spacing = min(max(self.file.size // 8192, 2 * KIB), 2 * MIB) << SHIFT
+            begin = partial(_begin_at, origin) if origin else self._begin_at_start
+            sizes = self.scan_sizes(MIB if position - origin > 64 * MIB << SHIFT and rows is None else 64 * KIB)
+            with progress(f"Scanning {self.file.name}", position - origin >> SHIFT) as bar:
+                for run in self.framed(origin, origin, self._end, self.framing(), begin, sizes):
+                    records = self.rows_in(run)
+                    span = run.position(int(records[-1])) - run.first if len(records) else 0
+                    for row in range(0, len(records), max(len(records) * spacing // (span + 1), 1)):
+                        if (here := run.position(int(records[row]))) >= marks[-1][0] + spacing // 2:
+                            bar.update(here - marks[-1][0] >> SHIFT)
+                            marks.append((here, total + row))
+                    total += len(records)
+                    if enough(marks):
+                        break
+                else:
+                    marks.append((self._end, total))
+            self.index.put(self.file, kind, marks)
+        return marks
+
+    def unit(self, position: int) -> Interval | None:
+        return None if self.content.direct else (0, self._end)
+
+    def cost(self, lo: int, hi: int, request: Request) -> int:
+        codec = self.content.codec
+        start = lo >> SHIFT
+        if not self.content.direct:
+            start = compression.restart(self.file, codec, self.index, lo) if codec and self._can_seek() else 0
+        return (hi >> SHIFT) - start
+
+    def probe(self, windows: Sequence[Interval] | None) -> Shape:
+        shape = self.empty_shape()
+        for lo, hi in windows or [(0, self._end)]:
+            self.observe((run for run in self.probe_runs(lo, hi) if not run.problem), shape)
+        return shape
+
+    def empty_shape(self) -> Shape:
+        return Shape(fields={})
+
+    @property
+    def splittable(self) -> bool:
+        """Whether any window can be read at once, with no scan and no index."""
+        return self.content.direct and isinstance(self.framing(), Lines)
+
+    def probe_runs(self, lo: int, hi: int) -> Iterator[Run]:
+        return self.runs(lo, hi) if not lo or self.splittable else iter(())
+
+    def estimate(self) -> Estimate:
+        rows = size = reach = 0
+        for run in self.runs(0, min(32 * KIB << SHIFT, self._end) if self.content.direct else 64 * KIB << SHIFT):
+            records = self.rows_in(run)
+            rows, size = rows + len(records), size + len(run.data)
+            reach = run.segment.hi
+            if size > 8 * MIB:
+                break
+        if self.content.direct:
+            return Estimate(rows * (self.file.size - self.start) / max(size, 1), self.file.size, 0)
+        scale, codec = self._end / max(reach, 1), self.content.codec
+        frame = compression.frame_size(self.file, codec, self.index) if codec and self._can_seek() else self.file.size
+        # A shard that starts inside a frame rereads that frame's start; eight frames a shard make that small.
+        return Estimate(rows * scale, size * scale, min(8 * max(frame, 64 * KIB), self.file.size))
+
+    def prepare(self) -> None:
+        if self.content.codec:
+            compression.build_seek_points(self.file, self.content.codec, self.index)
+        self._marks(self._end, None)
+
+
+class LineReader(TextualReader):
+    def __init__(
+        self, content: Content, encoding: Encoding, options: FormatOptions, start: int, newline: bytes
+    ) -> None:
+        self.newline = newline
+        super().__init__(content, encoding, options, start, type(self).__name__)
+
+    def framing(self) -> Framing:
+        return Lines(self.newline)
+
+
+def conformed(parsed: Parsed, schema: Schema) -> Parsed:
+    """The slow path: rows conformed one by one. A misfit is a bad row under features=, and drift otherwise."""
+    rows, kept, bad, drift = [], [], list(parsed.bad), dict.fromkeys(parsed.drift)
+    for record, row in zip(range(len(parsed.data)) if parsed.kept is None else parsed.kept, parsed.data, strict=True):
+        misfits: list[str] = []
+        row = schema.conform(row, misfits)
+        if misfits and schema.declared:
+            bad.append((record, schema.misfit_cause(misfits[0])))
+            continue
+        drift.update(dict.fromkeys(misfits))
+        rows.append(row)
+        kept.append(record)
+    return Parsed(rows, kept, sorted(bad), list(drift))
+
+
+def _via(function: Callable[[int], int], kept: Any, row: int) -> int:
+    return function(int(kept[row]))
+
+
+def _mark_position(mark: Mark) -> int:
+    return mark[0]
+
+
+def _begin_at(position: int, segment: Segment) -> tuple[int, int] | None:
+    if segment.hi < position:
+        return None
+    return -(-(position - segment.lo) * len(segment.data) // (segment.hi - segment.lo)), position

@@ -1,0 +1,78 @@
+"""batch: neighbouring rows become one row of lists."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import cached_property
+
+from datasets import Features, List
+
+from hf_reshard.ops.base import Run, Step
+from hf_reshard.ops.streams.base import Stream, Through
+from hf_reshard.ops.streams.chunk import Chunk, Cursor, Feed, joined
+from hf_reshard.ops.streams.weave import rotated
+from hf_reshard.plan.shares import Share
+from hf_reshard.schema.convert import columns_from_rows
+
+
+@dataclass(frozen=True, eq=False)
+class Joining(Step):
+    """A step that joins neighbouring rows. A shuffle above it mixes its rows, but can't scatter its parent's."""
+
+    def open_parent(self, run: Run, share: Share) -> Stream:
+        share = rotated(share, run.scatter.seed) if run.scatter else share
+        return self.parent.open(run.in_order().but(arrow=False), share)
+
+
+class Joined(Through):
+    def __init__(self, parent: Stream) -> None:
+        super().__init__(parent)
+        self.lossy = True
+        self.plain = self.countable = self.seekable = False
+
+    advance, gather, remember = Stream.advance, Stream.gather, Stream.remember
+
+
+@dataclass(frozen=True, eq=False)
+class Batch(Joining):
+    batch_size: int | None
+    by: tuple[str, ...]
+    drop_last: bool
+
+    def open(self, run: Run, share: Share) -> Stream:
+        return _Batched(self.open_parent(run, share), self)
+
+    @cached_property
+    def features(self) -> Features | None:
+        return self.parent.features and self.hints
+
+    @cached_property
+    def hints(self) -> Features:
+        return Features({name: List(feature) for name, feature in self.parent.hints.items()})
+
+    def describe(self) -> str:
+        return f"batch({self.batch_size}, by_column={list(self.by)}, drop_last_batch={self.drop_last})"
+
+
+class _Batched(Joined):
+    def __init__(self, parent: Stream, op: Batch) -> None:
+        super().__init__(parent)
+        self._op = op
+
+    def read(self, a: Cursor, b: Cursor) -> Iterator[Chunk]:
+        op, feed = self._op, Feed(self.parent.read(a, b))
+        while group := (self._equal(feed) if op.by else feed.exactly(op.batch_size or 1)):
+            if op.by or not op.drop_last or len(group) == op.batch_size:
+                yield Chunk([columns_from_rows(group.rows)], lambda _, end=group.end: end)  # type: ignore[misc]
+
+    def _equal(self, feed: Feed) -> Chunk | None:
+        """The next rows that agree in the `by` columns."""
+        parts, key = [], None
+        while part := feed.some(256):
+            keys = [[row[name] for name in self._op.by] for row in part.rows]
+            key = keys[0] if key is None else key
+            same = next((number for number, other in enumerate(keys) if other != key), len(keys))
+            parts += [part.part(0, same)] * bool(same)
+            if same < len(keys):
+                feed.give_back(len(keys) - same)
+                break
+        return joined(parts) if parts else None

@@ -1,0 +1,99 @@
+"""A dataset's files laid end to end, with their readers."""
+
+from __future__ import annotations
+
+from bisect import bisect_right
+from collections import OrderedDict
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from functools import cached_property
+from itertools import accumulate
+from typing import Any
+
+from hf_reshard.formats.base import Estimate, FormatOptions, Reader
+from hf_reshard.formats.detect import SUFFIXES, open_reader, suffix_of
+from hf_reshard.plan.seeds import derive
+from hf_reshard.storage.compression import CODEC_SUFFIXES
+from hf_reshard.storage.files import SHIFT, File
+from hf_reshard.storage.index import Index
+from hf_reshard.storage.reading import ahead
+
+
+@dataclass(frozen=True, eq=False)
+class Files:
+    files: tuple[File, ...]
+    options: FormatOptions
+    index: Index
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Files, (self.files, self.options, self.index)
+
+    @cached_property
+    def starts(self) -> list[int]:
+        """Each file's first position, and then the end."""
+        return [0, *accumulate(file.size << SHIFT for file in self.files)]
+
+    @cached_property
+    def remote(self) -> bool:
+        return any(file.remote for file in self.files)
+
+    @cached_property
+    def fingerprint(self) -> str:
+        """Of names and sizes, not of dates or mount points."""
+        return f"{derive([(file.name, file.size) for file in self.files]):016x}"
+
+    def at(self, position: int) -> int:
+        return bisect_right(self.starts, position) - 1
+
+    def pieces(self, lo: int, hi: int) -> Iterator[tuple[int, int, int]]:
+        """(file number, lo, hi) for the part of an interval in each file, in that file's own positions."""
+        starts = self.starts
+        for number in range(self.at(lo), min(self.at(hi - 1) + 1, len(self.files))) if lo < hi else ():
+            if self.files[number].size:
+                yield number, max(lo - starts[number], 0), min(hi, starts[number + 1]) - starts[number]
+
+    @cached_property
+    def _readers(self) -> OrderedDict[int, Reader]:
+        return OrderedDict()
+
+    def reader(self, number: int) -> Reader:
+        """Readers hold footers and headers, never an open file. Each dict operation here is atomic."""
+        if (reader := self._readers.pop(number, None)) is None:
+            reader = open_reader(self.files[number], self.options, self.index)
+        self._readers[number] = reader
+        if len(self._readers) > 128:
+            self._readers.popitem(last=False)
+        return reader
+
+    def kind(self, number: int) -> str | None:
+        """ "text", "compressed" or "columnar", if the name says so: cutting text needs no look at the file."""
+        file = self.files[number]
+        name = self.options.format or SUFFIXES.get(suffix_of(file))
+        if name in ("parquet", "arrow", "megatron", "mds"):
+            return "columnar"
+        return "compressed" if file.location.lower().endswith(tuple(CODEC_SUFFIXES)) else name and "text"
+
+    def estimate(self, number: int) -> Estimate:
+        file = self.files[number]
+        return Estimate(*self.index.once(file, f"estimate-{self.options}", lambda: self.reader(number).estimate()))
+
+    @cached_property
+    def overall(self) -> Estimate:
+        """Scaled up from a few files that are spread over the bytes."""
+        total = self.starts[-1]
+        numbers = sorted({self.at(total * (2 * i + 1) // 16) for i in range(8)}) if total else []
+        found = list(ahead(self.estimate, numbers, 8 * self.remote))
+        scale = (total >> SHIFT) / max(sum(self.files[number].size for number in numbers), 1)
+        units = sorted(estimate.unit for estimate in found) or [0]
+        return Estimate(
+            sum(e.rows for e in found) * scale, sum(e.decoded for e in found) * scale, units[len(units) // 2]
+        )
+
+    @cached_property
+    def _whole(self) -> File:
+        versions = derive([(file.location, file.size, file.version) for file in self.files], repr(self.options))
+        return File("dataset", self.starts[-1] >> SHIFT, f"{versions:x}", "dataset")
+
+    def once(self, kind: str, compute: Callable[[], Any]) -> Any:
+        """A fact about all the files together, kept in the index."""
+        return self.index.once(self._whole, kind, compute)

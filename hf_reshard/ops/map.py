@@ -1,0 +1,122 @@
+"""map: change rows with a function, one at a time or in batches."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import pyarrow as pa
+from datasets import Features
+
+from hf_reshard.formats.base import Data
+from hf_reshard.ops.base import Run
+from hf_reshard.ops.function import Calling
+from hf_reshard.ops.streams.base import Rowwise, Stream
+from hf_reshard.ops.streams.chunk import Chunk, Cursor, Feed, concat
+from hf_reshard.ops.streams.grouped import Grouped
+from hf_reshard.ops.streams.weave import Scatter
+from hf_reshard.schema.convert import columns_from_rows, rows_from_columns
+
+
+@dataclass(frozen=True, eq=False)
+class _Mapping(Calling):
+    remove: tuple[str, ...] = ()
+
+    @property
+    def features(self) -> Features | None:
+        return None
+
+    @cached_property
+    def hints(self) -> Features:
+        return Features({name: feature for name, feature in self.parent.hints.items() if name not in self.remove})
+
+    def describe(self) -> str:
+        return f"map({', '.join(self.call.arguments() + [f'remove_columns={self.remove!r}'] * bool(self.remove))})"
+
+    def updated(self, stored: dict[str, Any], given: Any, result: Any) -> dict[str, Any]:
+        """Columns that the function leaves alone keep their stored values, so media isn't encoded twice."""
+        if result is None:
+            result = given
+        elif not isinstance(result, Mapping):
+            raise TypeError(f"a function given to map() must return a dict, not {type(result).__name__}")
+        # As in stock `datasets`, a removed column comes back only in a dict that the function made itself.
+        merged = {**stored, **result} if result is given else stored
+        if self.remove:
+            merged = {name: value for name, value in merged.items() if name not in self.remove}
+        return merged if result is given else {**merged, **result}
+
+    def as_table(self, result: Any) -> pa.Table:
+        if not isinstance(result, pa.Table):
+            if not hasattr(result, "to_arrow") and not hasattr(result, "iloc"):
+                raise TypeError(f"in {self.call.view.format} format, map() must return a table, not {type(result)}")
+            result = (
+                result.to_arrow() if hasattr(result, "to_arrow") else pa.Table.from_pandas(result, preserve_index=False)
+            )
+        return result.drop_columns([name for name in self.remove if name in result.column_names])
+
+
+@dataclass(frozen=True, eq=False)
+class Map(_Mapping):
+    def wrap(self, stream: Stream) -> Stream:
+        return Rowwise(stream, self._apply, slow=True)
+
+    def _apply(self, chunk: Chunk) -> Chunk:
+        if self.call.view.is_table:
+            data = concat([self.as_table(result) for result in self.call.on_rows(chunk)[1]])
+            if len(data) != len(chunk):
+                raise ValueError("a map() that changes the number of rows needs batched=True")
+            return Chunk(data, chunk.after)
+        chunk = Chunk(chunk.rows, chunk.after)
+        return Chunk(list(map(self.updated, chunk.rows, *self.call.on_rows(chunk))), chunk.after)
+
+    def count(self, run: Run, limit: int | None = None) -> int:
+        return super().count(run, limit) if self.call.with_indices else self.parent.count(run, limit)
+
+    def open_rows(self, run: Run, lo: int, hi: int, limit: int | None, pick: int) -> Stream:
+        if self.call.with_indices:
+            return super().open_rows(run, lo, hi, limit, pick)
+        return self.wrap(self.parent.open_rows(self.inner(run), lo, hi, limit, pick))
+
+
+@dataclass(frozen=True, eq=False)
+class BatchedMap(_Mapping):
+    drop_last: bool = False
+
+    def inner(self, run: Run) -> Run:
+        # The function may regroup rows, so what it gives depends on the order in which they come.
+        return super().inner(run).but(unshuffled=False, any_rows=False)
+
+    @property
+    def loose_shuffle(self) -> Scatter | None:
+        return super().loose_shuffle if self.call.with_indices else None
+
+    def wrap(self, stream: Stream) -> Stream:
+        return _Batches(stream, self)
+
+    def describe(self) -> str:
+        return super().describe() + " dropping the last batch" * self.drop_last
+
+    def apply(self, group: Chunk) -> Data:
+        given, result = self.call.on_batch(group)
+        if self.call.view.is_table:
+            return self.as_table(result)
+        columns = self.updated(given if self.call.view.plain else columns_from_rows(group.rows), given, result)
+        lengths = {name: len(values) for name, values in columns.items()}
+        if len(set(lengths.values())) > 1:
+            raise ValueError(f"a batched map() gave columns of different lengths, {lengths}; see remove_columns=")
+        return rows_from_columns(columns)
+
+
+class _Batches(Grouped):
+    def __init__(self, parent: Stream, op: BatchedMap) -> None:
+        super().__init__(parent)
+        self._op = op
+        self.lossy = parent.lossy or op.drop_last
+
+    def next_group(self, feed: Feed, start: Cursor) -> Chunk | None:
+        size = self._op.call.batch_size or 1
+        group = feed.exactly(size)
+        return None if group and self._op.drop_last and len(group) < size else group
+
+    def apply(self, group: Chunk, start: Cursor) -> Data:
+        return self._op.apply(group)

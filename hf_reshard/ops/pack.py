@@ -1,0 +1,161 @@
+"""pack: documents joined and cut to rows of exactly `seq_len` tokens."""
+
+from bisect import bisect_right
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from fractions import Fraction
+from functools import partial
+from typing import Any
+
+from datasets import Features, List, Value
+
+from hf_reshard.errors import DataError
+from hf_reshard.ops.base import Op, Run
+from hf_reshard.ops.batch import Joined, Joining
+from hf_reshard.ops.streams.base import Grain, Stream
+from hf_reshard.ops.streams.chunk import Chunk, Cursor, Feed, Span
+from hf_reshard.ops.streams.grouped import middle
+from hf_reshard.ops.tokenizer import Tokenizer, load_tokenizer
+from hf_reshard.plan.shares import Share
+from hf_reshard.sizes import MIB, whole_number
+from hf_reshard.storage.files import SHIFT
+
+
+@dataclass(frozen=True, eq=False)
+class Pack(Joining):
+    seq_len: int
+    column: str
+    tokenizer: Tokenizer | None
+    eos: int | None
+    shift_labels: bool
+
+    def open(self, run: Run, share: Share) -> Stream:
+        return _Packed(self.open_parent(run, share), self)
+
+    @property
+    def features(self) -> Features:
+        return Features(dict.fromkeys(["input_ids", "labels"][: 1 + self.shift_labels], List(Value("int32"))))
+
+    def describe(self) -> str:
+        tokens = self.tokenizer and self.tokenizer.fingerprint()
+        return f"pack({self.seq_len}, {self.column!r}, tokenizer={tokens}, eos={self.eos}, shift_labels={self.shift_labels})"
+
+    def documents(self, chunk: Chunk) -> list[list[int]]:
+        try:
+            values = [row[self.column] for row in chunk.rows]
+        except KeyError:
+            raise DataError(f"pack: no column {self.column!r} among {list(chunk.rows[0])}; pass column=") from None
+        if any(value is None for value in values):
+            raise DataError(f"pack: column {self.column!r} holds a null; load with drop_null=[{self.column!r}]")
+        if all(isinstance(value, str) for value in values) != bool(self.tokenizer):
+            raise DataError(f"pack: column {self.column!r} must hold text with tokenizer=, and token ids without")
+        if self.tokenizer:
+            return self.tokenizer.encode(values)
+        return [value if isinstance(value, list) else value.tolist() for value in values]
+
+
+def pack(
+    parent: Op,
+    seq_len: int,
+    *,
+    tokenizer: Any = None,
+    column: str | None = None,
+    eos: Any = None,
+    shift_labels: bool = False,
+) -> Pack:
+    known = parent.features
+    loaded = None if tokenizer is None else load_tokenizer(tokenizer)
+    if column is None:
+        # In a blend, one source may be text and another already tokens.
+        has_tokens = known is not None and "input_ids" in known and "text" not in known
+        column = "text" if loaded and not has_tokens else "input_ids"
+    if known and column not in known:
+        hint = "tokenizer=" if "text" in known and not loaded else "column="
+        raise ValueError(f"pack: no column {column!r} among {list(known)}; pass {hint}")
+    is_text = isinstance(known[column], Value) if known else bool(loaded)
+    if is_text and not loaded:
+        raise ValueError(f"pack: column {column!r} holds no token ids; pass tokenizer=")
+    if isinstance(eos, str):
+        token, eos = eos, loaded and loaded.token_id(eos)
+        if eos is None:
+            raise ValueError(f"pack: eos={token!r} is not a token of the tokenizer")
+    elif eos is None and loaded and is_text and (eos := loaded.eos) is None:
+        raise ValueError("pack: the tokenizer names no end token; pass eos=, or eos=False for none")
+    eos = None if eos is None or eos is False else whole_number(eos, "eos")
+    return Pack(
+        parent, whole_number(seq_len, "seq_len", 1), column, loaded if is_text else None, eos, bool(shift_labels)
+    )
+
+
+class _Packed(Joined):
+    """A cursor is [parent's cursor], or [onward, start, end, offset] inside the document from `start` to `end`."""
+
+    def __init__(self, parent: Stream, op: Pack) -> None:
+        super().__init__(parent)
+        self._op = op
+        self.span = [parent.span[0]], [parent.span[1]]
+
+    def _batches(self, a: Cursor, b: Cursor) -> Iterator[tuple[list[list[int]], Callable[[int], list[Any]], int]]:
+        """Documents with their ends, the [onward, start, end] of each, and how much of the first is gone."""
+        op, parent = self._op, self.parent
+        start, stop = middle(a, b)
+        spans: list[tuple[Cursor, Cursor, Cursor]] = [(start, stop, None)]
+        if len(a) > 1 and a[1:3] == b[1:3]:
+            spans = []
+        elif len(a) > 1:
+            spans = [(a[1], stop, None)] if a[0] is None else [(a[1], a[2], a[0]), *spans]
+        skip, profile = a[3] if len(a) > 1 else 0, parent.profile()
+        size, most = 8, max(min(int((2 * MIB << SHIFT) / profile.expansion / profile.row), 1000), 8)
+        for number, (before, end, onward) in enumerate(spans + [(b[1], b[2], None)] if len(b) > 1 else spans):
+            feed = Feed(parent.read(before, end))
+            while chunk := feed.exactly(size):
+                documents = op.documents(chunk)
+                if op.eos is not None:
+                    documents = [[*tokens, op.eos] for tokens in documents]
+                if number == len(spans):
+                    documents = [documents[0][: b[3] + op.shift_labels]]
+                yield documents, partial(_bracket, onward, before, chunk.after), skip
+                before, skip, size = chunk.end, 0, min(4 * size, most)
+
+    def read(self, a: Cursor, b: Cursor) -> Iterator[Chunk]:
+        length, overlap, tokens = self._op.seq_len, int(self._op.shift_labels), list[int]()
+        for documents, bracket, skip in self._batches(a, b):
+            starts = []
+            for document in documents:
+                starts.append(len(tokens) - skip)
+                tokens += document[skip:] if skip else document
+                skip = 0
+            ends = range(length, len(tokens) - overlap + 1, length)
+            if not ends:
+                continue
+            rows = [{"input_ids": tokens[end - length : end]} for end in ends]
+            for row, end in zip(rows, ends, strict=True) if overlap else ():
+                row["labels"] = tokens[end - length + 1 : end + 1]
+            del tokens[: ends[-1]]
+            yield Chunk(rows, partial(_cursor, ends, starts, bracket, overlap))
+
+    def size(self, a: Cursor, b: Cursor) -> int:
+        return 0 if len(a) > 1 and a[1:3] == b[1:3] else self.parent.size(*middle(a, b))
+
+    def cut(self, a: Cursor, b: Cursor, lo: Fraction, hi: Fraction, grain: Grain) -> Span:
+        if len(a) > 1 and a[1:3] == b[1:3]:
+            return b if lo == 1 else a, b if hi == 1 else a
+        whole = middle(a, b)
+        start, stop = self.parent.cut(*whole, lo, hi, grain)
+        first = [start] if lo > 0 else a if start == whole[0] else [start, *a[1:]]
+        return first, b if hi == 1 else a if hi == 0 else [stop]
+
+    cost = Stream.cost
+
+    def origin(self) -> Stream:
+        return self
+
+
+def _bracket(onward: Cursor, before: Cursor, after: Callable[[int], Cursor], number: int) -> list[Any]:
+    return [onward, after(number - 1) if number else before, after(number)]
+
+
+def _cursor(ends: range, starts: list[int], bracket: Callable[[int], list[Any]], overlap: int, row: int) -> Cursor:
+    """In the document that holds the row's last token. With labels, the next row starts on that token."""
+    number = bisect_right(starts, ends[row] + overlap - 1) - 1
+    return [*bracket(number), ends[row] - starts[number]]

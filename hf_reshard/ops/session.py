@@ -1,0 +1,136 @@
+"""One consumer's pass over a chain: it yields rows, and can say at any moment what is left."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field, replace
+from functools import cached_property, partial
+from operator import length_hint
+from typing import Any
+
+from hf_reshard.errors import StateError
+from hf_reshard.ops.base import Op, Run
+from hf_reshard.ops.combine import trunk
+from hf_reshard.ops.memo import Memo
+from hf_reshard.ops.node import Lanes
+from hf_reshard.ops.resume import Known, Pieces, Rest, lane_cursors, rebuilt, rest_of, unsplit
+from hf_reshard.ops.state import Identity, Layout, State
+from hf_reshard.ops.streams.base import Stream
+from hf_reshard.ops.streams.chunk import Chunk, Cursor, Feed
+from hf_reshard.ops.view import View
+from hf_reshard.plan.shares import Node, share
+
+
+@dataclass(frozen=True, eq=False)
+class Plan:
+    """A chain, the rank that reads it, and the states that it resumes from."""
+
+    op: Op
+    node: Node = Node()
+    resumes: tuple[State, ...] = ()
+    memo: Memo = field(default_factory=Memo)
+
+    def then(self, op: Op, **changes: Any) -> Plan:
+        return replace(self, op=op, memo=Memo(), **changes)
+
+    @cached_property
+    def identity(self) -> Identity:
+        return Identity.of(self.op)
+
+    def layout(self, workers: int) -> Layout:
+        return Layout(self.node.world_size, workers, self.node.even, self.identity.split_at)
+
+    def bind(self, epoch: int, **settings: Any) -> tuple[Op, Run]:
+        """The chain to run in an epoch. In the epoch that was resumed, the saved steps give only what was left."""
+        run = Run(epoch, self.node, memo=self.memo, **settings)
+        if not self.resumes or epoch != self.resumes[0].epoch:
+            return self.op, run
+        saved, identity = self.resumes[0], self.identity
+        count = len(saved.steps)
+        saved.check_data(identity._replace(steps=identity.steps[:count]), saved.steps)
+        steps = unsplit(self.op)
+        if any(isinstance(step, Lanes) for step in steps[:count]):
+            if saved.layout.even != self.node.even:
+                raise StateError(f"the states were saved with even={saved.layout.even!r}, which lanes must keep")
+            facts = {key: value for state in self.resumes for key, value in state.facts.items()}
+            lanes = lane_cursors(rebuilt(steps[:count], None), self.resumes)
+            return self.op, run.but(lanes=lanes, facts=Known(run.facts, facts))
+        split_at = None if identity.split_at is None else max(identity.split_at - count, 0) + 1
+        return rebuilt([rest_of(steps[:count], self.resumes), *steps[count:]], split_at), run
+
+
+class Session:
+    def __init__(self, plan: Plan, epoch: int, worker: tuple[int, int], saved: State | None = None) -> None:
+        self._plan, self.epoch, self._worker, self._saved = plan, epoch, worker, saved
+        self._layout = plan.layout(worker[1])
+        self._facts: dict[str, Any] = {}
+        self._stream: Pieces | None = None
+        self._cursor: Callable[[], Cursor] | None = None
+
+    def _open(self, arrow: bool) -> tuple[Pieces, Run]:
+        plan, saved, worker = self._plan, self._saved, self._worker
+        op, run = plan.bind(self.epoch, arrow=arrow, facts=self._facts)
+        self._origin, self._steps = self._layout, plan.identity.steps
+        rest = next((step for step in reversed(trunk(op)) if isinstance(step, Rest)), None)
+        if rest and unsplit(op)[-1] is not rest:
+            # Steps were added after resume_from(), so cursors mean something only beside the same states.
+            self._steps, rest = [*self._steps, rest.describe()], None
+        if saved is not None:
+            saved.check_data(plan.identity._replace(steps=self._steps), saved.steps)
+            self._origin = saved.origin
+            own = (
+                rest_of(unsplit(plan.op), [saved])
+                if self._steps == plan.identity.steps
+                else Rest(op, saved.origin, saved.left, saved.facts)
+            )
+            return own.stream(run, saved.left), run
+        stream: Stream = op.open(run, share(worker))
+        if rest:
+            self._origin = rest.origin
+            assert isinstance(stream, Pieces)
+            return stream, run
+        return Pieces([[plan.node.rank, worker[0]]], [stream]), run
+
+    def chunks(self, arrow: bool) -> Iterator[Chunk]:
+        self._stream, run = self._open(arrow)
+        try:
+            yield from self._stream.read(*self._stream.span)
+        finally:
+            run.tally.report()
+
+    def rows(self, view: View) -> Iterator[Any]:
+        # The iterator's remaining length tells how far into a chunk the consumer is, at no cost for each row.
+        for chunk in self.chunks(view.is_table):
+            if view.is_table:
+                table = view.table(chunk.data)
+                items: Iterator[Any] = iter(range(len(table)))
+                shown: Iterator[Any] = (view.table_row(table, number) for number in items)
+            else:
+                items = iter(chunk.rows)
+                shown = items if view.plain else map(view.row, items)
+            self._cursor = partial(_reached, chunk.after, len(chunk), items)
+            del chunk
+            yield from shown
+
+    def batches(self, view: View, size: int, drop_last: bool) -> Iterator[Any]:
+        feed = Feed(self.chunks(view.is_table))
+        while (chunk := feed.exactly(size)) and (len(chunk) == size or not drop_last):
+            self._cursor = partial(chunk.after, len(chunk) - 1)
+            yield view.batch(chunk.data)
+
+    def state(self) -> dict[str, Any]:
+        plan, (worker, _) = self._plan, self._worker
+        if self._stream is None and self._saved is not None:
+            return self._saved.dump()
+        if self._stream is None and plan.resumes:
+            self._stream = self._open(False)[0]
+        if self._stream is None:  # opening may need a scan, and nothing has been read
+            self._origin, self._steps, left = self._layout, plan.identity.steps, [[plan.node.rank, worker, None, None]]
+        else:
+            left = self._stream.left(self._cursor() if self._cursor else self._stream.span[0])
+        place = self._layout, plan.node.rank, worker, self._origin
+        return State(plan.identity.files, self._steps, self.epoch, *place, left, self._facts).dump()
+
+
+def _reached(after: Callable[[int], Cursor], count: int, items: Iterator[Any]) -> Cursor:
+    return after(count - length_hint(items) - 1)

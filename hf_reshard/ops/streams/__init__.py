@@ -1,0 +1,1 @@
+"""Streams: readable, cuttable sequences of rows with cursors. Operations are built from these."""

@@ -1,0 +1,235 @@
+"""The stream of rows in files. A cursor is a position in the files laid end to end."""
+
+import math
+from bisect import bisect_left
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from fractions import Fraction
+from functools import lru_cache
+from itertools import chain, groupby, islice
+from typing import Any
+
+from hf_reshard.errors import warn
+from hf_reshard.formats.base import Block, Interval, Request
+from hf_reshard.ops.files import Files
+from hf_reshard.ops.hive import partition_of
+from hf_reshard.ops.streams.base import Grain, Profile, Stream, between
+from hf_reshard.ops.streams.chunk import Chunk, Cursor, Span
+from hf_reshard.ops.tidy import Tidy
+from hf_reshard.plan import blocks
+from hf_reshard.progress import progress, scan_warning
+from hf_reshard.sizes import KIB, MIB
+from hf_reshard.storage.files import SHIFT
+from hf_reshard.storage.reading import ahead
+
+_Work = tuple[int, list[Interval]]  # a file, and intervals of it
+
+
+class Scan(Stream):
+    plain = True
+
+    def __init__(self, files: Files, tidy: Tidy, parts: Sequence[blocks.Part], request: Request) -> None:
+        self.files, self._tidy, self._parts, self._request = files, tidy, parts, request
+        self.span = 0, files.starts[-1]
+        keeps_all = not tidy.drop_null and tidy.filters is None and request.on_bad_rows == "error"
+        self.countable = self.seekable = keeps_all
+        self._selected = lru_cache(maxsize=128)(self._select)
+
+    def _select(self, number: int) -> list[Interval]:
+        file = self.files.files[number]
+        # The last part of the name only: the rest of it changes when other files join the dataset.
+        return blocks.selected(self._parts, file.location.rpartition("/")[2], file.size << SHIFT)
+
+    def _work(self, spans: Iterable[Span]) -> Iterator[_Work]:
+        pieces = chain.from_iterable(self.files.pieces(*span) for span in spans)
+        for number, group in groupby(pieces, key=lambda piece: piece[0]):
+            intervals = [(lo, hi) for _, lo, hi in group]
+            if self._parts:
+                pairs = ((max(lo, x), min(hi, y)) for lo, hi in intervals for x, y in self._selected(number))
+                intervals = [(lo, hi) for lo, hi in pairs if lo < hi]
+            if intervals:
+                yield number, intervals
+
+    def _readings(self, number: int, intervals: list[Interval]) -> list[list[Interval]]:
+        """Intervals grouped where reading through the gaps is cheaper than skipping them."""
+        reader = self.files.reader(number)
+        groups, small = [[intervals[0]]], (32 * KIB if reader.file.remote else 512) << SHIFT
+        for lo, hi in intervals[1:]:
+            end, unit = groups[-1][-1][1], reader.unit(lo)
+            if unit is None:
+                near = lo - end <= min(small, max(hi - lo, 512 << SHIFT) * 4)
+            else:
+                near = unit[0] < end and (reader.columnar or not self._can_seek(number, lo - end))
+            if near:
+                groups[-1].append((lo, hi))
+            else:
+                groups.append([(lo, hi)])
+        return groups
+
+    def _can_seek(self, number: int, gap: int) -> bool:
+        """Whether a compressed file has frames small enough to skip `gap` by."""
+        return gap > MIB << SHIFT and self.files.estimate(number).unit << SHIFT < 4 * gap
+
+    def _blocks(self, number: int, intervals: list[Interval]) -> Iterator[Block]:
+        reader = self.files.reader(number)
+        for group in self._readings(number, intervals):
+            for block in reader.read(group[0][0], group[-1][1], self._request):
+                yield block if len(group) == 1 else _within(block, group)
+
+    def _chunks(self, number: int, found: Iterable[Block]) -> Iterator[Chunk]:
+        file, tidy, base = self.files.files[number], self._tidy, self.files.starts[number] + 1
+        partition = partition_of(file, tidy.partitions)
+        for block in found:
+            if len(block.data) and len((block := tidy.apply(block, file.name, partition, self._request.tally)).data):
+                yield Chunk(block.data, lambda i, position=block.position: base + position(i))  # type: ignore[misc]
+
+    def read(self, a: Cursor, b: Cursor) -> Iterator[Chunk]:
+        def started(work: _Work) -> tuple[int, Iterator[Block]]:
+            found = self._blocks(*work)
+            return work[0], chain(list(islice(found, 1)), found)
+
+        files = self.files
+        depth = 0
+        if files.remote and (count := files.at(b - 1) - files.at(a)) > 0:
+            # The next files' first requests go out while this one is parsed: more of them when files are small.
+            depth = min(max(32 * MIB * count // max(b - a >> SHIFT, 1), 1), 32) // self._request.streams
+        for number, found in ahead(started, self._work([(a, b)]), depth):
+            yield from self._chunks(number, found)
+
+    def gather(self, spans: Sequence[Span]) -> Iterator[Chunk]:
+        def readings(work: _Work) -> list[_Work]:
+            return [(work[0], group) for group in self._readings(*work)]
+
+        def fetch(work: _Work) -> tuple[int, Iterator[Block]]:
+            found = (block for block in self._blocks(*work) if len(block.data))
+            return work[0], chain(list(islice(found, 4)), found)
+
+        depth = 32 * self.files.remote
+        for number, found in ahead(fetch, chain.from_iterable(ahead(readings, self._work(spans), depth)), depth):
+            yield from self._chunks(number, found)
+
+    def cost(self, spans: Sequence[Span], warm: bool = False) -> int:
+        """With `warm`, by the seek points that the index has now."""
+
+        def one(work: _Work) -> int:
+            number, intervals = work
+            kind = self.files.kind(number)
+            if kind == "text":
+                return sum(hi - lo for lo, hi in intervals)
+            if kind == "compressed" and intervals == [(0, self.files.files[number].size << SHIFT)]:
+                return intervals[0][1]
+            reader, total = self.files.reader(number), 0
+            for group in self._readings(number, intervals):
+                lo, hi = group[0][0], group[-1][1]
+                if warm or reader.columnar or reader.unit(lo) is None:
+                    total += reader.cost(lo, hi, self._request) << SHIFT
+                else:
+                    unit = self.files.estimate(number).unit
+                    total += hi - (max(lo - (unit << SHIFT) // 4, 0) if unit < reader.file.size else 0)
+            return total
+
+        return sum(ahead(one, self._work(spans), 32 * self.files.remote))
+
+    def advance(self, a: Cursor, b: Cursor, limit: int | None) -> tuple[Cursor, int]:
+        if not self.seekable:
+            return super().advance(a, b, limit)
+        if limit == 0:
+            return a, 0
+        files, total = self.files, 0
+
+        def count(work: _Work) -> tuple[_Work, int | None]:
+            """Whole counts where they will all be needed, or cost only a footer."""
+            reader = files.reader(work[0])
+            whole = limit is None or reader.columnar
+            return work, sum(reader.advance(lo, hi, None)[1] for lo, hi in work[1]) if whole else None
+
+        size = b - a if limit is None else min(b - a, limit * self.profile().row) if b - a >> SHIFT > 10**10 else 0
+        if size >> SHIFT > 10**10 and not files.reader(files.at(a)).counted:
+            scan_warning(size >> SHIFT, "counting rows")
+        depth = (32 if limit is None else 4) if files.remote and files.at(a) < files.at(b - 1) else 0
+        with progress("Counting rows", b - a >> SHIFT if limit is None else None) as bar:
+            for (number, intervals), rows in ahead(count, self._work([(a, b)]), depth):
+                if rows is None or limit is not None and total + rows >= limit:
+                    for lo, hi in intervals:
+                        cursor, rows = files.reader(number).advance(lo, hi, limit and limit - total)
+                        if (total := total + rows) == limit:
+                            return files.starts[number] + cursor, total
+                else:
+                    total += rows
+                bar.update(sum(hi - lo for lo, hi in intervals) >> SHIFT)
+        return b, total
+
+    def _squeezed(self, position: int, move: Callable[..., int] = blocks.squeeze) -> int:
+        """In a split, sizes and cuts count only the blocks that belong to it."""
+        if not self._parts or position >= self.span[1]:
+            return position
+        number = self.files.at(position)
+        start, stop = self.files.starts[number : number + 2]
+        return start + move(self._selected(number), position - start, stop - start)
+
+    @property
+    def _density(self) -> Fraction:
+        return math.prod((part.hi - part.lo for part in self._parts), start=Fraction(1))
+
+    def size(self, a: Cursor, b: Cursor) -> int:
+        if not self._parts:
+            return b - a
+        return between(0, self._squeezed(b) - self._squeezed(a), self._density)
+
+    def cut(self, a: Cursor, b: Cursor, lo: Fraction, hi: Fraction, grain: Grain) -> Span:
+        start, stop = self._squeezed(a), self._squeezed(b)
+
+        def point(fraction: Fraction, side: int) -> int:
+            if fraction in (0, 1) and not (grain.outward and fraction != side):
+                return b if fraction else a
+            position = min(max(self._squeezed(between(start, stop, fraction), blocks.unsqueeze), a), b)
+            return self._snapped(position, a, b, grain, side) if grain.size and position < b else position
+
+        return point(lo, 0), point(hi, 1)
+
+    def _snapped(self, position: int, a: int, b: int, grain: Grain, side: int) -> int:
+        files = self.files
+        number = files.at(position)
+        base, kind = files.starts[number], files.kind(number)
+        if kind == "text" or position == base and not grain.outward:
+            return position
+        unit = (
+            (0, files.files[number].size << SHIFT)
+            if kind == "compressed"
+            else files.reader(number).unit(position - base)
+        )
+        if unit is None:
+            return position
+        lo, hi = max(base + unit[0], a), min(base + unit[1], b)
+        size, nearer = self.size(lo, hi), lo if position - lo <= hi - position else hi
+        if size > grain.size:
+            if grain.firm:
+                if kind != "columnar" and files.estimate(number).unit < files.files[number].size:
+                    return position
+            elif size > 2 * grain.size or abs(nearer - position) > grain.size // 4:
+                if size > 2 * grain.size and kind == "columnar" and not self._request.tally.quiet:
+                    warn(
+                        "there are too few row groups for this many consumers, so groups are cut by rows and their "
+                        "starts reread, at over 1.5x the bytes; explain() gives the cost, and smaller row groups avoid it"
+                    )
+                return position
+        return (lo, hi)[side] if grain.outward else nearer
+
+    def profile(self) -> Profile:
+        estimate, total = self.files.overall, self.span[1]
+        row, unit = int(total / max(estimate.rows, 1)), between(0, estimate.unit << SHIFT, self._density)
+        # A small row takes a few hundred bytes as Python objects, however well it was compressed.
+        return Profile(max(row, 1), unit, max((estimate.decoded + 200 * estimate.rows) / max(total >> SHIFT, 1), 1.0))
+
+    def remember(self, key: str, compute: Callable[[], Any]) -> Any:
+        return self.files.once(f"{key}-{self._parts}", compute) if self.countable else compute()
+
+
+def _within(block: Block, intervals: list[Interval]) -> Block:
+    rows, position = range(len(block.data)), block.position
+    first, last = position(0), position(len(rows) - 1)
+    kept = [
+        row
+        for lo, hi in intervals[max(bisect_left(intervals, (first,)) - 1, 0) : bisect_left(intervals, (last + 1,))]
+        for row in range(bisect_left(rows, lo, key=position), bisect_left(rows, hi, key=position))
+    ]
+    return block if len(kept) == len(rows) else block.take(kept)

@@ -1,0 +1,154 @@
+"""Shards in a random order, several read at a time."""
+
+from bisect import bisect_right
+from collections.abc import Iterator
+from fractions import Fraction
+from functools import lru_cache
+from typing import NamedTuple
+
+from hf_reshard.ops.streams.base import Grain, Profile, Stream, Through, between, narrow
+from hf_reshard.ops.streams.chain import Chain
+from hf_reshard.ops.streams.chunk import Chunk, Cursor, Feed, Span
+from hf_reshard.plan.seeds import permutation
+from hf_reshard.plan.shares import Sharding, Share
+from hf_reshard.sizes import MIB
+from hf_reshard.storage.files import SHIFT
+
+_MOST_SHARDS = 2**21
+
+
+class Scatter(NamedTuple):
+    """A shuffle's request to the steps beneath it: give the rows in a seeded, widely spread order."""
+
+    seed: int
+    rows: int  # in a window
+    streams: int | None = None  # shards read at a time; None for automatic
+
+
+def shard_count(stream: Stream, wanted: int) -> int:
+    """No more shards than can be read without waste."""
+    profile = stream.profile()
+    return max(min(wanted, round(stream.size(*stream.span) / max(profile.unit, 16 * profile.row, 1)), _MOST_SHARDS), 1)
+
+
+def deck(stream: Stream, count: int, seed: int | None) -> Chain:
+    """A stream cut in `count` shards, which are permuted unless `seed` is None."""
+    nominal = max(stream.size(*stream.span) // count, 1)
+    order = range(count) if seed is None else permutation(seed, count)
+
+    def shard(slot: int) -> Stream:
+        lo, hi = Fraction(int(order[slot]), count), Fraction(int(order[slot]) + 1, count)
+        return Through(stream, stream.cut(*stream.span, lo, hi, Grain(4 * nominal, firm=True)))
+
+    # Whole units make shards uneven. A few are measured, so that shares stay equal; among many it evens out.
+    return Chain(count, shard, [stream], 0 if count <= 128 else nominal)
+
+
+def scattered(stream: Stream, scatter: Scatter, sharding: Sharding, share: Share, fanout: int = 1) -> Stream:
+    if stream.lossy or stream.endless:
+        return narrow(stream, rotated(share, scatter.seed))
+    size, profile = stream.size(*stream.span), stream.profile()
+    shards = deck(stream, shard_count(stream, sharding.count(size >> SHIFT)), scatter.seed)
+    heavy = profile.unit > 8 * MIB << SHIFT
+    width = max((scatter.streams or (10 if heavy else min(max(scatter.rows // 128, 10), 64))) // fanout, 1)
+    # One round, a slice from each open shard, should about fill a window.
+    piece = min(max(scatter.rows // width, 8) * profile.row, int((64 * MIB << SHIFT) / width / profile.expansion))
+    rounds = -(-size // shards.count // max(piece, 1)) if stream.plain and width > 1 else 1
+    return Weave(shards, narrow(shards, share).span, width if rounds > 1 else 1, max(rounds, 1))
+
+
+def rotated(share: Share, seed: int) -> Share:
+    """Another consumer's share: where rows can't be scattered, an epoch can at least hand them to someone else."""
+    return (((share[0][0] + seed) % share[0][1], share[0][1]), *share[1:]) if share else share
+
+
+class Weave(Chain):
+    """Groups of `width` shards. Each shard is cut in `rounds` slices, and a group gives one slice of each in turn.
+
+    It is a chain of those slices, read so that each shard is one reading rather than many.
+    """
+
+    def __init__(self, shards: Chain, span: Span, width: int, rounds: int) -> None:
+        self._numbers, self._width, self._rounds = shards.numbers(*span), width, rounds
+        self._shard = lru_cache(maxsize=2 * width)(
+            lambda n: Through(shards.piece(self._numbers[n]), shards.inner(self._numbers[n], *span))
+        )
+        count = len(self._numbers) * rounds
+        super().__init__(count, self._slice, [shards], max(shards.size(*span) // max(count, 1), 1))
+        self.plain = False
+
+    def _place(self, number: int) -> tuple[range, int, int]:
+        """A slice's group of shards, its round, and its shard."""
+        first = number // (self._width * self._rounds) * self._width
+        group = range(first, min(first + self._width, len(self._numbers)))
+        turn, lane = divmod(number - first * self._rounds, len(group))
+        return group, turn, first + lane
+
+    def _slice(self, number: int) -> Stream:
+        _, turn, shard = self._place(number)
+        stream = self._shard(shard)
+        if self._rounds == 1:
+            return stream
+        lo, hi = Fraction(turn, self._rounds), Fraction(turn + 1, self._rounds)
+        return Through(stream, stream.cut(*stream.span, lo, hi, Grain()))
+
+    def _stretches(self, a: Cursor, b: Cursor) -> Iterator[dict[int, range]]:
+        """For each group in a span: each shard's slices there."""
+        numbers = self.numbers(a, b)
+        number = numbers.start
+        while number < numbers.stop:
+            group = self._place(number)[0]
+            stop = min(group.stop * self._rounds, numbers.stop)
+            firsts = range(number, min(number + len(group), stop))
+            yield {self._place(first)[2]: range(first, stop, len(group)) for first in firsts}
+            number = stop
+
+    def _whole(self, slices: range, a: Cursor, b: Cursor) -> Span:
+        return self.inner(slices[0], a, b)[0], self.inner(slices[-1], a, b)[1]
+
+    def read(self, a: Cursor, b: Cursor) -> Iterator[Chunk]:
+        if self._rounds == 1:
+            yield from super().read(a, b)
+            return
+        for group in self._stretches(a, b):
+            feeds = [Feed(self._shard(shard).read(*self._whole(slices, a, b))) for shard, slices in group.items()]
+            first, stop = next((slices.start, slices.stop) for slices in group.values())
+            for number in range(first, stop):
+                feed, end = feeds[(number - first) % len(feeds)], self.piece(number).span[1]
+                while found := feed.peek():
+                    chunk, used = found
+                    rows = bisect_right(range(len(chunk)), end, used, key=chunk.after) - used
+                    if rows and (part := feed.some(rows)):
+                        yield part.tagged(number)
+                    if used + rows < len(chunk):
+                        break
+
+    def advance(self, a: Cursor, b: Cursor, limit: int | None) -> tuple[Cursor, int]:
+        if not self.seekable and limit is not None:
+            return Stream.advance(self, a, b, limit)
+        total = 0
+        for group in self._stretches(a, b) if limit != 0 else ():
+            rows = sum(self._shard(s).advance(*self._whole(slices, a, b), None)[1] for s, slices in group.items())
+            if limit is not None and total + rows >= limit:
+                first = next(iter(group.values())).start
+                return super().advance(a if a[0] == first else [first], b, limit - total)[0], limit
+            total += rows
+        return (a if limit == 0 else b), total
+
+    def cut(self, a: Cursor, b: Cursor, lo: Fraction, hi: Fraction, grain: Grain) -> Span:
+        step = self._width * self._rounds
+        if self._rounds == 1 or not super().profile().unit or step * self._nominal > grain.size:
+            return super().cut(a, b, lo, hi, grain if self._rounds == 1 else Grain())
+
+        def point(fraction: Fraction) -> Cursor:
+            """A cut inside a group would start each of its units twice."""
+            edge = round(between(a[0], b[0], fraction) / step) * step
+            return (
+                a if fraction < 1 and (edge <= a[0] or fraction == 0) else b if edge > b[0] or fraction == 1 else [edge]
+            )
+
+        return point(lo), point(hi)
+
+    def profile(self) -> Profile:
+        profile = super().profile()
+        return profile._replace(unit=self._width * self._rounds * self._nominal if profile.unit else 0)

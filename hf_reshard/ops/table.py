@@ -1,0 +1,69 @@
+"""Sources that aren't files: an Arrow table, and mock tokens."""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+import pyarrow as pa
+from datasets import Dataset, Features, List, Value
+
+from hf_reshard.formats.base import Data
+from hf_reshard.ops.base import Op, Run, spread
+from hf_reshard.ops.streams.base import Stream
+from hf_reshard.ops.streams.listed import Listed
+from hf_reshard.plan.seeds import derive, hashes
+from hf_reshard.plan.shares import Share
+from hf_reshard.schema.convert import to_rows
+
+
+@dataclass(frozen=True, eq=False)
+class Table(Op):
+    dataset: Dataset  # in Arrow format
+
+    def open(self, run: Run, share: Share) -> Stream:
+        def rows(start: int, stop: int) -> Data:
+            table = self.dataset[start:stop]
+            return table if run.arrow else to_rows(table)
+
+        return spread(Listed(len(self.dataset), rows, self.size // max(len(self.dataset), 1)), run, share)
+
+    def describe(self) -> str:
+        return f"table(rows={len(self.dataset)})"
+
+    @property
+    def features(self) -> Features:
+        return self.dataset.features
+
+    @cached_property
+    def size(self) -> int:
+        return self.dataset.data.nbytes
+
+
+@dataclass(frozen=True, eq=False)
+class Mock(Op):
+    rows: int
+    seq_len: int
+    vocab_size: int
+    seed: int
+
+    def open(self, run: Run, share: Share) -> Stream:
+        def rows(start: int, stop: int) -> Data:
+            noise = hashes(derive("mock", self.seed), (stop - start) * self.seq_len, start * self.seq_len)
+            tokens = (noise % np.uint64(self.vocab_size)).astype(np.int32)
+            if not run.arrow:
+                return [{"input_ids": ids} for ids in tokens.reshape(-1, self.seq_len).tolist()]
+            offsets = np.arange(stop - start + 1, dtype=np.int32) * self.seq_len
+            return pa.table([pa.ListArray.from_arrays(offsets, tokens)], schema=self.features.arrow_schema)
+
+        return spread(Listed(self.rows, rows, 4 * self.seq_len), run, share)
+
+    def describe(self) -> str:
+        return f"mock({self.rows}, seq_len={self.seq_len}, vocab_size={self.vocab_size}, seed={self.seed})"
+
+    @property
+    def features(self) -> Features:
+        return Features({"input_ids": List(Value("int32"))})
+
+    @cached_property
+    def size(self) -> int:
+        return 4 * self.rows * self.seq_len

@@ -1,0 +1,111 @@
+"""The order in which a merge takes rows from its sources.
+
+An order is a pure function of how many rows each source has given and which sources are dry.
+"""
+
+import heapq
+from collections.abc import Callable, Sequence
+from fractions import Fraction
+from functools import lru_cache
+
+import numpy as np
+
+Order = Callable[[Sequence[int], Sequence[int], int], list[int]]  # (taken, live sources, steps) -> sources
+
+
+def deficit_steps(weights: Sequence[float], taken: Sequence[int], steps: int) -> list[int]:
+    """Megatron's rule, float for float: at step i, the largest `weight * max(i, 1) - taken`; ties to the first."""
+    start, order = sum(taken), list[int]()
+    clock = [float(step or 1) for step in range(start, start + steps)]
+    if len(weights) == 2:  # the common case, four times faster spelled out
+        (w0, w1), t0, t1 = weights, float(taken[0]), float(taken[1])
+        for now in clock:
+            if w0 * now - t0 >= w1 * now - t1:
+                t0 += 1.0
+                order.append(0)
+            else:
+                t1 += 1.0
+                order.append(1)
+        return order
+    counts = np.array(taken, float)
+    for due in np.outer(clock, weights):
+        order.append(source := int((due - counts).argmax()))
+        counts[source] += 1
+    return order
+
+
+def deficit(weights: Sequence[float]) -> Order:
+    def order(taken: Sequence[int], live: Sequence[int], steps: int) -> list[int]:
+        if len(live) == len(weights):
+            return deficit_steps(weights, taken, steps)
+        total = sum(weights[source] for source in live)
+        picks = deficit_steps([weights[s] / total for s in live], [taken[s] for s in live], steps)
+        return [live[pick] for pick in picks]
+
+    return order
+
+
+def turns(batch_size: int) -> Order:
+    """`batch_size` rows from each source in turn."""
+
+    def order(taken: Sequence[int], live: Sequence[int], steps: int) -> list[int]:
+        counts, picks = list(taken), list[int]()
+        while len(picks) < steps:
+            source = min(live, key=lambda s: counts[s] // batch_size)
+            rows = batch_size - counts[source] % batch_size
+            picks += [source] * min(rows, steps - len(picks))
+            counts[source] += rows
+        return picks
+
+    return order
+
+
+def in_sequence(taken: Sequence[int], live: Sequence[int], steps: int) -> list[int]:
+    return [live[0]] * steps
+
+
+@lru_cache(maxsize=64)
+def deficit_counts(weights: tuple[float, ...], steps: int) -> tuple[int, ...]:
+    """How many rows each source has given after `steps` steps.
+
+    The rule forgets where it started, so a long run is simulated only for its last stretch.
+    """
+    start = max(steps - 20_000, 0)
+    taken = apportion([Fraction(weight) for weight in weights], start)
+    for first in range(start, steps, 2000):
+        for source in deficit_steps(weights, taken, min(2000, steps - first)):
+            taken[source] += 1
+    return tuple(taken)
+
+
+def apportion(weights: Sequence[Fraction | int], seats: int) -> list[int]:
+    """Whole numbers in proportion to `weights` that add up to `seats`, none of which falls as `seats` rises.
+
+    This is Webster's method: source s's k-th row is due at (k + 1/2) / weight, and the earliest rows are chosen.
+    """
+    total = sum(weights)
+    if not total:
+        return [0] * len(weights)
+    time = Fraction(max(seats - len(weights), 0)) / total
+    counts = [int(time * weight + Fraction(1, 2)) for weight in weights]
+    due = [(Fraction(2 * counts[s] + 1, 2) / weight, s) for s, weight in enumerate(weights) if weight]
+    heapq.heapify(due)
+    for _ in range(seats - sum(counts)):
+        time, source = due[0]
+        counts[source] += 1
+        heapq.heapreplace(due, (time + Fraction(1) / weights[source], source))
+    return counts
+
+
+def steps_until_dry(weights: Sequence[float], rows: Sequence[int], every: bool) -> list[int]:
+    """Each source's count when the first one is asked for a row it lacks, or when `every` one has given its last."""
+    end = (max if every else min)(count / weight for count, weight in zip(rows, weights, strict=True))
+    slack = min(int(2 / min(weights)), 1_000_000) + 2 * len(weights)
+    taken = list(deficit_counts(tuple(weights), max(int(end) - slack, 0)))
+    left = sum(given < count for given, count in zip(taken, rows, strict=True))
+    while True:
+        for source in deficit_steps(weights, taken, 256):
+            if not left if every else taken[source] >= rows[source]:
+                return taken
+            taken[source] += 1
+            left -= taken[source] == rows[source]

@@ -1,0 +1,48 @@
+"""Layouts, shares and shards."""
+
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from hf_reshard.sizes import MIB
+
+# Which share to read, outermost first: ((rank, ranks), (worker, workers)). Cutting level by level keeps a rank's
+# rows the same whatever its number of workers.
+Share = tuple[tuple[int, int], ...]
+
+
+class Node(NamedTuple):
+    rank: int = 0
+    world_size: int = 1
+    even: str | None = None
+
+
+def share(*levels: tuple[int, int]) -> Share:
+    return tuple(level for level in levels if level[1] > 1)
+
+
+def narrow_rows(lo: int, hi: int, levels: Share) -> tuple[int, int]:
+    for index, count in levels:
+        lo, hi = lo + (hi - lo) * index // count, lo + (hi - lo) * (index + 1) // count
+    return lo, hi
+
+
+def wrapped(lo: int, hi: int, total: int) -> list[tuple[int, int]]:
+    """Rows [lo, hi) of a list of `total` rows that starts again when it ends."""
+    laps = range(lo // total, -(-hi // total)) if lo < hi and total else ()
+    return [(max(lo - lap * total, 0), min(hi - lap * total, total)) for lap in laps]
+
+
+@dataclass(frozen=True)
+class Sharding:
+    """A number of shards, a size, or neither for automatic."""
+
+    num_shards: int | None = None
+    shard_size: int | None = None
+
+    def count(self, size: int) -> int:
+        if self.num_shards:
+            return self.num_shards
+        if self.shard_size:
+            return max(-(-size // self.shard_size), 1)
+        # Other libraries keep no more consumers busy than there are shards, so even small data has many.
+        return max(min(size // 2, 1024), -(-size // (64 * MIB)), 1)

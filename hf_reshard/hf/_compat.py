@@ -1,0 +1,137 @@
+"""Every private name of `datasets` that we use, and the hooks that we set in it."""
+
+import functools
+import inspect
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import datasets
+
+SUPPORTED = ((5, 1), (5, 2))
+if tuple(int(part) for part in datasets.__version__.split(".")[:2]) not in SUPPORTED:
+    raise ImportError(
+        f"hf_reshard supports datasets 5.1 and 5.2, but {datasets.__version__} is installed; "
+        'run: pip install "datasets>=5.1,<5.3"'
+    )
+
+from datasets import builder, combine, data_files, distributed, iterable_dataset, load  # noqa: E402
+from datasets.arrow_reader import ReadInstruction  # noqa: E402
+from datasets.features.features import _fix_for_backward_compatible_features, _visit  # noqa: E402
+from datasets.packaged_modules import _PACKAGED_DATASETS_MODULES  # noqa: E402
+
+__all__ = ["ReadInstruction"]
+
+current_features = _fix_for_backward_compatible_features
+visit_features = _visit
+shared_with_workers = iterable_dataset._maybe_share_with_torch_persistent_workers
+STOCK_BUILDERS = _PACKAGED_DATASETS_MODULES
+
+
+def init_iterable(dataset: Any, info: Any, split: Any, format: str | None, tokens: dict[str, Any]) -> None:
+    """What `IterableDataset.__init__` sets up, less its examples iterable, which we make on demand."""
+    datasets.arrow_dataset.DatasetInfoMixin.__init__(dataset, info=info, split=split)
+    dataset._formatting = iterable_dataset.FormattingConfig(format) if format else None
+    dataset._distributed = dataset._starting_state_dict = None
+    dataset._token_per_repo_id = tokens
+    iterable_dataset._maybe_add_torch_iterable_dataset_parent_class(datasets.IterableDataset)
+
+
+def restore_iterable(dataset: Any) -> None:
+    iterable_dataset._maybe_add_torch_iterable_dataset_parent_class(datasets.IterableDataset)
+
+
+class StockExamples(iterable_dataset._BaseExamplesIterable):
+    """One of our datasets as stock code reads it, when it is combined with a stock dataset."""
+
+    _sleep_on_threads_shutdown = False
+
+    def __init__(self, dataset: Any) -> None:
+        super().__init__()
+        self._dataset = dataset
+
+    def _init_state_dict(self) -> dict[str, Any]:
+        self._state_dict = {"rows": 0, "type": type(self).__name__}
+        return self._state_dict
+
+    def __iter__(self) -> Iterator[tuple[int, Any]]:
+        state = self._state_dict or {"rows": 0}
+        for row in self._dataset._rows_alone(state["rows"]):
+            state["rows"] += 1
+            yield state["rows"], row
+
+    is_typed = property(lambda self: self._dataset.features is not None)
+    features = property(lambda self: self._dataset.features)
+    num_shards = property(lambda self: self._dataset.num_shards)
+
+    def shuffle_data_sources(self, generator: Any) -> "StockExamples":
+        return self
+
+    def reshard_data_sources(self) -> "StockExamples":
+        return self
+
+    def shard_data_sources(self, num_shards: int, index: int, contiguous: bool = True) -> "StockExamples":
+        return StockExamples(self._dataset._shard(num_shards, index, True))
+
+
+def instruction_parts(instruction: Any) -> list[Any]:
+    """A `ReadInstruction`'s parts, each with splitname, from_, to, unit and rounding."""
+    return instruction._relative_instructions
+
+
+def arrow_split_writer(builder_: Any, **arguments: Any) -> Any:
+    """Writing tables rather than examples is 17 times faster."""
+    accepted = inspect.signature(builder.ArrowBasedBuilder._prepare_split_single).parameters
+    return builder.ArrowBasedBuilder._prepare_split_single(
+        builder_, **{k: v for k, v in arguments.items() if k in accepted}
+    )
+
+
+def stock_patterns(given: Any) -> dict[str, list[str]]:
+    return data_files.sanitize_patterns(given)
+
+
+def folder_patterns(base: str, download_config: Any) -> dict[str, list[str]]:
+    """The splits that stock `datasets` would find in a folder."""
+    return data_files.get_data_patterns(base, download_config=download_config)
+
+
+def unresolved(patterns: dict[str, list[str]]) -> Any:
+    """Patterns in the wrapping that stock code takes for resolved files, so that it leaves them to us."""
+    return data_files.DataFilesDict({name: data_files.DataFilesList(list(p), []) for name, p in patterns.items()})
+
+
+def register(name: str, module: str, version: str, patterns: Callable[[Any, Any, Any], dict[str, list[str]]]) -> None:
+    """Make `load_dataset(name)` use the builder in `module`, and let it list its own files.
+
+    The stock listing asks for each file's metadata apart, drops a pattern that matches nothing, and misreads brackets.
+    """
+    _PACKAGED_DATASETS_MODULES[name] = module, version
+
+    def get_module(factory: Any) -> Any:
+        files = unresolved(patterns(factory.data_files, factory.data_dir, factory.download_config))
+        return load.DatasetModule(module, version, {"data_files": files, "dataset_name": name, "data_dir": None})
+
+    _dispatch(load.PackagedDatasetModuleFactory, "get_module", lambda factory: factory.name == name, get_module)
+
+
+def hook_functions(
+    ours: type, split: Callable[..., Any], interleave: Callable[..., Any], concatenate: Callable[..., Any]
+) -> None:
+    """The public functions look these names up on each call, so it doesn't matter who was imported first."""
+
+    def all_ours(given: Any) -> bool:
+        return all(isinstance(dataset, ours) for dataset in given)
+
+    _dispatch(distributed, "_split_by_node_iterable_dataset", lambda dataset: isinstance(dataset, ours), split)
+    _dispatch(combine, "_interleave_iterable_datasets", all_ours, interleave)
+    _dispatch(combine, "_concatenate_iterable_datasets", all_ours, concatenate)
+
+
+def _dispatch(owner: Any, name: str, applies: Callable[[Any], bool], ours: Callable[..., Any]) -> None:
+    stock = getattr(owner, name)
+
+    @functools.wraps(stock)
+    def dispatch(first: Any, *args: Any, **kwargs: Any) -> Any:
+        return (ours if applies(first) else stock)(first, *args, **kwargs)
+
+    setattr(owner, name, dispatch)

@@ -1,0 +1,177 @@
+"""`blend`, `blend_per_split`, `mock_dataset`, and what the stock combining functions do with our datasets."""
+
+import os
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from typing import Any
+
+from datasets import Dataset
+
+from hf_reshard.hf.dataset import ShardedDataset
+from hf_reshard.hf.dataset_dict import ShardedDatasetDict
+from hf_reshard.hf.opening import list_groups, named_sizes, open_sources, patterns_of, weights_for
+from hf_reshard.hf.options import parse_options
+from hf_reshard.ops.base import Op
+from hf_reshard.ops.combine import Concat, Zip
+from hf_reshard.ops.recipe import Recipe
+from hf_reshard.ops.session import Plan
+from hf_reshard.ops.splits import named
+from hf_reshard.ops.table import Mock, Table
+from hf_reshard.sizes import whole_number
+from hf_reshard.storage.files import Access, File
+
+
+def blend(
+    sources: Any,
+    weights: Any = None,
+    *,
+    splits: Any = None,
+    split_by: str = "blocks",
+    sizes: Any = None,
+    mode: str = "weighted",
+    margin: float | None = None,
+    pack: Mapping[str, Any] | None = None,
+    stopping_strategy: str | None = None,
+    source_column: str | None = None,
+    seed: int | None = None,
+) -> Any:
+    """Datasets or file patterns merged by weight, in Megatron's order.
+
+    `sources` is a list, a dict of names, or a flat list such as ["30", a, "70", b]. With `splits`, or with `sizes`
+    by split, the result is a `ShardedDatasetDict`; otherwise it is a `ShardedDataset`.
+    """
+    recipe = Recipe(splits, split_by, sizes, mode, margin, pack, stopping_strategy, source_column, seed)
+    given, weights = _named_sources(sources, weights)
+    blends = recipe.build(_operations(given, recipe), weights)
+    if not blends and not recipe.gives_splits:
+        return _like(
+            list(given.values()),
+            next(iter(replace(recipe, sizes=None).build(_operations(given, recipe), weights).values())),
+        ).take(0)
+    found = {name: _like(list(given.values()), op, split=name) for name, op in blends.items()}
+    return ShardedDatasetDict(found) if recipe.gives_splits else found["train"]
+
+
+def blend_per_split(blends: Any, *, sizes: Any = None, **options: Any) -> ShardedDatasetDict:
+    """A blend for each split, from sources of its own.
+
+    `blends` maps split names (a list means train, validation, test) to what `blend` takes as sources, to a pair
+    (sources, weights), or to None to leave the split out.
+    """
+    if options.get("splits") is not None:
+        raise ValueError("blend_per_split() gives each split its own sources, so it takes no splits=")
+    given = named(blends, "blends")
+    sizes, found = named_sizes(sizes, list(given)), ShardedDatasetDict()
+    for name, sources in given.items():
+        if sources is None and sizes[name]:
+            raise ValueError(f"sizes asks for {sizes[name]} rows of {name!r}, which has no sources")
+        if sources is not None and sizes[name] != 0:
+            pair = isinstance(sources, tuple) and len(sources) == 2 and _is_weights(sources[1])
+            found[name] = blend(*(sources if pair else (sources,)), sizes=sizes[name], **options)
+            found[name]._split = name
+    return found
+
+
+def mock_dataset(num_rows: int, *, seq_len: int, vocab_size: int, seed: int = 0) -> ShardedDataset:
+    """Rows of random `input_ids`, for smoke runs. They shard, shuffle and resume like any others."""
+    sizes = (
+        whole_number(num_rows, "num_rows"),
+        whole_number(seq_len, "seq_len", 1),
+        whole_number(vocab_size, "vocab_size", 1),
+    )
+    return ShardedDataset._of(Mock(*sizes, whole_number(seed, "seed")))
+
+
+def _is_weight(value: Any) -> bool:
+    try:
+        float(value)
+    except (TypeError, ValueError):
+        return False
+    return True
+
+
+def _is_weights(value: Any) -> bool:
+    return value is None or isinstance(value, list | tuple) and all(map(_is_weight, value))
+
+
+def _named_sources(sources: Any, weights: Any) -> tuple[dict[str, Any], list[Any] | None]:
+    if not isinstance(sources, Mapping):
+        listed = list(sources) if isinstance(sources, list | tuple) else [sources]
+        if any(map(_is_weight, listed)):
+            if len(listed) % 2 or not all(map(_is_weight, listed[::2])) or any(map(_is_weight, listed[1::2])):
+                raise ValueError(
+                    f'a flat list must alternate weights and sources, as in ["30", a, "70", b]; this one has {len(listed)} entries'
+                    + " (an odd number)" * (len(listed) % 2)
+                )
+            if weights is not None:
+                raise ValueError("weights are given twice: in the flat list, and as weights=")
+            listed, weights = listed[1::2], listed[::2]
+        # A pattern is named by itself; anything else, or a repeat, by its place in the list.
+        texts = [File(os.fspath(s), 0, "", "").location if isinstance(s, str | os.PathLike) else None for s in listed]
+        sources = {text if text and texts.count(text) == 1 else str(n): listed[n] for n, text in enumerate(texts)}
+    if not sources:
+        raise ValueError("a blend needs at least one source")
+    return {str(name): source for name, source in sources.items()}, weights_for(weights, list(sources))
+
+
+def _operations(sources: Mapping[str, Any], recipe: Recipe) -> dict[str, Op]:
+    patterns = {name: s for name, s in sources.items() if isinstance(s, str | os.PathLike | list | tuple)}
+    options = replace(parse_options({}, None), recipe=recipe)
+    groups = list_groups(patterns_of(patterns, None, None), options, Access())
+    opened = open_sources(groups, options, apart=True) if groups else {}
+    return {name: opened.get(name) or _operation(source) for name, source in sources.items()}
+
+
+def _operation(source: Any) -> Op:
+    if isinstance(source, Dataset):
+        return Table(source.with_format("arrow"))
+    if not isinstance(source, ShardedDataset):
+        raise TypeError(
+            f"a source must be a ShardedDataset, a Dataset or a file pattern, not {type(source).__name__}; "
+            "load it with hf_reshard.load_dataset(..., split=...)"
+        )
+    if source._plan.resumes:
+        raise ValueError("call resume_from() on the combined dataset, not on its sources")
+    return source._op
+
+
+def _like(sources: Sequence[Any], op: Op, info: Any = None, split: Any = None) -> ShardedDataset:
+    """`op` as a dataset, with the rank, format and tokens that its sources share."""
+    ours = [source for source in sources if isinstance(source, ShardedDataset)]
+    nodes = {source._plan.node if source._op.per_rank else None for source in ours}
+    if any(nodes) and (len(nodes) > 1 or len(ours) < len(sources)):
+        raise ValueError(
+            "some sources are split by node and others not, or not alike; split the combined dataset instead"
+        )
+    tokens = {repo: token for source in ours for repo, token in source._view.tokens.items()}
+    formats = {source._view.format for source in ours}
+    dataset = ShardedDataset._of(op, info, split, tokens)
+    return dataset._with(Plan(op, *filter(None, nodes)), formats.pop() if len(formats) == 1 else None)
+
+
+def stock_split(dataset: ShardedDataset, rank: int, world_size: int, strategy: str = "auto") -> ShardedDataset:
+    return dataset.split_by_node(rank, world_size)
+
+
+def stock_interleave(
+    datasets: list[ShardedDataset],
+    probabilities: Any = None,
+    seed: int | None = None,
+    info: Any = None,
+    split: Any = None,
+    stopping_strategy: str = "first_exhausted",
+) -> ShardedDataset:
+    """The ratio is exact rather than drawn at random, so `seed` has nothing to decide."""
+    recipe = Recipe(mode="interleave" if probabilities is None else "weighted", stopping_strategy=stopping_strategy)
+    ops = {str(number): _operation(dataset) for number, dataset in enumerate(datasets)}
+    return _like(datasets, recipe.build(ops, weights_for(probabilities, list(ops)))["train"], info, split)
+
+
+def stock_concatenate(
+    dsets: list[ShardedDataset], info: Any = None, split: Any = None, axis: int = 0
+) -> ShardedDataset:
+    ops = tuple(map(_operation, dsets))
+    names = [name for op in ops for name in op.hints]
+    if axis not in (0, 1) or axis == 1 and len(set(names)) < len(names):
+        raise ValueError(f"axis must be 0, or 1 for datasets with different column names; these have {names}")
+    return _like(dsets, Zip(ops) if axis else Concat(ops), info, split)

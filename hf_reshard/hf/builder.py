@@ -1,0 +1,99 @@
+"""The "reshard" builder. It does no I/O itself: stock streaming patches a builder's module with one token for all."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from typing import Any
+
+import datasets
+import pyarrow as pa
+
+from hf_reshard.errors import DataError
+from hf_reshard.hf import _compat, materialise
+from hf_reshard.hf.dataset import ShardedDataset
+from hf_reshard.hf.dataset_dict import ShardedDatasetDict
+from hf_reshard.hf.opening import list_groups, open_splits, select_split
+from hf_reshard.hf.options import parse_options
+from hf_reshard.ops.base import Op
+from hf_reshard.ops.files import Files
+from hf_reshard.storage.files import Access
+
+CACHE_VERSION = "reshard-1"  # enters the cache path: raise it when the same files would give other rows
+_BUILDER_ARGUMENTS = (
+    *("cache_dir", "dataset_name", "config_name", "hash", "base_path", "info", "features", "token", "repo_id"),
+    *("storage_options", "writer_batch_size"),
+)
+
+
+@dataclass
+class ReshardConfig(datasets.BuilderConfig):
+    digest: str = ""  # of the files' versions and the options: it names the cache folder
+
+
+class Reshard(datasets.GeneratorBasedBuilder):
+    BUILDER_CONFIG_CLASS = ReshardConfig
+
+    def __init__(
+        self, data_files: Any = None, data_dir: Any = None, listed: dict[str, Files] | None = None, **given: Any
+    ) -> None:
+        """`data_files` holds each split's patterns; `listed` gives files that are already found."""
+        arguments = {name: given.pop(name) for name in _BUILDER_ARGUMENTS if name in given}
+        self._options = parse_options(given, arguments.pop("features", None))
+        access = Access(arguments.get("storage_options") or {}, arguments.get("token"))
+        cache_dir = arguments.get("cache_dir")
+        self._groups = listed or list_groups(data_files, self._options, access, cache_dir and str(cache_dir))
+        self._ops: dict[str, Op] = {}
+        # Credentials stay with the files, and out of the stock builder's hashes and patches.
+        arguments.update(token=None, storage_options=None)
+        self._tokens = {arguments["repo_id"]: access.token} if arguments.get("repo_id") else {}
+        super().__init__(**arguments, digest=materialise.digest(self._groups, given, self._options))
+
+    def _info(self) -> datasets.DatasetInfo:
+        return datasets.DatasetInfo()
+
+    def as_streaming_dataset(self, split: Any = None, base_path: str | None = None) -> Any:
+        ops = open_splits(self._groups, self._options)
+        info = replace(self.info, splits=None)
+
+        def stream(wanted: Any) -> Any:
+            if isinstance(wanted, list | tuple):
+                return [stream(item) for item in wanted]
+            if isinstance(wanted, dict):
+                return ShardedDatasetDict({name: stream(item) for name, item in wanted.items()})
+            return ShardedDataset._of(select_split(ops, wanted), info, wanted, self._tokens)
+
+        return stream({name: name for name in ops} if split is None else split)
+
+    def _download_and_prepare(self, dl_manager: Any, verification_mode: Any, **arguments: Any) -> None:
+        self._ops = open_splits(self._groups, replace(self._options, full_schema=True))
+        self._num_proc = arguments.get("num_proc") or 1
+        self.info.features = materialise.common_features(self._ops)
+        while True:
+            try:
+                return super()._download_and_prepare(dl_manager, verification_mode, **arguments)
+            except datasets.exceptions.DatasetGenerationError as error:
+                if isinstance(error.__cause__, DataError):
+                    raise error.__cause__ from None
+                if not isinstance(error.__cause__, materialise.Wider):
+                    raise
+                self.info.features = error.__cause__.args[0]
+
+    def _split_generators(self, dl_manager: Any) -> list[datasets.SplitGenerator]:
+        return [
+            datasets.SplitGenerator(name, {"split": name, "parts": materialise.parts(op, self._num_proc)})
+            for name, op in self._ops.items()
+        ]
+
+    def _prepare_split_single(self, **arguments: Any) -> Any:
+        return _compat.arrow_split_writer(self, **arguments)
+
+    def _generate_tables(self, split: str, parts: list[Any]) -> Iterator[tuple[int, pa.Table]]:
+        yield from enumerate(materialise.tables(self._ops[split], parts, self.info.features))
+
+    def _generate_examples(self, split: str, parts: list[Any]) -> Iterator[tuple[int, Any]]:
+        tables = self._generate_tables(split, parts)
+        yield from enumerate(row for _, table in tables for row in table.to_pylist())
+
+    def as_dataset(self, *args: Any, **kwargs: Any) -> Any:
+        result = super().as_dataset(*args, **kwargs)
+        materialise.warn_if_altered(result)
+        return result

@@ -1,0 +1,216 @@
+"""The stock `IterableDataset` methods that return a dataset: each checks its arguments and names an operation."""
+
+from __future__ import annotations
+
+import copy
+import sys
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any, Self
+
+from datasets import Features
+from datasets.formatting import get_format_type_from_alias, get_formatter
+
+from hf_reshard.errors import warn
+from hf_reshard.hf import _compat
+from hf_reshard.hf.distributed import SPLIT_TWICE
+from hf_reshard.hf.options import names_of, sharding_of
+from hf_reshard.hf.reading import Reading
+from hf_reshard.ops.base import Op, RowStep, Step
+from hf_reshard.ops.batch import Batch
+from hf_reshard.ops.columns import Cast, Project
+from hf_reshard.ops.filter import Filter
+from hf_reshard.ops.function import Call, Calling
+from hf_reshard.ops.map import BatchedMap, Map
+from hf_reshard.ops.node import Lanes
+from hf_reshard.ops.pack import Pack
+from hf_reshard.ops.repeat import Repeat
+from hf_reshard.ops.shard import Reshard
+from hf_reshard.ops.shuffle import Shuffle
+from hf_reshard.ops.slice import Slice
+from hf_reshard.ops.source import Source
+from hf_reshard.ops.streams.weave import Scatter
+from hf_reshard.ops.view import View
+from hf_reshard.schema.convert import to_table
+from hf_reshard.schema.unify import features_of
+from hf_reshard.sizes import whole_number
+
+Columns = str | list[str]
+
+
+class Chaining(Reading):
+    @property
+    def _op(self) -> Op:
+        return self._plan.op
+
+    def _then(self, step: Step) -> Self:
+        top, op = self._op, step
+        numbered = isinstance(step, Calling) and step.call.with_indices
+        if isinstance(top, Lanes) and isinstance(step, RowStep | Calling | Pack | Shuffle | Repeat) and not numbered:
+            op = top.on(step.on(top.parent))  # inside each lane, so that the result doesn't depend on the layout
+        if self._plan.node.even and self._plan.node.world_size > 1 and isinstance(step, Filter | Pack):
+            warn(f"{step.describe().partition('(')[0]}() after split_by_node(even=...) makes the ranks uneven again")
+        return self._with(self._plan.then(op))
+
+    def _call(self, function: Any, with_indices: bool, columns: Any, batched: bool, size: Any, kwargs: Any) -> Call:
+        if not callable(function):
+            raise TypeError(f"function must be callable, not {type(function).__name__}")
+        names = None if columns is None else self._known(columns, "input_columns")
+        size = (whole_number(size, "batch_size", 1) if size and size > 0 else sys.maxsize) if batched else None
+        return Call(function, self._view, bool(with_indices), names, size, dict(kwargs or {}))
+
+    def _known(self, columns: Any, option: str) -> tuple[str, ...]:
+        names, features = names_of(columns, option), self._op.features
+        if missing := [name for name in names if features and name not in features]:
+            raise ValueError(f"{option}: no column {missing[0]!r} among {list(features or ())}")
+        return names
+
+    def with_format(self, type: str | None = None) -> Self:
+        type = get_format_type_from_alias(type)
+        get_formatter(type)  # raises for an unknown format, or one whose library is missing
+        return self._with(self._plan, type)
+
+    def map(
+        self,
+        function: Callable[..., Any] | None = None,
+        with_indices: bool = False,
+        input_columns: Columns | None = None,
+        batched: bool = False,
+        batch_size: int | None = 1000,
+        drop_last_batch: bool = False,
+        remove_columns: Columns | None = None,
+        features: Features | None = None,
+        fn_kwargs: dict[str, Any] | None = None,
+    ) -> Self:
+        call = self._call(function or _unchanged, with_indices, input_columns, batched, batch_size, fn_kwargs)
+        remove = names_of(remove_columns or (), "remove_columns")
+        step = BatchedMap(self._op, call, remove, drop_last_batch) if batched else Map(self._op, call, remove)
+        return self._then(step) if features is None else self._then(step).cast(features)
+
+    def filter(
+        self,
+        function: Callable[..., Any] | None = None,
+        with_indices: bool = False,
+        input_columns: Columns | None = None,
+        batched: bool = False,
+        batch_size: int | None = 1000,
+        fn_kwargs: dict[str, Any] | None = None,
+    ) -> Self:
+        if function is None:
+            return self._with(self._plan)
+        return self._then(
+            Filter(self._op, self._call(function, with_indices, input_columns, batched, batch_size, fn_kwargs))
+        )
+
+    def shuffle(
+        self,
+        seed: int | None = None,
+        generator: Any = None,
+        buffer_size: int = 1000,
+        max_buffer_input_shards: int | None = None,
+    ) -> Self:
+        """Permute shards over the whole dataset, read many at a time, and mix rows in windows of `buffer_size`.
+
+        With no seed the seed is 0, so that ranks agree. `max_buffer_input_shards` is 10 to 64 unless given.
+        """
+        if generator is not None:
+            seed = int(copy.deepcopy(generator).integers(2**62))
+        streams = max_buffer_input_shards and whole_number(max_buffer_input_shards, "max_buffer_input_shards", 1)
+        scatter = Scatter(whole_number(seed or 0, "seed"), whole_number(buffer_size, "buffer_size", 1), streams)
+        return self._then(Shuffle(self._op, scatter))
+
+    def skip(self, n: int) -> Self:
+        """All rows but the first `n`, in every layout and epoch."""
+        return self._then(Slice(self._op, whole_number(n, "n")))
+
+    def take(self, n: int) -> Self:
+        """The first `n` rows, in every layout and epoch."""
+        return self._then(Slice(self._op, 0, whole_number(n, "n")))
+
+    limit = take
+
+    def repeat(self, num_times: int | None) -> Self:
+        """`num_times` passes, or with None passes without end. Shuffled data is reshuffled for each."""
+        return self._then(Repeat(self._op, None if num_times is None else whole_number(max(num_times, 0), "num_times")))
+
+    def shard(self, num_shards: int, index: int, contiguous: bool = True) -> Self:
+        if whole_number(index, "index") >= whole_number(num_shards, "num_shards", 1):
+            raise ValueError(f"index={index} must be less than num_shards={num_shards}")
+        if self._plan.node.world_size > 1 and num_shards > 1:
+            raise ValueError(SPLIT_TWICE)
+        return self._shard(int(num_shards), int(index), bool(contiguous))
+
+    def reshard(self, num_shards: int | None = None, *, shard_size: int | str | None = None) -> Self:
+        """Exactly `num_shards` shards, or shards of about `shard_size`; with neither, automatic."""
+        return self._then(Reshard(self._op, sharding_of(num_shards, shard_size)))
+
+    def batch(
+        self, batch_size: int | None = None, by_column: Columns | None = None, drop_last_batch: bool = False
+    ) -> Self:
+        if batch_size is None and by_column is None:
+            raise ValueError("batch() needs batch_size or by_column")
+        size = None if batch_size is None else whole_number(batch_size, "batch_size", 1)
+        return self._then(Batch(self._op, size, self._known(by_column or (), "by_column"), drop_last_batch))
+
+    def add_column(self, name: str, column: Any) -> Self:
+        if name in (self.features or ()):
+            raise ValueError(f"there is already a column {name!r}")
+        values = column.tolist() if hasattr(column, "tolist") else list(column)
+        plain = self.with_format(None)
+        added = plain._then(Map(self._op, Call(_AddColumn(name, values), View(Features(), False), with_indices=True)))
+        if self.features is not None:
+            added = added.cast(
+                Features({**self.features, **features_of(to_table([{name: v} for v in values], None).schema)})
+            )
+        return added.with_format(self._view.format)
+
+    def rename_column(self, original_column_name: str, new_column_name: str) -> Self:
+        return self.rename_columns({original_column_name: new_column_name})
+
+    def rename_columns(self, column_mapping: dict[str, str]) -> Self:
+        return self._then(Project(self._op, rename=tuple(column_mapping.items())))
+
+    def remove_columns(self, column_names: Columns) -> Self:
+        return self._then(Project(self._op, remove=names_of(column_names, "column_names")))
+
+    def select_columns(self, column_names: Columns) -> Self:
+        names = tuple(dict.fromkeys(self._known(column_names, "column_names")))
+        if isinstance(self._op, Source) and self._op.features and names and not self._plan.resumes:
+            return self._with(self._plan.then(self._op.with_columns(names)))  # Parquet then reads only these
+        return self._then(Project(self._op, select=names))
+
+    def cast_column(self, column: str, feature: Any) -> Self:
+        self._known(column, "cast_column")
+        return self._then(Cast(self._op, Features({column: _compat.current_features(feature)}), whole=False))
+
+    def cast(self, features: Features) -> Self:
+        return self._then(Cast(self._op, Features(_compat.current_features(features)).copy(), whole=True))
+
+    def decode(self, enable: bool = True, num_threads: int | None = None) -> Self:
+        """Turn the decoding of media on or off. `num_threads` has no effect: use DataLoader workers."""
+        if not self._op.hints:
+            raise ValueError("decode() needs known features; set them with cast()")
+
+        def switch(feature: Any) -> None:
+            if hasattr(feature, "decode"):
+                feature.decode = enable
+
+        features = self._op.hints.copy()
+        _compat.visit_features(features, switch)
+        changed = {name: feature for name, feature in features.items() if feature != self._op.hints[name]}
+        return self._then(Cast(self._op, Features(changed), whole=False))
+
+
+def _unchanged(*_: Any, **__: Any) -> None:
+    return None
+
+
+@dataclass(frozen=True, eq=False)
+class _AddColumn:
+    name: str
+    values: list[Any]
+
+    def __call__(self, row: Any, index: int) -> dict[str, Any]:
+        if index >= len(self.values):
+            raise ValueError(f"add_column({self.name!r}) has {len(self.values)} values, but there are more rows")
+        return {self.name: self.values[index]}

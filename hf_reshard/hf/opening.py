@@ -1,0 +1,170 @@
+"""From patterns and options to one operation for each split."""
+
+import contextlib
+import os
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from fractions import Fraction
+from functools import partial
+from typing import Any
+
+from datasets import DownloadConfig, Split
+
+from hf_reshard.errors import UnsupportedError
+from hf_reshard.formats.detect import SUFFIXES, find_files, suffix_of
+from hf_reshard.hf import _compat
+from hf_reshard.hf.options import Options
+from hf_reshard.ops import splits
+from hf_reshard.ops.base import Op
+from hf_reshard.ops.combine import Concat
+from hf_reshard.ops.files import Files
+from hf_reshard.ops.shard import Reshard
+from hf_reshard.ops.slice import Bound, Slice
+from hf_reshard.ops.source import sources, sources_apart
+from hf_reshard.storage.files import Access, File, named
+from hf_reshard.storage.index import Index
+
+Patterns = dict[str, list[str]]
+
+
+def patterns_of(data_files: Any, data_dir: Any, download_config: DownloadConfig | None) -> Patterns:
+    """Each split's patterns, made absolute."""
+    base = os.fspath(data_dir or "")
+    base = base.rstrip("/") if "://" in base else os.path.abspath(os.path.expanduser(base))
+    if guessed := data_files is None:
+        if not data_dir:
+            raise ValueError('name the files to load with data_files=, such as "corpus/*.jsonl", or with data_dir=')
+        data_files = _compat.folder_patterns(base, download_config)
+    found = _compat.stock_patterns(_as_text(data_files))
+    if empty := [name for name, patterns in found.items() if not patterns]:
+        raise ValueError(f"data_files names no file for {empty[0]!r}")
+    return {
+        name: [Guessed(p) if guessed else p for p in map(partial(_absolute, base), patterns)]
+        for name, patterns in found.items()
+    }
+
+
+class Guessed(str):
+    """A pattern that was guessed rather than given: it may match nothing, or files that hold no data."""
+
+
+def _absolute(base: str, pattern: str) -> str:
+    return pattern if "://" in pattern else os.path.join(base, os.path.expanduser(pattern))
+
+
+def _as_text(value: Any) -> Any:
+    if isinstance(value, Mapping):
+        return {key: _as_text(item) for key, item in value.items()}
+    return os.fspath(value) if isinstance(value, str | os.PathLike) else [_as_text(item) for item in value]
+
+
+def index_for(options: Options, access: Access, cache_dir: str | None) -> Index:
+    return Index(options.index_dir or (cache_dir and os.path.join(cache_dir, "reshard-index")), access)
+
+
+def list_groups(patterns: Patterns, options: Options, access: Access, cache_dir: str | None = None) -> dict[str, Files]:
+    listed = {}
+    for name, group in patterns.items():
+        guessed = any(isinstance(pattern, Guessed) for pattern in group)
+        listed[name] = (_find_guessed if guessed else find_files)(group, access, None, options.format.format)
+    return name_groups(listed, options, index_for(options, access, cache_dir))
+
+
+def _find_guessed(patterns: Sequence[str], access: Access, base: None, format: str | None) -> list[File]:
+    found: dict[str, File] = {}
+    for pattern in patterns:
+        with contextlib.suppress(FileNotFoundError):
+            found.update((file.url, file) for file in find_files([pattern], access, base, format))
+    if not (files := data_only(list(found.values()))):
+        raise UnsupportedError(f"no JSON, CSV, text, Parquet or Arrow data at {File(patterns[0], 0, '', '').location}")
+    return files
+
+
+def data_only(files: list[File]) -> list[File]:
+    """The data among a folder's files. Text files beside other data are notes or licences."""
+    kinds = [SUFFIXES.get(suffix_of(file)) for file in files]
+    if not any(kind not in (None, "text") for kind in kinds):
+        return [file for file, kind in zip(files, kinds, strict=True) if kind]
+    return [file for file, kind in zip(files, kinds, strict=True) if kind not in (None, "text")]
+
+
+def name_groups(listed: Mapping[str, list[File]], options: Options, index: Index) -> dict[str, Files]:
+    """Names are unique over all splits, so that ids are. A file in two splits has one name."""
+    groups = {}
+    everything = {file.url: file for files in listed.values() for file in files}
+    names = {file.url: file for file in named(list(everything.values()))}
+    for name, files in listed.items():
+        repeats = len({file.url for file in files}) < len(files)
+        groups[name] = Files(
+            named(files) if repeats else tuple(names[file.url] for file in files), options.format, index
+        )
+    return groups
+
+
+def open_sources(groups: Mapping[str, Files], options: Options, apart: bool) -> dict[str, Op]:
+    """With `apart`, each group gets its own part of the probe's budget, as a blend's sources do."""
+    settings = options.tidy, options.on_bad_rows, options.full_schema, options.partitioned
+    if apart:
+        packed = bool(options.recipe and options.recipe.pack)  # one source may hold text, and another tokens
+        return dict(zip(groups, sources_apart(list(groups.values()), *settings, not packed), strict=True))
+    return dict(zip(groups, sources(list(groups.values()), *settings), strict=True))
+
+
+def open_splits(groups: Mapping[str, Files], options: Options) -> dict[str, Op]:
+    recipe, weights = options.recipe, options.weights
+    ops = open_sources(groups, options, apart=weights is not None)
+    if recipe and (weights is not None or len(ops) == 1):
+        ops = recipe.build(ops, weights_for(weights, list(ops)))
+    elif recipe:
+        if recipe.splits is not None:
+            raise ValueError("with splits=, the keys of data_files name a blend's sources, so give weights= too")
+        sizes = named_sizes(recipe.sizes, list(ops))
+        built = {name: replace(recipe, sizes=sizes[name]).build({name: op}, None) for name, op in ops.items()}
+        ops = {name: blends["train"] for name, blends in built.items() if blends}
+    return {name: Reshard(op, options.sharding) if options.sharding else op for name, op in ops.items()}
+
+
+def weights_for(weights: Any, names: list[str]) -> list[Any] | None:
+    if isinstance(weights, Mapping):
+        if set(weights) != set(names):
+            raise ValueError(f"weights name {list(weights)}, but the sources are {names}")
+        return [weights[name] for name in names]
+    return weights.split(",") if isinstance(weights, str) else None if weights is None else list(weights)
+
+
+def named_sizes(sizes: Any, names: list[str]) -> dict[str, Any]:
+    found = dict.fromkeys(names) if sizes is None else splits.named(sizes, "sizes", names)
+    if set(found) != set(names):
+        raise ValueError(f"sizes {list(found)} don't match the splits {names}")
+    return found
+
+
+def select_split(ops: Mapping[str, Op], split: Any) -> Op:
+    """A split by its name, or by the slicing that `Dataset` knows: "train[:1%]", "train[100:200]", "a+b"."""
+    if str(split) in ops:
+        return ops[str(split)]
+    if str(split) == str(Split.ALL):
+        parts = list(ops.values())
+    else:
+        try:
+            instruction = (
+                split if isinstance(split, _compat.ReadInstruction) else _compat.ReadInstruction.from_spec(str(split))
+            )
+        except ValueError as error:
+            raise ValueError(f"split={split!r} can't be read: {error}") from None
+        parts = [_sliced(ops, part) for part in _compat.instruction_parts(instruction)]
+    return parts[0] if len(parts) == 1 else Concat(tuple(parts))
+
+
+def _sliced(ops: Mapping[str, Op], part: Any) -> Op:
+    if part.splitname not in ops:
+        raise ValueError(f"unknown split {part.splitname!r}; the splits are {list(ops)}")
+    if part.from_ is None and part.to is None:
+        return ops[part.splitname]
+    if part.unit == "%" and part.rounding == "pct1_dropremainder":
+        raise ValueError("streaming slices round to the closest row; pct1_dropremainder is not supported")
+
+    def bound(value: int) -> Bound:
+        return value if part.unit != "%" else Fraction(value + 100 * (value < 0), 100)
+
+    return Slice(ops[part.splitname], bound(part.from_ or 0), None if part.to is None else bound(part.to))

@@ -1,0 +1,144 @@
+"""The loader's options, checked."""
+
+import codecs
+import difflib
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import pyarrow.compute as pc
+import pyarrow.parquet as pq
+from datasets import Features
+
+from hf_reshard.errors import UnsupportedError
+from hf_reshard.formats.base import FormatOptions
+from hf_reshard.formats.detect import FORMATS
+from hf_reshard.ops.recipe import Recipe
+from hf_reshard.ops.tidy import Tidy
+from hf_reshard.plan.shares import Sharding
+from hf_reshard.sizes import parse_size, whole_number
+
+_RECIPE = ("splits", "split_by", "sizes", "pack", "seed", "mode", "margin", "stopping_strategy", "source_column")
+_ALIASES = {"delimiter": "sep", "column_names": "names"}
+# How stock builders buffer their reading; accepted so that scripts keep working, and without effect on rows.
+_IGNORED = ("chunksize", "batch_size", "block_size", "use_threads", "writer_batch_size")
+_OWN = (
+    *("format", "num_shards", "shard_size", "columns", "filters", "rename", "id_column", "drop_null", "schema"),
+    *("partitioning", "on_bad_rows", "max_row_bytes", "index_dir", "weights", "field", "sep", "header", "names"),
+    *("skiprows", "quotechar", "decimal", "encoding", "keep_linebreaks"),
+)
+OUR_OPTIONS = (*_OWN, *_RECIPE, *_ALIASES, *_IGNORED)
+
+
+@dataclass(frozen=True)
+class Options:
+    format: FormatOptions
+    tidy: Tidy
+    sharding: Sharding | None
+    full_schema: bool
+    partitioned: bool
+    on_bad_rows: str
+    index_dir: str | None
+    weights: Any
+    recipe: Recipe | None
+
+
+def sharding_of(num_shards: Any, shard_size: Any) -> Sharding:
+    if num_shards is not None and shard_size is not None:
+        raise ValueError("give num_shards or shard_size, not both")
+    return Sharding(
+        None if num_shards is None else whole_number(num_shards, "num_shards", 1),
+        None if shard_size is None else parse_size(shard_size, "shard_size"),
+    )
+
+
+def names_of(value: Any, option: str) -> tuple[str, ...]:
+    names = (value,) if isinstance(value, str) else tuple(value) if hasattr(value, "__iter__") else (None,)
+    if not all(isinstance(name, str) for name in names):
+        raise ValueError(f"{option}={value!r} must be a column name or a list of them")
+    return names
+
+
+def _choice(given: Mapping[str, Any], option: str, *choices: Any) -> Any:
+    if (value := given.get(option, choices[0])) not in choices:
+        raise ValueError(f"{option}={value!r} must be one of {', '.join(map(repr, choices))}")
+    return value
+
+
+def _character(given: Mapping[str, Any], option: str, default: str | None) -> str | None:
+    value = given.get(option, default)
+    value = "\t" if value == "\\t" else value
+    if value is not None and not (
+        isinstance(value, str) and len(value) == 1 and value.isascii() and value not in "\r\n"
+    ):
+        raise UnsupportedError(f"{option}={value!r} must be one ASCII character")
+    return value
+
+
+def _format_options(given: Mapping[str, Any]) -> FormatOptions:
+    header, skiprows, encoding = given.get("header", "infer"), given.get("skiprows"), given.get("encoding")
+    if header not in ("infer", None) and type(header) is not int or skiprows is not None and type(skiprows) is not int:
+        raise UnsupportedError(f"header={header!r} and skiprows={skiprows!r} must be numbers of rows")
+    if encoding is not None:
+        try:
+            codecs.lookup(encoding)
+        except LookupError:
+            raise ValueError(f"encoding={encoding!r} is not a known encoding") from None
+    return FormatOptions(
+        format=_choice(given, "format", None, *FORMATS),
+        encoding=encoding,
+        field=given.get("field"),
+        sep=_character(given, "sep", None),
+        header=header if header in ("infer", None) else whole_number(header, "header"),
+        names=names_of(given["names"], "names") if "names" in given else None,
+        skiprows=skiprows and whole_number(skiprows, "skiprows"),
+        quotechar=_character(given, "quotechar", '"'),
+        decimal=_character(given, "decimal", None),
+        keep_linebreaks=bool(given.get("keep_linebreaks")),
+        max_row_bytes=parse_size(given.get("max_row_bytes", FormatOptions.max_row_bytes), "max_row_bytes"),
+    )
+
+
+def _tidy(given: Mapping[str, Any], features: Features | None) -> Tidy:
+    rename, filters = given.get("rename", {}), given.get("filters")
+    if not isinstance(rename, Mapping) or not all(isinstance(name, str) for pair in rename.items() for name in pair):
+        raise ValueError(f"rename={rename!r} must be a dict from old column names to new ones")
+    rename = {old: new for old, new in rename.items() if old != new}
+    if chained := set(rename) & set(rename.values()):
+        raise ValueError(f"rename: {min(chained)!r} is both an old and a new name; use rename_columns() to swap names")
+    if features is not None and (stale := set(rename) & set(features)):
+        raise ValueError(f"features= describes rows after rename, so it can't hold the old name {min(stale)!r}")
+    if filters is not None and not isinstance(filters, pc.Expression):
+        try:
+            filters = pq.filters_to_expression(filters)
+        except (ValueError, TypeError, IndexError) as error:
+            raise ValueError(f"filters={filters!r} must be a pyarrow expression or a list of tuples: {error}") from None
+    columns = tuple(dict.fromkeys(names_of(given["columns"], "columns"))) if "columns" in given else None
+    if columns == ():
+        raise ValueError("columns=[] leaves nothing to read")
+    if not isinstance(id_column := given.get("id_column"), str | None):
+        raise ValueError(f"id_column={id_column!r} must be a column name")
+    return Tidy(features, rename, id_column, names_of(given.get("drop_null", ()), "drop_null"), filters, columns)
+
+
+def parse_options(options: Mapping[str, Any], features: Features | None) -> Options:
+    for name in options:
+        if name not in OUR_OPTIONS:
+            close = difflib.get_close_matches(name, OUR_OPTIONS, 1)
+            raise UnsupportedError(f"unknown option {name!r}" + (f"; did you mean {close[0]!r}?" if close else ""))
+    # For these two, None is a choice rather than the default.
+    given = {k: v for k, v in options.items() if v is not None or k in ("header", "quotechar")}
+    given.update({new: given[old] for old, new in _ALIASES.items() if old in given})
+    recipe = {name: given[name] for name in _RECIPE if name in given}
+    sharded = "num_shards" in given or "shard_size" in given
+    return Options(
+        format=_format_options(given),
+        tidy=_tidy(given, features),
+        sharding=sharding_of(given.get("num_shards"), given.get("shard_size")) if sharded else None,
+        full_schema=_choice(given, "schema", "auto", "full") == "full",
+        partitioned=_choice(given, "partitioning", None, "hive") == "hive",
+        on_bad_rows=_choice(given, "on_bad_rows", "error", "warn", "skip"),
+        index_dir=str(given["index_dir"]) if "index_dir" in given else None,
+        weights=given.get("weights"),
+        recipe=Recipe(**recipe) if recipe or "weights" in given else None,
+    )

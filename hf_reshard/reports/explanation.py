@@ -1,0 +1,168 @@
+"""explain(): who would read what."""
+
+from dataclasses import asdict, dataclass
+from typing import Any
+
+from hf_reshard.errors import printable
+from hf_reshard.ops.base import Op, Run
+from hf_reshard.ops.blend import Blend
+from hf_reshard.ops.combine import trunk
+from hf_reshard.ops.sample import Sample
+from hf_reshard.ops.session import Plan
+from hf_reshard.ops.source import Source
+from hf_reshard.ops.streams.base import narrow
+from hf_reshard.plan.shares import share
+from hf_reshard.reports.layout import html_bars, html_table, html_text, text_table
+from hf_reshard.sizes import format_size
+from hf_reshard.storage.files import SHIFT
+from hf_reshard.storage.reading import ahead
+
+_SHOWN = 64
+_SOURCE_HEADER = ("source", "weight", "rows", "rows used", "repeats")
+
+
+@dataclass(frozen=True)
+class ShareReport:
+    rank: int
+    worker: int
+    size: int  # bytes that it owns
+    bytes_read: int  # bytes that it would fetch
+    files: int
+
+
+@dataclass(frozen=True)
+class SourceReport:
+    name: str
+    weight: float
+    rows: int
+    rows_used: int
+    repeats: float
+
+
+@dataclass(frozen=True)
+class SampleReport:
+    method: str
+    rows: int
+    bytes_read: int
+    requests: int
+    files: int | None
+    places: int
+
+
+@dataclass(frozen=True, repr=False)
+class Explanation:
+    steps: list[str]
+    columns: list[str] | None
+    files: int
+    size: int
+    num_shards: int
+    shares: list[ShareReport]  # of the files, before steps that select rows
+    scans: list[str]
+    sources: list[SourceReport]
+    sample: SampleReport | None
+
+    @property
+    def bytes_read(self) -> int:
+        return sum(one.bytes_read for one in self.shares)
+
+    def to_dict(self) -> dict[str, Any]:
+        return {**asdict(self), "bytes_read": self.bytes_read}
+
+    def _summary(self) -> list[str]:
+        lines = [f"{self.files} file{'s' * (self.files != 1)}, {format_size(self.size)}, {self.num_shards} shards"]
+        lines += [f"columns: {', '.join(self.columns)}"] if self.columns else []
+        lines += [f"steps: {' -> '.join(self.steps)}"] + [f"scan: {scan}" for scan in self.scans]
+        if found := self.sample:
+            files = "" if found.files is None else f" in {found.files} files"
+            lines.append(f"sample: {found.rows} rows from {found.places} places{files}; method: {found.method}")
+            return [
+                *lines,
+                f"sample cost: {format_size(found.bytes_read)} ({found.bytes_read} bytes), {found.requests} requests",
+            ]
+        ratio = self.bytes_read / max(self.size, 1)
+        return [
+            *lines,
+            f"{len(self.shares)} consumer(s) would read {format_size(self.bytes_read)}, {ratio:.2f}x the data",
+        ]
+
+    def _bars(self) -> list[tuple[str, float, float, str]]:
+        total, start, bars = max(sum(one.size for one in self.shares), 1), 0, []
+        for one in self.shares[:_SHOWN] if not self.sample else ():
+            caption = f"{format_size(one.size)}, reads {format_size(one.bytes_read)} of {one.files} file(s)"
+            bars.append((f"rank {one.rank} worker {one.worker}", start / total, one.size / total, caption))
+            start += one.size
+        return bars
+
+    def _source_rows(self) -> list[list[str]]:
+        return [[s.name, f"{s.weight:.4g}", str(s.rows), str(s.rows_used), f"{s.repeats:.2f}x"] for s in self.sources]
+
+    def _rest(self) -> list[str]:
+        return [f"... and {len(self.shares) - _SHOWN} more consumers"] if len(self.shares) > _SHOWN else []
+
+    def __repr__(self) -> str:
+        lines, bars = [printable(line) for line in self._summary()], self._bars()
+        widest = max((width for _, _, width, _ in bars), default=0) or 1
+        lines += [
+            f"  {label:<20} {'#' * round(30 * width / widest):<30} {caption}" for label, _, width, caption in bars
+        ]
+        return "\n".join(lines + self._rest() + [text_table(_SOURCE_HEADER, self._source_rows())] * bool(self.sources))
+
+    def _repr_html_(self) -> str:
+        sources = html_table(_SOURCE_HEADER, self._source_rows()) if self.sources else ""
+        return f"<p>{'<br>'.join(map(html_text, self._summary()))}</p>{html_bars(self._bars())}{''.join(self._rest())}{sources}"
+
+
+def explain(plan: Plan, world_size: int, workers: int, measure: bool = True) -> Explanation:
+    """Without `measure`, nothing is counted or drawn."""
+    op, run = plan.op, Run(node=plan.node, memo=plan.memo).quietly()
+    world_size = plan.node.world_size if world_size == 1 else world_size
+    steps, sources = trunk(op), [source for source in op.walk() if isinstance(source, Source)]
+    consumers = world_size * workers
+    scans = [f"{step.describe()[:60]} {scan}" for step in op.walk() if (scan := step.scan(consumers))]
+    scans += [f"even={plan.node.even!r} counts all rows"] if plan.node.even else []
+    sample = next((step for step in reversed(steps) if isinstance(step, Sample) and measure), None)
+    drawn = sample and sample.result(run)
+    return Explanation(
+        steps=[step.describe()[:200] for step in steps],
+        columns=None if op.features is None else list(op.features),
+        files=sum(len(source.files.files) for source in sources),
+        size=op.size,
+        num_shards=op.num_shards,
+        shares=_shares(op, sources, run, world_size, workers)
+        if measure
+        else [ShareReport(0, 0, op.size, op.size, sum(len(s.files.files) for s in sources))],
+        scans=list(dict.fromkeys(scans)),
+        sources=_blended(steps[0], run)
+        if isinstance(steps[0], Blend) and measure and not drawn and not steps[0].endless
+        else [],
+        sample=SampleReport(drawn.method, len(drawn.rows), drawn.bytes_read, drawn.requests, drawn.files, drawn.places)
+        if drawn
+        else None,
+    )
+
+
+def _shares(op: Op, sources: list[Source], run: Run, world_size: int, workers: int) -> list[ShareReport]:
+    scanners = [source.scanner(run) for source in sources]
+
+    def one(consumer: int) -> ShareReport:
+        rank, worker = divmod(consumer, workers)
+        size = cost = files = 0
+        for scan in scanners:
+            a, b = narrow(scan, share((rank, world_size), (worker, workers))).span
+            size, cost = size + scan.size(a, b), cost + scan.cost([(a, b)], warm=True)
+            files += scan.files.at(b - 1) - scan.files.at(a) + 1 if a < b else 0
+        if not scanners:
+            size = cost = (op.size << SHIFT) // (world_size * workers)
+        return ShareReport(rank, worker, size >> SHIFT, cost >> SHIFT, files)
+
+    return list(ahead(one, range(world_size * workers), 8 * any(source.files.remote for source in sources)))
+
+
+def _blended(blend: Blend, run: Run) -> list[SourceReport]:
+    totals = blend.source_totals(run)
+    rows = [blend.rows(run, number) for number in range(len(totals))]
+    weights = blend.weights or [count / max(sum(rows), 1) for count in rows]
+    return [
+        SourceReport(name, weight, count, total, total / max(count, 1))
+        for name, weight, count, total in zip(blend.names, weights, rows, totals, strict=True)
+    ]

@@ -1,0 +1,94 @@
+"""Files to read, and ways to read them as a whole layout would."""
+
+import bz2
+import csv
+import gzip
+import io
+import json
+import lzma
+from contextlib import contextmanager
+from unittest import mock
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+import zstandard
+
+import hf_reshard
+from hf_reshard.storage.reading import traffic
+
+
+def load(files, **options):
+    files = [str(file) for file in files] if isinstance(files, list) else str(files)
+    return hf_reshard.load_dataset("reshard", data_files=files, split="train", streaming=True, **options)
+
+
+def numbered(count, start=0, width=20):
+    return [{"id": i, "text": f"row {i} " + "x" * (i * 7 % width)} for i in range(start, start + count)]
+
+
+def ids(rows):
+    return [row["id"] for row in rows]
+
+
+def write(path, rows, group=None, newline="\n"):
+    """`rows` in the format that the name says."""
+    name = path.name
+    path.parent.mkdir(parents=True, exist_ok=True)
+    if name.endswith(".parquet"):
+        pq.write_table(pa.Table.from_pylist(rows), path, row_group_size=group)
+    elif name.endswith((".arrow", ".feather")):
+        table = pa.Table.from_pylist(rows)
+        with (pa.ipc.new_stream if name.endswith(".arrow") else pa.ipc.new_file)(str(path), table.schema) as writer:
+            writer.write_table(table, group)
+    else:
+        if ".csv" in name:
+            text = io.StringIO(newline="")
+            writer = csv.DictWriter(text, list(rows[0]) if rows else [], lineterminator="\r\n")
+            writer.writeheader()
+            writer.writerows(rows)
+            data = text.getvalue().encode()
+        elif ".jsonl" in name:
+            data = "".join(json.dumps(row, ensure_ascii=False) + newline for row in rows).encode()
+        else:
+            data = json.dumps(rows, indent=1, ensure_ascii=False).encode()
+        compress = {".gz": gzip.compress, ".bz2": bz2.compress, ".xz": lzma.compress, ".zst": zstandard.compress}
+        if function := compress.get(path.suffix):
+            step = group * 40 if group else len(data) or 1
+            data = b"".join(function(data[at : at + step]) for at in range(0, len(data) or 1, step))
+        path.write_bytes(data)
+    return path
+
+
+@contextmanager
+def as_worker(index, count):
+    """What a dataset sees inside a DataLoader worker, without the cost of a process."""
+    with mock.patch("hf_reshard.hf.reading.worker", return_value=(index, count if count > 1 else 0)):
+        yield
+
+
+def consume(dataset, index=0, count=1, limit=None, state=None):
+    """One worker's rows, and its state after them."""
+    dataset = dataset._with(dataset._plan)
+    with as_worker(index, count):
+        if state:
+            dataset.load_state_dict(state)
+        rows = iter(dataset)
+        found = list(rows) if limit is None else [row for _, row in zip(range(limit), rows, strict=False)]
+        return found, json.loads(json.dumps(dataset.state_dict()))
+
+
+def shares(dataset, ranks, workers=1, **options):
+    split = [dataset.split_by_node(rank, ranks, **options) for rank in range(ranks)]
+    return [consume(own, worker, workers)[0] for own in split for worker in range(workers)]
+
+
+def everything(dataset, ranks, workers=1, **options):
+    return [row for share in shares(dataset, ranks, workers, **options) for row in share]
+
+
+@contextmanager
+def metered():
+    """`.bytes` and `.requests` of data read inside the block."""
+    meter, before = mock.Mock(), traffic()
+    yield meter
+    meter.bytes, meter.requests = (now - then for now, then in zip(traffic(), before, strict=True))

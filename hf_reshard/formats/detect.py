@@ -14,6 +14,7 @@ from hf_reshard.formats.content import Content
 from hf_reshard.formats.csv import CsvReader
 from hf_reshard.formats.json_document import JsonReader
 from hf_reshard.formats.jsonl import JsonLinesReader
+from hf_reshard.formats.mds import MdsReader, with_shards
 from hf_reshard.formats.megatron import MegatronReader
 from hf_reshard.formats.parquet import ParquetReader
 from hf_reshard.formats.text import TextReader
@@ -65,11 +66,13 @@ def find_files(patterns: Sequence[str], access: Access, base: str | None, format
             found.append(file)
         elif (url := file.url[: -len("idx")] + ("BIN" if file.url[-1] == "X" else "bin")) not in urls:
             found += list_files([url], access)
-    return found
+    return with_shards(found, format)
 
 
 def open_reader(file: File, options: FormatOptions, index: Index) -> Reader:
     name = options.format or SUFFIXES.get(suffix_of(file))
+    if name == "mds" or name is None and ".mds." in file.name:
+        return MdsReader(file, index)
     if name in ("parquet", "arrow", "megatron"):
         try:
             return _open_binary(name, file, index)
@@ -92,9 +95,10 @@ def _open_binary(name: str, file: File, index: Index) -> Reader:
 
 
 def _first_bytes(file: File, index: Index) -> bytes:
+    packed = file.location.lower().endswith(tuple(compression.CODEC_SUFFIXES))
     if not file.remote:
-        return reading.read(file, 0, file.size if file.size <= 4 * KIB else 512)
-    if file.size <= 64 * KIB:
+        return reading.read(file, 0, 64 if packed else file.size if file.size <= 4 * KIB else 512)
+    if file.size <= 64 * KIB and not packed:
         return reading.read(file, 0, file.size)
     if (head := index.get_bytes(file, "head")) is None:
         index.put_bytes(file, "head", head := reading.read(file, 0, 512))

@@ -1,0 +1,237 @@
+"""MosaicML's MDS. A shard is a count, its samples' offsets, a JSON description of its columns, and the samples."""
+
+import json
+import posixpath
+import struct
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from itertools import accumulate, pairwise
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+from datasets import Features
+
+from hf_reshard.errors import DataError, UnsupportedError, printable
+from hf_reshard.formats.base import Estimate, Interval, Request
+from hf_reshard.formats.columnar import ColumnarReader
+from hf_reshard.formats.mds_encodings import decoder, feature_of
+from hf_reshard.schema.convert import to_table
+from hf_reshard.schema.shape import Shape
+from hf_reshard.schema.unify import shape_of
+from hf_reshard.sizes import KIB, MIB
+from hf_reshard.storage import compression, reading
+from hf_reshard.storage.files import File
+from hf_reshard.storage.index import Index
+from hf_reshard.storage.listing import list_files
+
+INDEX = "index.json"
+FEATURES_KEY = "hf_reshard_features"
+_LONGEST_DESCRIPTION = 16 * MIB
+
+
+def with_shards(files: list[File], format: str | None) -> list[File]:
+    """`files`, with each MDS index replaced by its shards, and without other copies of those."""
+    if format not in (None, "mds"):
+        return files
+    indexes = {file.url: _listed(file, format) for file in files if file.location.endswith(f"/{INDEX}")}
+    covered = {url for shards in indexes.values() for copies in shards or () for url in copies}
+    present, seen, found = {file.url: file for file in files}, set[str](), []
+    for file in files:
+        if (shards := indexes.get(file.url)) is None:
+            # Without an index too, a shard may lie both packed and unpacked.
+            raw = file.url.rpartition(".")[0]
+            if file.url not in covered and not (raw.endswith(".mds") and raw in present):
+                found.append(file)
+            continue
+        shards = [copies for copies in shards if copies[0] not in seen]
+        seen.update(copies[0] for copies in shards)
+        found += _stored(file, shards, present)
+    return found
+
+
+def _listed(index: File, format: str | None) -> list[list[str]] | None:
+    """The URLs at which each shard may be, unpacked first. None for a file that only has an index's name."""
+    head = reading.read(index, 0, min(index.size, 4 * KIB))
+    if format is None and not (head.lstrip().startswith(b"{") and b'"shards"' in head):
+        return None
+    try:
+        shards = json.loads(head if len(head) == index.size else reading.read(index, 0, index.size))["shards"]
+        formats = {shard["format"] for shard in shards}
+        names = [[shard[key]["basename"] for key in ("raw_data", "zip_data") if shard.get(key)] for shard in shards]
+        outside = [n for copies in names for n in copies if posixpath.normpath(n).startswith(("/", "../"))]
+    except (ValueError, KeyError, TypeError, AttributeError) as error:
+        if format is None:
+            return None
+        raise DataError(f"{printable(index.location)}: not an MDS index ({type(error).__name__}: {error})") from None
+    if formats - {"mds"}:
+        raise UnsupportedError(f"{printable(index.location)} lists shards that aren't MDS; name those files themselves")
+    if outside or not all(names):
+        raise DataError(f"{printable(index.location)} lists a shard that isn't in its folder; mend the index")
+    folder, _, rest = index.url.rpartition(INDEX)
+    return [[folder + name + rest for name in copies] for copies in names]
+
+
+def _stored(index: File, shards: list[list[str]], present: dict[str, File]) -> list[File]:
+    if missing := [copies for copies in shards if not present.keys() & copies]:
+        # What was published is the packed copy, where there is one; a cache may have only the other.
+        for choice in (-1, 0):
+            try:
+                present = present | {f.url: f for f in list_files([c[choice] for c in missing], index.access)}
+                break
+            except FileNotFoundError:
+                continue
+    found = []
+    for copies in shards:
+        file = next((present[url] for url in copies if url in present), None) or _either(index, copies)
+        found.append(file)
+    return found
+
+
+def _either(index: File, copies: list[str]) -> File:
+    for url in copies:
+        try:
+            return list_files([url], index.access)[0]
+        except FileNotFoundError:
+            continue
+    name = printable(copies[-1].partition("?")[0].rpartition("/")[2])
+    raise FileNotFoundError(f"{printable(index.location)} lists {name}, which is missing; copy the dataset again")
+
+
+class _Bytes:
+    """Ranges of a shard's unpacked bytes, asked for in rising order."""
+
+    def __init__(self, file: File, codec: str | None, index: Index) -> None:
+        self._file = file
+        self._segments = compression.segments(file, codec, index, read_size=256 * KIB) if codec else None
+        self._held, self._at = bytearray(), 0
+
+    def read(self, start: int, stop: int) -> bytes:
+        if self._segments is None:
+            data = reading.read(self._file, start, stop) if start <= stop <= self._file.size else b""
+        else:
+            while True:
+                passed = min(max(start - self._at, 0), len(self._held))
+                del self._held[:passed]
+                self._at += passed
+                if self._at + len(self._held) >= stop or (segment := next(self._segments, None)) is None:
+                    break
+                self._held += segment.data
+            data = bytes(self._held[: stop - start])
+        if len(data) != stop - start:
+            raise DataError(f"{self._file.name}: truncated, or not an MDS shard: it has no bytes {start} to {stop}")
+        return data
+
+    def numbers(self, first: int, count: int) -> np.ndarray:
+        return np.frombuffer(self.read(4 * first, 4 * (first + count)), "<u4").astype(np.int64)
+
+
+class MdsReader(ColumnarReader):
+    """An unpacked shard can be read from any row; a packed one is a unit, read from its start."""
+
+    def __init__(self, file: File, index: Index) -> None:
+        self.file, self._index = file, index
+        ending = file.location.lower().rpartition(".")[2]
+        if ending in ("br", "snappy"):
+            raise UnsupportedError(f"{file.name}: shards packed with {ending} can't be read; use zstd, gz or bz2")
+        # By the name, since a count of samples can look like any codec's first bytes.
+        self._codec = compression.CODEC_SUFFIXES.get(f".{ending}")
+        with self._parsing("its header"):
+            count, size, config, features = index.once(file, "mds-header", self._header)
+            self._names, self._sizes = config["column_names"], config["column_sizes"]
+            self._decoders = self._decoders_for(config)
+            self._features = Features.from_dict(features)
+        self._head = struct.Struct(f"<{sum(not size for size in self._sizes)}I")
+        super().__init__(file, [count], [file.size], size)
+
+    @contextmanager
+    def _parsing(self, what: str) -> Iterator[None]:
+        try:
+            yield
+        except (DataError, UnsupportedError):
+            raise
+        except (ValueError, LookupError, TypeError, struct.error) as error:
+            cause = printable(f"{type(error).__name__}: {error}")
+            raise DataError(f"{self.file.name}, {what}: damaged, or not MDS ({cause}); copy the shard again") from None
+
+    def _decoders_for(self, config: dict[str, Any]) -> list[Any]:
+        found = []
+        for name, encoding in zip(config["column_names"], config["column_encodings"], strict=True):
+            try:
+                found.append(decoder(encoding))
+            except KeyError:
+                why = "would run code from the file" if encoding == "pkl" else "is unknown"
+                raise DataError(
+                    f"{self.file.name}: column {name!r} has the encoding {encoding!r}, which {why}; "
+                    "write the dataset again with json, bytes or ndarray"
+                ) from None
+        return found
+
+    def _header(self) -> list[Any]:
+        source = _Bytes(self.file, self._codec, self._index)
+        [count] = source.numbers(0, 1).tolist()
+        first, second = source.numbers(1, 2).tolist()
+        [size] = source.numbers(count + 1, 1).tolist()
+        if not 0 < first - 4 * (count + 2) <= _LONGEST_DESCRIPTION:
+            raise ValueError("no description follows the offsets")
+        if not self._codec and size > self.file.size:
+            raise DataError(f"{self.file.name}: truncated, with {self.file.size} of {size} bytes")
+        config = json.loads(source.read(4 * (count + 2), first))
+        self._decoders_for(config)
+        names, encodings, sizes = (config[f"column_{key}"] for key in ("names", "encodings", "sizes"))
+        head = struct.Struct(f"<{sum(not size for size in sizes)}I")
+        cells = _cells(source.read(first, second), head, sizes) if count else [None] * len(names)
+        features = Features(zip(names, map(feature_of, encodings, cells), strict=True))
+        return [count, size, config, features.to_dict() | config.pop(FEATURES_KEY, {})]
+
+    def tables(self, start: int, stop: int, request: Request) -> Iterator[tuple[int, pa.Table]]:
+        source = _Bytes(self.file, self._codec, self._index)
+        offsets, row = source.numbers(1 + start, stop - start + 1), 0
+        if (np.diff(offsets) < 0).any():
+            raise DataError(f"{self.file.name}: its offsets are damaged after row {start}; copy the shard again")
+        wanted = request.schema.features if request.schema.closed else self._features
+        features = Features({name: feature for name, feature in self._features.items() if name in wanted})
+        columns = [(n, name, self._decoders[n]) for n, name in enumerate(self._names) if name in features]
+        while start + row < stop:
+            end = max(int(np.searchsorted(offsets, offsets[row] + request.read_size(self.file), "right")) - 1, row + 1)
+            data, rows = source.read(int(offsets[row]), int(offsets[end])), list[dict[str, Any]]()
+            for a, b in pairwise((offsets[row : end + 1] - offsets[row]).tolist()):
+                try:
+                    cells = _cells(data[a:b], self._head, self._sizes)
+                    rows.append({name: _plain(decode(cells[number])) for number, name, decode in columns})
+                except Exception:
+                    with self._parsing(f"row {start + row + len(rows)}"):
+                        raise
+            yield start + row, to_table(rows, features)
+            row = end
+
+    def unit(self, position: int) -> Interval | None:
+        return super().unit(position) if self._codec else None
+
+    def group_cost(self, group: int, rows: int, request: Request) -> int:
+        return self.file.size * rows // self.firsts[-1]
+
+    def cost(self, lo: int, hi: int, request: Request) -> int:
+        if self._codec:
+            return super().cost(lo, hi, request)
+        return self.file.size * (self.rows_before(hi) - self.rows_before(lo)) // max(self.firsts[-1], 1)
+
+    def estimate(self) -> Estimate:
+        return super().estimate()._replace(unit=self.file.size if self._codec else 0)
+
+    def probe(self, windows: Sequence[Interval] | None) -> Shape:
+        return shape_of(self._features)
+
+
+def _cells(sample: bytes, head: struct.Struct, sizes: list[int | None]) -> list[Any]:
+    """A sample starts with the sizes of those of its values whose columns have no fixed size."""
+    varying = iter(head.unpack_from(sample))
+    edges = list(accumulate([size or next(varying) for size in sizes], initial=head.size))
+    if edges[-1] != len(sample):
+        raise ValueError("the sizes of its values don't add up")
+    return [sample[start:stop] for start, stop in pairwise(edges)]
+
+
+def _plain(value: Any) -> Any:
+    """pyarrow takes flat arrays as they are, which is far quicker than lists."""
+    return value.tolist() if isinstance(value, np.ndarray) and value.ndim != 1 else value

@@ -50,6 +50,7 @@ class Request:
     places: bool = False  # whether `Block.place` must work
     streams: int = 1  # how many readings are open at once; they share one memory budget
     prune: Any = None  # a pyarrow expression; units that can't match it may be left unread
+    sampling: bool = False  # a few small windows are wanted, and no scan may be made to find them
 
     def read_size(self, file: File) -> int:
         if file.remote:
@@ -88,6 +89,7 @@ class Estimate(NamedTuple):
     rows: float
     decoded: float  # bytes, once decompressed
     unit: int  # stored bytes in a typical unit; 0 where reading can start at any row
+    reach: int = 0  # where finding a row takes a scan from the file's start, the file's size
 
 
 class Reader(Protocol):

@@ -3,6 +3,7 @@
 import codecs
 from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import cached_property
 
 from hf_reshard.errors import DataError
 from hf_reshard.sizes import KIB
@@ -40,11 +41,25 @@ class Content:
         """From the last byte before `lo`, or earlier, to the file's end. Reads shrink once they are past `hi`."""
         if self.recode:
             return self._recoded(read_size)
+        if self.codec and self._small is not None:
+            return (segment for segment in self._small if segment.hi >= lo)
         if self.codec:
             return compression.segments(
                 self.file, self.codec, self.index, lo, hi, offsets=offsets, read_size=max(read_size, _CELL)
             )
         return self._plain(max(-(-lo >> SHIFT) - 1, 0), -(-hi >> SHIFT), read_size, size)
+
+    @cached_property
+    def _small(self) -> list[Segment] | None:
+        """A small compressed file is fetched once, for the look at its head and for its rows."""
+        if self.file.size > _CELL or not self.codec:
+            return None
+        found, size = [], 0
+        for segment in compression.segments(self.file, self.codec, self.index, offsets=True):
+            found.append(segment)
+            if (size := size + len(segment.data)) > 8 * _CELL:
+                return None
+        return found
 
     def _plain(self, offset: int, stop: int, read_size: int, size: int) -> Iterator[Segment]:
         for block in self._blocks(offset, stop, read_size):

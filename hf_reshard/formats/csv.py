@@ -23,6 +23,8 @@ from hf_reshard.schema.convert import rows_from_columns, to_rows
 from hf_reshard.schema.shape import Shape
 from hf_reshard.schema.unify import cell_marks
 from hf_reshard.sizes import KIB, MIB
+from hf_reshard.storage import reading
+from hf_reshard.storage.files import SHIFT
 
 
 class CsvReader(TextualReader):
@@ -43,6 +45,32 @@ class CsvReader(TextualReader):
 
     def framing(self) -> QuotedLines:
         return QuotedLines(self.dialect.sep.encode(), (self.options.quotechar or "").encode())
+
+    @property
+    def windowed(self) -> bool:
+        return self.content.direct
+
+    def nearby_record(self, lo: int, sampling: bool) -> int | None:
+        """A newline is either inside quotes or not. Where framing under both assumptions meets, it is proven right."""
+        stop, quote, back = lo >> SHIFT, (self.options.quotechar or "").encode(), 512
+        while self.content.direct and (sampling or back <= 128 * KIB):
+            if stop - back <= self.start:
+                return 0
+            data = reading.read(self.file, stop - back, stop)
+            first = data.find(b"\n") + 1
+            if first and (data := data[first:]):
+                outside = self.framing().feed(data)
+                met = np.intersect1d(outside, self.framing().feed(quote + data) - len(quote))
+                # With no quote in sight nothing is proven. A sample can't scan, so it goes by the file's head.
+                if sampling and quote not in data and not self.dialect.multiline and len(outside) > 1:
+                    width = len(self.dialect.names) - 1
+                    lines = data[: outside[-1]].splitlines()
+                    fits = all(line.count(self.dialect.sep.encode()) == width for line in lines if line)
+                    met = outside if fits or back >= 32 * KIB else met
+                if len(met):
+                    return stop - back + first + int(met[-1]) << SHIFT
+            back *= 4
+        return super().nearby_record(lo, sampling)
 
     def blank(self, run: Run) -> Offsets:
         data, starts, ends = run.data, run.starts, run.ends

@@ -25,6 +25,7 @@ class Dialect:
     names: list[str]
     start: int  # the offset of the first data row
     notes: list[str]  # guesses to warn about
+    multiline: bool = False  # whether a cell in the first rows holds a newline
 
 
 def split_cells(text: str, sep: str, quote: str | None) -> list[str]:
@@ -65,7 +66,8 @@ def sniff(
     names = _unique(list(options.names or names))
     if len(names) > MAX_FIELDS:
         raise DataError(f"{encoding.content.file.name}: more than {MAX_FIELDS:,} columns")
-    return Dialect(sep, options.decimal or _decimal(rows, sep, notes), names, start, notes)
+    multiline = any("\n" in cell for _, cells in rows for cell in cells)
+    return Dialect(sep, options.decimal or _decimal(rows, sep, notes), names, start, notes, multiline)
 
 
 def _rows(head: bytes, whole: bool, start: int, sep: str, encoding: Encoding, options: FormatOptions) -> _Rows:

@@ -28,6 +28,7 @@ class Sizes(NamedTuple):
     read: int
     parse: int
     offsets: bool = False
+    sampling: bool = False
 
 
 class Parsed(NamedTuple):
@@ -45,6 +46,7 @@ class TextualReader(ABC):
         self.content, self.encoding, self.options, self.start = content, encoding, options, start
         self.file, self.index = content.file, content.index
         self._end = self.file.size << SHIFT
+        self._seen: list[Mark] = [(0, 0)]
         self._kind = f"{kind}-{start}-{content.recode}-{options.max_row_bytes}"
 
     @abstractmethod
@@ -64,7 +66,7 @@ class TextualReader(ABC):
         return suspects[np.array([not data[starts[i] : ends[i]].strip() for i in suspects.tolist()], bool)]
 
     def read(self, lo: int, hi: int, request: Request) -> Iterator[Block]:
-        for run in self.runs(lo, hi, Sizes(request.read_size(self.file), request.parse_size, request.places)):
+        for run in self.runs(lo, hi, Sizes(request.read_size(self.file), request.parse_size, request.places, request.sampling)):
             parsed = Parsed([], [], [(0, run.problem)]) if run.problem else self.parse(run, request)
             for path in parsed.drift:
                 request.tally.drift(self.file.name, path)
@@ -91,10 +93,23 @@ class TextualReader(ABC):
             origin, begin = lo, self._begin_anywhere
         else:
             # Whether a byte is inside quotes depends on all before it, so framing starts at a known record.
-            marks = self._marks(lo, None) if lo > 64 * KIB << SHIFT and self._can_seek() else [(0, 0)]
-            origin = marks[bisect_right(marks, lo, key=_mark_position) - 1][0]
+            origin = self._origin(lo, bool(sizes and sizes.sampling))
             begin = partial(_begin_at, origin) if origin else self._begin_at_start
         return self.framed(origin, lo, hi, framing, begin, sizes or self.scan_sizes())
+
+    def _origin(self, lo: int, sampling: bool) -> int:
+        """The position of a record at or shortly before `lo`."""
+        if lo <= 4 * KIB + self.start << SHIFT or not self._can_seek():
+            return 0
+        marks = self._known_marks()
+        if (sampling or marks[-1][0] < lo) and (found := self.nearby_record(lo, sampling)) is not None:
+            return found
+        marks = marks if marks[-1][0] >= lo else self._marks(lo, None)
+        return marks[bisect_right(marks, lo, key=_mark_position) - 1][0]
+
+    def nearby_record(self, lo: int, sampling: bool) -> int | None:
+        """As `_origin`, from the bytes just before `lo` alone; None if they don't settle it."""
+        return 0 if sampling else None
 
     def framed(self, origin: int, lo: int, hi: int, framing: Framing, begin: Begin, sizes: Sizes) -> Iterator[Run]:
         """Frame from position `origin`, and give the records in [lo, hi)."""
@@ -121,10 +136,15 @@ class TextualReader(ABC):
 
     @property
     def counted(self) -> bool:
-        return (self.index.get(self.file, f"marks-{self._kind}") or [(0, 0)])[-1][0] == self._end
+        return self._known_marks()[-1][0] == self._end
+
+    def _known_marks(self) -> list[Mark]:
+        if self._seen[-1][0] < self._end:
+            self._seen = self.index.get(self.file, f"marks-{self._kind}") or self._seen
+        return self._seen
 
     def advance(self, lo: int, hi: int, limit: int | None) -> tuple[int, int]:
-        marks = self.index.get(self.file, f"marks-{self._kind}") or [(0, 0)]
+        marks = self._known_marks()
         if lo > marks[-1][0] or self.file.size < 64 * KIB and not self.file.remote:
             return self._count(lo, hi, limit)
         position, rows = marks[bisect_right(marks, lo, key=_mark_position) - 1]
@@ -158,19 +178,19 @@ class TextualReader(ABC):
         """Marks that reach `position`, or `rows` rows; one process extends them for all."""
         kind = f"marks-{self._kind}"
 
-        def enough(marks: list[Mark] | None) -> bool:
-            return marks is not None and (marks[-1][0] >= position or rows is not None and marks[-1][1] >= rows)
+        def enough(marks: list[Mark]) -> bool:
+            return marks[-1][0] >= position or rows is not None and marks[-1][1] >= rows
 
-        if enough(marks := self.index.get(self.file, kind)):
+        if enough(marks := self._known_marks()):
             return marks
         with self.index.lock(self.file, kind):
-            marks = list(self.index.get(self.file, kind) or [(0, 0)])
+            marks = list(self._known_marks())
             if enough(marks):
                 return marks
             origin, total = marks[-1]
             # Going on at least twice as far keeps many small requests from rewriting the entry each time.
             position = min(max(position, 2 * origin), self._end)
-            spacing = min(max(self.file.size // 8192, 2 * KIB), 2 * MIB) << SHIFT
+            spacing = min(max(self.file.size // 8192, KIB), 2 * MIB) << SHIFT
             begin = partial(_begin_at, origin) if origin else self._begin_at_start
             sizes = self.scan_sizes(MIB if position - origin > 64 * MIB << SHIFT and rows is None else 64 * KIB)
             with progress(f"Scanning {self.file.name}", position - origin >> SHIFT) as bar:
@@ -213,6 +233,11 @@ class TextualReader(ABC):
         """Whether any window can be read at once, with no scan and no index."""
         return self.content.direct and isinstance(self.framing(), Lines)
 
+    @property
+    def windowed(self) -> bool:
+        """Whether a sample can read any window without reading all before it."""
+        return self.splittable
+
     def probe_runs(self, lo: int, hi: int) -> Iterator[Run]:
         return self.runs(lo, hi) if not lo or self.splittable else iter(())
 
@@ -225,11 +250,13 @@ class TextualReader(ABC):
             if size > 8 * MIB:
                 break
         if self.content.direct:
-            return Estimate(rows * (self.file.size - self.start) / max(size, 1), self.file.size, 0)
+            reach = 0 if self.windowed else self.file.size
+            return Estimate(rows * (self.file.size - self.start) / max(size, 1), self.file.size, 0, reach)
         scale, codec = self._end / max(reach, 1), self.content.codec
         frame = compression.frame_size(self.file, codec, self.index) if codec and self._can_seek() else self.file.size
         # A shard that starts inside a frame rereads that frame's start; eight frames a shard make that small.
-        return Estimate(rows * scale, size * scale, min(8 * max(frame, 64 * KIB), self.file.size))
+        unit = min(8 * max(frame, 64 * KIB), self.file.size)
+        return Estimate(rows * scale, size * scale, unit, 0 if isinstance(self.framing(), Lines) else self.file.size)
 
     def prepare(self) -> None:
         if self.content.codec:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from concurrent.futures import Executor
 from fractions import Fraction
 from typing import TYPE_CHECKING, Any, Self
 
@@ -13,6 +14,7 @@ from hf_reshard.hf.writing import Writing
 from hf_reshard.ops import splits
 from hf_reshard.ops.base import Op
 from hf_reshard.ops.blend import Blend
+from hf_reshard.ops.indexing import count_rows
 from hf_reshard.ops.node import Lanes, Split
 from hf_reshard.ops.pack import Pack, pack
 from hf_reshard.ops.sample import Sample
@@ -89,10 +91,9 @@ class ShardedDataset(Chaining, Writing, IterableDataset):
             op.numbers(node.rank, node.world_size, ())
         return self._with(self._plan.then(op, node=node))
 
-    def count(self) -> int:
+    def count(self, *, num_proc: int | None = None, executor: Executor | None = None) -> int:
         """The exact number of rows: from footers or a newline scan where that will do, else by running the chain."""
-        op, run = self._plan.bind(self.epoch)
-        return op.count(run)
+        return count_rows(self._plan, self.epoch, num_proc and whole_number(num_proc, "num_proc", 1), executor)
 
     def sample(
         self, n: int | None = None, *, seed: int = 0, per_file: int | None = None, max_bytes: int | str | None = "1GB"

@@ -38,6 +38,7 @@ class Run:
     scatter: Scatter | None = None  # a shuffle above wants the rows spread
     unshuffled: bool = False  # order doesn't matter, so shuffles may be left out
     any_rows: bool = False  # see Mix
+    sampling: bool = False
     sharding: Sharding | None = None
     fanout: int = 1  # how many sources of a blend share this consumer
     streams: int = 1  # how many readings share the memory budget; never affects order
@@ -55,7 +56,7 @@ class Run:
 
     def in_order(self) -> Run:
         """For a step whose result depends on the order of its parent's rows."""
-        return self.but(scatter=None, unshuffled=False, any_rows=False)
+        return self.but(scatter=None, unshuffled=False, any_rows=False, sampling=False)
 
     def fact(self, key: str, compute: Callable[[], Any]) -> Any:
         if key not in self.facts:

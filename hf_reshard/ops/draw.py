@@ -50,10 +50,10 @@ class _Pool:
         self._entries: list[tuple[float, int, Pick]] = []
         self.offered = 0
 
-    def add(self, chunks: Iterable[Chunk], scale: Callable[[Chunk], float] = lambda _: 1.0) -> _Pool:
+    def add(self, chunks: Iterable[Chunk], scale: Callable[[Chunk], float] | None = None) -> _Pool:
         with progress("Sampling", unit=" rows") as bar:
             for chunk in chunks:
-                keys = uniform(self._seed, len(chunk), self.offered) * scale(chunk)
+                keys = uniform(self._seed, len(chunk), self.offered) * (scale(chunk) if scale else 1.0)
                 kept = np.flatnonzero(keys < self._bar).tolist()
                 for number, row in zip(kept, chunk.keep(kept).rows if kept else (), strict=True):
                     self._entries.append((keys[number], self.offered + number, Pick(row, chunk.after(number))))
@@ -155,7 +155,7 @@ class Sampler:
     def _by_windows(self) -> Drawn:
         stream, n, row = self.stream, self.n, self._profile.row
         # Beyond its window, a reading finishes its last row, and may start in a small unit or pay for a header.
-        extra = 2 * row + 2 * self._profile.unit + (2 * KIB << SHIFT)
+        extra = 4 * row + 2 * self._profile.unit + (3 * KIB << SHIFT)
         usable = 0.8 * self._budget * (1 if stream.countable else 0.5)
         count = max(min(n, int((usable - 1.5 * n * row) // extra)), 1)
         width = min(max(_WINDOW * min(n, 2000) // count, 4 * n * row // count), int(usable // count) - extra)
@@ -202,10 +202,11 @@ class Sampler:
 
     def _by_units(self, part: float) -> Drawn:
         stream, n, profile = self.stream, self.n, self._profile
-        thin = self._columnar and stream.countable  # so a unit is read no further than the last row needed
+        # A large unit is read no further than the last row needed.
+        thin = self._columnar and stream.countable and profile.unit > 2 * MIB << SHIFT
 
         def rows_of(unit: Span, hits: int, count: int) -> list[Span]:
-            rows = -(-3 * n * hits // (2 * count))
+            rows = -(-3 * n * hits // count)
             part = Fraction(rows * profile.row, max(stream.size(*unit), 1))
             return self._windows(unit, min(rows, 64), Fraction(0), part, repr(unit)) if thin and part < 1 else [unit]
 
@@ -235,12 +236,12 @@ class Sampler:
 
             def scale(chunk: Chunk, units: list[tuple[Span, int]] = units, starts: list[Cursor] = starts) -> float:
                 """A large unit is drawn more often, so each of its rows must be taken less often."""
-                if thin or not stream.plain:
+                if not stream.plain:
                     return 1.0
                 unit, hits = units[max(bisect_left(starts, chunk.after(0)) - 1, 0)]
                 return stream.size(*unit) / hits
 
-            pool = _Pool(self.seed, 4 * n if thin else 2 * n).add(stream.gather(spans), scale)
+            pool = _Pool(self.seed, 4 * n if thin else 2 * n).add(stream.gather(spans), None if thin else scale)
             if (offered := pool.offered) >= n:
                 picks = pool.spread(n)
                 places = self._places(picks, [unit for unit, _ in units])

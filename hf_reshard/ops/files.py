@@ -8,6 +8,7 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import accumulate
+from statistics import fmean, median_high
 from typing import Any
 
 from hf_reshard.formats.base import Estimate, FormatOptions, Reader
@@ -78,16 +79,22 @@ class Files:
         return Estimate(*self.index.once(file, f"estimate-{self.options}", lambda: self.reader(number).estimate()))
 
     @cached_property
-    def overall(self) -> Estimate:
-        """Scaled up from a few files that are spread over the bytes."""
+    def _typical(self) -> list[tuple[int, Estimate]]:
+        """The sizes and estimates of a few files that are spread over the bytes."""
         total = self.starts[-1]
         numbers = sorted({self.at(total * (2 * i + 1) // 16) for i in range(8)}) if total else []
-        found = list(ahead(self.estimate, numbers, 8 * self.remote))
-        scale = (total >> SHIFT) / max(sum(self.files[number].size for number in numbers), 1)
-        units = sorted(estimate.unit for estimate in found) or [0]
-        return Estimate(
-            sum(e.rows for e in found) * scale, sum(e.decoded for e in found) * scale, units[len(units) // 2]
-        )
+        return list(ahead(lambda n: (self.files[n].size, self.estimate(n)), numbers, 8 * self.remote))
+
+    @cached_property
+    def overall(self) -> Estimate:
+        size, found = self.starts[-1] >> SHIFT, self._typical or [(1, Estimate(0, 0, 0))]
+        rows, decoded = (size * fmean(e[field] / stored for stored, e in found) for field in (0, 1))
+        return Estimate(rows, decoded, median_high(e.unit for _, e in found), median_high(e.reach for _, e in found))
+
+    def framed(self, number: int) -> bool:
+        """Whether a compressed file can be entered midway. Finding out costs a read, so typical files go first."""
+        likely = any(0 < estimate.unit < size for size, estimate in self._typical)
+        return likely and self.estimate(number).unit < self.files[number].size
 
     @cached_property
     def _whole(self) -> File:

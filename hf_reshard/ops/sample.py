@@ -58,7 +58,7 @@ class Sample(Step):
         key = run.node if self.per_rank else None
         if key not in self._results:
             before = traffic()
-            inner = run.in_order().but(epoch=0, unshuffled=True, streams=8, arrow=self._columnar)
+            inner = run.in_order().but(epoch=0, unshuffled=True, streams=8, sampling=True, arrow=self._columnar)
             found = self._draw(self.parent, inner, self.n, derive("sample", self.seed), self.max_bytes)
             order = permutation(derive("order", self.seed), len(found.rows))[: self.n].tolist()
             spent = [now - then for now, then in zip(traffic(), before, strict=True)]

@@ -41,7 +41,10 @@ class Ruler:
     def locate(self, row: int) -> Cursor:
         stream, self.used = self.stream, True
         if not row or stream.seekable:
-            return stream.advance(*stream.span, row)[0]
+            cursor, rows = stream.advance(*stream.span, row)
+            # Past the last row, stop just after it: a stream's own end may be no place to start from.
+            return cursor if rows == row else stream.advance(*stream.span, rows)[0]
+        row = min(row, self._marks[-1][0])
         before, cursor = self._marks[bisect_right(self._marks, row, key=_row) - 1]
         return stream.advance(cursor, stream.span[1], row - before)[0]
 

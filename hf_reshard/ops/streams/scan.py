@@ -55,7 +55,9 @@ class Scan(Stream):
         groups, small = [[intervals[0]]], (32 * KIB if reader.file.remote else 512) << SHIFT
         for lo, hi in intervals[1:]:
             end, unit = groups[-1][-1][1], reader.unit(lo)
-            if unit is None:
+            if self._from_start(number):
+                near = True
+            elif unit is None:
                 near = lo - end <= min(small, max(hi - lo, 512 << SHIFT) * 4)
             else:
                 near = unit[0] < end and (reader.columnar or not self._can_seek(number, lo - end))
@@ -67,7 +69,7 @@ class Scan(Stream):
 
     def _can_seek(self, number: int, gap: int) -> bool:
         """Whether a compressed file has frames small enough to skip `gap` by."""
-        return gap > MIB << SHIFT and self.files.estimate(number).unit << SHIFT < 4 * gap
+        return gap > MIB << SHIFT and self.files.framed(number) and self.files.estimate(number).unit << SHIFT < 4 * gap
 
     def _blocks(self, number: int, intervals: list[Interval]) -> Iterator[Block]:
         reader = self.files.reader(number)
@@ -113,6 +115,8 @@ class Scan(Stream):
         def one(work: _Work) -> int:
             number, intervals = work
             kind = self.files.kind(number)
+            if self._from_start(number):
+                return intervals[-1][1]
             if kind == "text":
                 return sum(hi - lo for lo, hi in intervals)
             if kind == "compressed" and intervals == [(0, self.files.files[number].size << SHIFT)]:
@@ -123,8 +127,8 @@ class Scan(Stream):
                 if warm or reader.columnar or reader.unit(lo) is None:
                     total += reader.cost(lo, hi, self._request) << SHIFT
                 else:
-                    unit = self.files.estimate(number).unit
-                    total += hi - (max(lo - (unit << SHIFT) // 4, 0) if unit < reader.file.size else 0)
+                    frame = self.files.estimate(number).unit // 4 << SHIFT if self.files.framed(number) else lo
+                    total += hi - max(lo - frame, 0)
             return total
 
         return sum(ahead(one, self._work(spans), 32 * self.files.remote))
@@ -186,15 +190,20 @@ class Scan(Stream):
 
         return point(lo, 0), point(hi, 1)
 
+    def _from_start(self, number: int) -> bool:
+        """Whether a sample must read this file from its start, as it must a JSON array."""
+        return self._request.sampling and bool(self.files.overall.reach and self.files.estimate(number).reach)
+
     def _snapped(self, position: int, a: int, b: int, grain: Grain, side: int) -> int:
         files = self.files
         number = files.at(position)
         base, kind = files.starts[number], files.kind(number)
-        if kind == "text" or position == base and not grain.outward:
+        whole = self._from_start(number)
+        if kind == "text" and not whole or position == base and not grain.outward:
             return position
         unit = (
             (0, files.files[number].size << SHIFT)
-            if kind == "compressed"
+            if kind == "compressed" or whole
             else files.reader(number).unit(position - base)
         )
         if unit is None:
@@ -203,7 +212,7 @@ class Scan(Stream):
         size, nearer = self.size(lo, hi), lo if position - lo <= hi - position else hi
         if size > grain.size:
             if grain.firm:
-                if kind != "columnar" and files.estimate(number).unit < files.files[number].size:
+                if kind != "columnar" and not whole and files.framed(number):
                     return position
             elif size > 2 * grain.size or abs(nearer - position) > grain.size // 4:
                 if size > 2 * grain.size and kind == "columnar" and not self._request.tally.quiet:
@@ -216,7 +225,8 @@ class Scan(Stream):
 
     def profile(self) -> Profile:
         estimate, total = self.files.overall, self.span[1]
-        row, unit = int(total / max(estimate.rows, 1)), between(0, estimate.unit << SHIFT, self._density)
+        stored = max(estimate.unit, estimate.reach * self._request.sampling)
+        row, unit = int(total / max(estimate.rows, 1)), between(0, stored << SHIFT, self._density)
         # A small row takes a few hundred bytes as Python objects, however well it was compressed.
         return Profile(max(row, 1), unit, max((estimate.decoded + 200 * estimate.rows) / max(total >> SHIFT, 1), 1.0))
 

@@ -1,0 +1,205 @@
+"""What each subcommand does."""
+
+import json
+import os
+import re
+import shutil
+import sys
+import warnings
+from argparse import Namespace
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+from datasets import Features
+
+from hf_reshard.cli.arguments import LOADER_OPTIONS
+from hf_reshard.errors import printable
+from hf_reshard.formats.detect import SUFFIXES
+from hf_reshard.hf.api import ShardedDataset, load_dataset
+from hf_reshard.ops.base import Run
+from hf_reshard.ops.indexing import build_index
+from hf_reshard.ops.parallel import pool
+from hf_reshard.ops.probe import PROBE_BYTES
+from hf_reshard.ops.session import Session
+from hf_reshard.ops.source import Source
+from hf_reshard.ops.view import View
+from hf_reshard.reports.layout import text_table
+from hf_reshard.schema import jsontext
+from hf_reshard.sizes import format_size, whole_number
+from hf_reshard.storage.compression import CODEC_SUFFIXES
+from hf_reshard.storage.reading import ahead
+
+
+def _is_hub_name(text: str) -> bool:
+    looks = re.fullmatch(r"\w[\w.-]*/[\w.-]+", text) and not text.lower().endswith((*SUFFIXES, *CODEC_SUFFIXES))
+    return bool(looks) and not os.path.exists(text.partition("/")[0])
+
+
+def _load(arguments: Namespace, **extra: Any) -> ShardedDataset:
+    options = {name: value for name in LOADER_OPTIONS if (value := getattr(arguments, name)) is not None}
+    if arguments.rename:
+        options["rename"] = dict(arguments.rename)
+    if arguments.header is not None:
+        options["header"] = None if arguments.header.lower() == "none" else int(arguments.header)
+    if arguments.quotechar is not None:
+        options["quotechar"] = None if arguments.quotechar.lower() == "none" else arguments.quotechar
+    options.update(extra, streaming=True, storage_options=arguments.storage_options, split=arguments.split)
+    data = arguments.data
+    if len(data) == 1 and (_is_hub_name(data[0]) or os.path.isdir(data[0]) and (arguments.config or arguments.split)):
+        loaded = load_dataset(data[0], arguments.config, revision=arguments.revision, **options)
+    else:
+        loaded = load_dataset("reshard", data_files=data, **options)
+    dataset = loaded.get("train") or next(iter(loaded.values())) if isinstance(loaded, dict) else loaded
+    if not isinstance(dataset, ShardedDataset):
+        raise ValueError(f"{data[0]} holds data that only the stock loader reads")
+    return dataset
+
+
+def _sources(dataset: ShardedDataset) -> list[Source]:
+    return [op for op in dataset._op.walk() if isinstance(op, Source)]
+
+
+@contextmanager
+def _executor(arguments: Namespace) -> Iterator[Any]:
+    if not arguments.scheduler:
+        yield None
+        return
+    try:
+        from distributed import Client
+    except ImportError:
+        raise ImportError('--scheduler needs Dask: pip install "hf_reshard[dask]"') from None
+    with Client(arguments.scheduler) as client:
+        yield client.get_executor(pure=False)
+
+
+def _budget(arguments: Namespace) -> str | None:
+    return None if arguments.max_bytes.lower() == "none" else arguments.max_bytes
+
+
+def _rows(dataset: ShardedDataset, count: bool) -> tuple[int, bool]:
+    """The number of rows, and whether it is exact: it is where that is cheap."""
+    groups = [source.files for source in _sources(dataset)]
+
+    def counted(files: Any) -> bool:
+        numbers = [number for number, file in enumerate(files.files) if file.size]
+        return len(numbers) <= 1000 and all(ahead(lambda n: files.reader(n).counted, numbers, 32 * files.remote))
+
+    countable = all(source.scanner(Run()).countable for source in _sources(dataset))
+    if count or dataset._op.size <= PROBE_BYTES or countable and all(map(counted, groups)):
+        return dataset.count(), True
+    return round(sum(files.overall.rows for files in groups)), False
+
+
+def inspect(arguments: Namespace) -> None:
+    dataset = _load(arguments)
+    explanation, report = dataset.explain(arguments.world_size, arguments.workers), dataset.schema_report()
+    rows, exact = _rows(dataset, arguments.count)
+    files = [file for source in _sources(dataset) for file in source.files.files]
+    if arguments.json:
+        listed = [{"name": file.name, "size": file.size} for file in files]
+        facts = {"files": listed, "rows": rows, "rows_exact": exact, "schema": report.to_dict()}
+        print(json.dumps({**explanation.to_dict(), **facts}, indent=2))
+        return
+    more = [[f"... and {len(files) - 10} more", ""]] * (len(files) > 10)
+    print(text_table(("file", "size"), [[file.name, format_size(file.size)] for file in files[:10]] + more))
+    print(f"\nrows: {rows} (exact)" if exact else f"\nrows: ~{rows} (estimated, before any filter; --count counts)")
+    print(f"\n{report}\n\n{explanation}")
+
+
+def _safe_json(row: Any) -> bytes:
+    """JSON leaves DEL and the C1 controls as they are, and terminals obey those too."""
+    return re.sub(rb"\x7f|\xc2[\x80-\x9f]", lambda found: b"\\u%04x" % found[0][-1], jsontext.dumps(row)) + b"\n"
+
+
+def sample(arguments: Namespace) -> None:
+    n = 10 if arguments.n is None and arguments.per_file is None else arguments.n
+    dataset = _load(arguments)
+    output = arguments.output
+    if output and os.path.exists(output):
+        for file in (file for source in _sources(dataset) for file in source.files.files if not file.remote):
+            if os.path.samefile(file.url, output):
+                raise ValueError(f"{output} is one of the files being sampled; choose another output")
+    drawn = dataset.sample(n, seed=arguments.seed, per_file=arguments.per_file, max_bytes=_budget(arguments))
+    rows = list(Session(drawn._plan, 0, (0, 1)).rows(View(Features(), False)))  # media stays as it is stored
+    if output:
+        with open(output, "wb") as stream:
+            stream.writelines(map(_safe_json, rows))
+    elif sys.stdout.isatty():
+        print(_table(rows))
+    else:
+        sys.stdout.buffer.writelines(map(_safe_json, rows))
+
+
+def _table(rows: list[Any]) -> str:
+    names = list(dict.fromkeys(name for row in rows for name in row))
+    texts = [
+        [v if isinstance(v := row.get(name), str) else jsontext.dumps(v).decode() for name in names] for row in rows
+    ]
+    cells = [[printable(text[:500]) for text in line] for line in (names, *texts)]
+    widths, room = [max(map(len, column)) for column in zip(*cells, strict=True)], shutil.get_terminal_size().columns
+    limit = next((w for w in range(room, 8, -1) if sum(min(width, w) + 2 for width in widths) <= room), 8)
+    cut = [[cell if len(cell) <= limit else cell[: limit - 3] + "..." for cell in line] for line in cells]
+    return text_table(cut[0], cut[1:])
+
+
+def index(arguments: Namespace) -> None:
+    # With no columns declared, loading only lists the files; the schema is found below, in parallel.
+    for name in ("columns", "filters", "rename", "drop_null", "id_column"):
+        setattr(arguments, name, None)
+    groups = [source.files for source in _sources(_load(arguments, features=Features()))]
+    num_proc = whole_number(arguments.num_proc or min(os.cpu_count() or 1, 16), "--num-proc", 1)
+    warnings.filterwarnings("error", "The index at .* can't be written")  # elsewhere that only costs time
+    with _executor(arguments) as cluster, pool(num_proc, cluster) as executor:
+        for files in groups:
+            rows, size = build_index(files, executor), sum(file.size for file in files.files)
+            print(f"indexed {len(files.files)} file(s), {format_size(size)}, {rows} rows")
+
+
+def _prepared(arguments: Namespace, target: str | None, flag: str) -> tuple[ShardedDataset, str]:
+    if target is None:
+        if len(arguments.data) < 2 or os.path.isfile(arguments.data[-1]):
+            raise ValueError(f"say where the rows go, with {flag}")
+        target = arguments.data.pop()
+    if arguments.seq_len is None and (arguments.tokenizer or arguments.eos):
+        raise ValueError("--tokenizer and --eos need --seq-len")
+    dataset = _load(arguments)
+    if arguments.sample is not None:
+        dataset = dataset.sample(arguments.sample, seed=arguments.seed, max_bytes=_budget(arguments))
+    if arguments.limit is not None:
+        dataset = dataset.take(arguments.limit)
+    if arguments.seq_len is not None:
+        eos = arguments.eos
+        eos = eos and (int(eos) if eos.isdigit() else eos.lower() != "none" and eos)
+        dataset = dataset.pack(arguments.seq_len, tokenizer=arguments.tokenizer, column=arguments.text_column, eos=eos)
+    return dataset, target
+
+
+def export(arguments: Namespace) -> None:
+    dataset, path = _prepared(arguments, arguments.output, "-o")
+    with _executor(arguments) as executor:
+        dataset.export(
+            path,
+            format=arguments.to,
+            shard_size=arguments.shard_size,
+            compression=arguments.compression,
+            num_proc=arguments.num_proc,
+            executor=executor,
+            resume=arguments.resume,
+            storage_options=arguments.storage_options,
+        )
+
+
+def push(arguments: Namespace) -> None:
+    dataset, repo = _prepared(arguments, arguments.repo, "--repo")
+    with _executor(arguments) as executor:
+        commit = dataset.push_to_hub(
+            repo,
+            config_name=arguments.to_config,
+            split=arguments.to_split or str(dataset.split).partition("[")[0].partition("+")[0],
+            private=arguments.private,
+            max_shard_size=arguments.max_shard_size,
+            num_proc=arguments.num_proc,
+            executor=executor,
+        )
+    print(printable(str(commit.commit_url)))

@@ -1,0 +1,106 @@
+"""Real DataLoader workers, and real ranks under torchrun."""
+
+import json
+import os
+import socket
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+from torch.utils.data import DataLoader
+from torchdata.stateful_dataloader import StatefulDataLoader
+
+from hf_reshard import ReshardWarning
+from tests.helpers import ids, load, numbered, write
+
+pytestmark = pytest.mark.filterwarnings("ignore:This DataLoader will create", "ignore:.*set_vital")
+
+
+@pytest.fixture
+def dataset(tmp_path):
+    return load(write(tmp_path / "data.jsonl", numbered(1000)))
+
+
+def flat(batches):
+    return [i for batch in batches for i in batch["id"].tolist()]
+
+
+@pytest.mark.parametrize("context", ["fork", "spawn"])
+def test_persistent_workers_follow_the_epoch(dataset, context):
+    own = dataset.filter(lambda row: row["id"] % 2).shuffle().split_by_node(0, 2)
+    loader = DataLoader(own, batch_size=16, num_workers=2, persistent_workers=True, multiprocessing_context=context)
+    epochs = []
+    for epoch in range(2):
+        own.set_epoch(epoch)
+        epochs.append(sorted(flat(loader)))
+        with pytest.warns(ReshardWarning, match="StatefulDataLoader"):
+            own.state_dict()
+        assert epochs[-1] == sorted(ids(own))
+    assert epochs[0] != epochs[1]
+
+
+def test_a_ranks_workers_share_one_scan(dataset, tmp_path):
+    def logged(row):
+        with open(tmp_path / "calls", "a") as log:
+            log.write(".")
+        return True
+
+    assert sorted(flat(DataLoader(dataset.filter(logged).skip(900), batch_size=8, num_workers=3))) == list(range(900, 1000))
+    assert (tmp_path / "calls").stat().st_size < 1300
+
+
+@pytest.mark.parametrize("workers", [0, 2])
+def test_stateful_dataloader_resumes_and_the_next_epoch_is_whole(dataset, workers):
+    def loader_of():
+        own = dataset.shuffle(buffer_size=50).map(lambda batch: batch, batched=True, batch_size=7).split_by_node(1, 2)
+        return StatefulDataLoader(own, batch_size=8, num_workers=workers, persistent_workers=workers > 0)
+
+    first = loader_of()
+    first.dataset.set_epoch(3)
+    batches = iter(first)
+    seen = flat(next(batches) for _ in range(11))
+    state, rest, second = first.state_dict(), flat(batches), loader_of()
+    second.load_state_dict(state)
+    assert flat(second) == rest
+    for loader in (first, second):
+        loader.dataset.set_epoch(4)
+    assert flat(second) == flat(first) != seen + rest
+
+
+def torchrun(scenario, folder, ranks=2, succeeds=True):
+    with socket.socket() as probe:
+        probe.bind(("127.0.0.1", 0))
+        port = probe.getsockname()[1]
+    command = [sys.executable, "-m", "torch.distributed.run", f"--nproc-per-node={ranks}", "--master-addr=127.0.0.1"]
+    command += [f"--master-port={port}", str(Path(__file__).with_name("train_script.py")), scenario, str(folder)]
+    loopback = {"GLOO_SOCKET_IFNAME": socket.if_nameindex()[0][1]}
+    done = subprocess.run(command, capture_output=True, text=True, timeout=300, env=os.environ | loopback, start_new_session=True)
+    assert (done.returncode == 0) == succeeds, done.stderr[-3000:]
+
+
+def reports(folder, name):
+    return [json.loads(path.read_text()) for path in sorted(folder.glob(f"{name}-*.json"))]
+
+
+def test_ddp_finishes_on_a_skewed_filter(dataset, tmp_path):
+    torchrun("skewed", tmp_path)
+    for even in ("drop", "pad"):
+        first, second = reports(tmp_path, even)
+        assert len(first) == len(second) == 185 and len({*first, *second}) == 370
+    assert all(40 < len(seen) < 70 for seen in reports(tmp_path, "lockstep"))
+    assert all("finish apart" in str(caught) and "unread" in str(caught) for caught in reports(tmp_path, "warnings"))
+
+
+def test_a_killed_run_resumes_on_three_ranks(dataset, tmp_path):
+    torchrun("killed", tmp_path, succeeds=False)
+    torchrun("resumed", tmp_path, ranks=3)
+    before, after = reports(tmp_path, "before"), reports(tmp_path, "after")
+    assert len(before) == 2 and len(after) == 3 and all(after)
+    assert sorted(sum(before + after, [])) == list(range(1000))
+
+
+def test_trainer_sees_every_row_once_and_refuses_a_second_split(dataset, tmp_path):
+    torchrun("trainer", tmp_path)
+    assert sorted(sum(reports(tmp_path, "trainer"), [])) == list(range(1000))
+    assert [["already split" in error for error in errors] for errors in reports(tmp_path, "errors")] == [[True, True]] * 2

@@ -81,11 +81,7 @@ def _stored(index: File, shards: list[list[str]], present: dict[str, File]) -> l
                 break
             except FileNotFoundError:
                 continue
-    found = []
-    for copies in shards:
-        file = next((present[url] for url in copies if url in present), None) or _either(index, copies)
-        found.append(file)
-    return found
+    return [next(filter(None, map(present.get, copies)), None) or _either(index, copies) for copies in shards]
 
 
 def _either(index: File, copies: list[str]) -> File:
@@ -101,9 +97,9 @@ def _either(index: File, copies: list[str]) -> File:
 class _Bytes:
     """Ranges of a shard's unpacked bytes, asked for in rising order."""
 
-    def __init__(self, file: File, codec: str | None, index: Index) -> None:
+    def __init__(self, file: File, codec: str | None, index: Index, read_size: int = 64 * KIB) -> None:
         self._file = file
-        self._segments = compression.segments(file, codec, index, read_size=256 * KIB) if codec else None
+        self._segments = compression.segments(file, codec, index, read_size=read_size) if codec else None
         self._held, self._at = bytearray(), 0
 
     def read(self, start: int, stop: int) -> bytes:
@@ -185,7 +181,7 @@ class MdsReader(ColumnarReader):
         return [count, size, config, features.to_dict() | config.pop(FEATURES_KEY, {})]
 
     def tables(self, start: int, stop: int, request: Request) -> Iterator[tuple[int, pa.Table]]:
-        source = _Bytes(self.file, self._codec, self._index)
+        source = _Bytes(self.file, self._codec, self._index, request.read_size(self.file))
         offsets, row = source.numbers(1 + start, stop - start + 1), 0
         if (np.diff(offsets) < 0).any():
             raise DataError(f"{self.file.name}: its offsets are damaged after row {start}; copy the shard again")

@@ -1,9 +1,22 @@
 """`ShardedDatasetDict`: named splits, with a dataset's methods applied to each."""
 
+from __future__ import annotations
+
 import functools
-from typing import Any
+import os
+from concurrent.futures import Executor
+from typing import TYPE_CHECKING, Any
 
 from datasets import IterableDatasetDict
+
+from hf_reshard.export import folder
+from hf_reshard.export.driver import Workers
+from hf_reshard.export.parts import Rows
+from hf_reshard.export.place import Place
+from hf_reshard.hf.writing import Writing
+
+if TYPE_CHECKING:
+    from huggingface_hub import CommitInfo
 
 
 def _rewrapped(name: str) -> Any:
@@ -40,6 +53,62 @@ class ShardedDatasetDict(IterableDatasetDict):
     reshard = _on_each("reshard")
     split_by_node = _on_each("split_by_node")
     pack = _on_each("pack")
+
+    def _all_rows(self) -> dict[str, Rows]:
+        for split, dataset in self.items():
+            if not isinstance(dataset, Writing):
+                raise TypeError(f"split {split!r} is a {type(dataset).__name__}, not a ShardedDataset; write it apart")
+        return {str(split): dataset._all_rows() for split, dataset in self.items()}
+
+    def export(
+        self,
+        path: str | os.PathLike[str],
+        *,
+        format: str = "parquet",
+        shard_size: int | str = "500MB",
+        compression: str | None = None,
+        num_proc: int | None = None,
+        executor: Executor | None = None,
+        resume: bool = False,
+        storage_options: dict[str, Any] | None = None,
+    ) -> dict[str, folder.Exported]:
+        """`ShardedDataset.export` into a folder for each split, all under one schema."""
+        root, splits = Place.of(path, storage_options), self._all_rows()
+        for split in splits:
+            if not split or split.startswith(".") or "/" in split:
+                raise ValueError(f"split {split!r} can't name a folder; rename it")
+        targets = {root / split: rows for split, rows in splits.items()}
+        results = folder.export(targets, format, shard_size, compression, Workers(num_proc, executor), resume)
+        return dict(zip(splits, results, strict=True))
+
+    def push_to_hub(
+        self,
+        repo_id: str,
+        config_name: str = "default",
+        set_default: bool | None = None,
+        data_dir: str | None = None,
+        commit_message: str | None = None,
+        commit_description: str | None = None,
+        private: bool | None = None,
+        token: str | None = None,
+        revision: str | None = None,
+        create_pr: bool | None = False,
+        max_shard_size: int | str | None = None,
+        num_shards: dict[str, int] | None = None,
+        embed_external_files: bool = True,
+        num_proc: int | None = None,
+        *,
+        executor: Executor | None = None,
+    ) -> CommitInfo:
+        """Upload every split under one schema. They change in a single commit; the repository's other splits stay."""
+        from hf_reshard.export.hub import Push, push
+
+        if num_shards is not None and not isinstance(num_shards, dict):
+            raise ValueError('num_shards must give a number for each split, such as {"train": 128, "test": 4}')
+        where = repo_id, config_name, set_default, data_dir, commit_message, commit_description, private, revision
+        how = Push(*where, create_pr, max_shard_size, embed_external_files)
+        counts = {str(split): count for split, count in (num_shards or {}).items() if count is not None}
+        return push(self._all_rows(), how, counts, token, Workers(num_proc, executor))
 
     def __repr__(self) -> str:
         return super().__repr__().replace("IterableDatasetDict", "ShardedDatasetDict", 1)

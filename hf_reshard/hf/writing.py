@@ -1,7 +1,170 @@
-"""The methods of `ShardedDataset` that write its rows somewhere."""
+"""The methods of `ShardedDataset` that write its rows somewhere, or collect them."""
 
+from __future__ import annotations
+
+import os
+from collections.abc import Iterator
+from concurrent.futures import Executor
+from typing import TYPE_CHECKING, Any
+
+import pyarrow as pa
+
+from hf_reshard.errors import warn
+from hf_reshard.export import folder, frames, single
+from hf_reshard.export.driver import Workers
+from hf_reshard.export.parts import Rows
+from hf_reshard.export.place import Place
+from hf_reshard.export.writers import CsvWriter, Format, JsonLinesWriter, ParquetWriter
+from hf_reshard.formats.base import Data
 from hf_reshard.hf.reading import Reading
+from hf_reshard.ops.streams.chunk import Chunk, Feed, concat
+from hf_reshard.progress import progress
+from hf_reshard.schema.convert import columns_from_rows, to_rows
+from hf_reshard.sizes import whole_number
+
+if TYPE_CHECKING:
+    from huggingface_hub import CommitInfo
 
 
 class Writing(Reading):
-    pass
+    def _all_rows(self) -> Rows:
+        return Rows(self._plan, self.epoch, self._view.tokens)
+
+    def export(
+        self,
+        path: str | os.PathLike[str],
+        *,
+        format: str = "parquet",
+        shard_size: int | str = "500MB",
+        compression: str | None = None,
+        num_proc: int | None = None,
+        executor: Executor | None = None,
+        resume: bool = False,
+        storage_options: dict[str, Any] | None = None,
+    ) -> folder.Exported:
+        """Write the rows to a folder as "parquet", "jsonl", "mds" or "megatron" files that sort in row order.
+
+        The files share one schema, and appear when all are written. `resume=True` goes on from where a killed export
+        stopped. Rows and order are the same with any `num_proc` or `executor`.
+        """
+        targets = {Place.of(path, storage_options): self._all_rows()}
+        return folder.export(targets, format, shard_size, compression, Workers(num_proc, executor), resume)[0]
+
+    def push_to_hub(
+        self,
+        repo_id: str,
+        config_name: str = "default",
+        set_default: bool | None = None,
+        split: str | None = None,
+        data_dir: str | None = None,
+        commit_message: str | None = None,
+        commit_description: str | None = None,
+        private: bool | None = None,
+        token: str | None = None,
+        revision: str | None = None,
+        create_pr: bool | None = False,
+        max_shard_size: int | str | None = None,
+        num_shards: int | None = None,
+        embed_external_files: bool = True,
+        num_proc: int | None = None,
+        *,
+        executor: Executor | None = None,
+    ) -> CommitInfo:
+        """Upload exactly these rows, in order, as one split in Parquet. The split changes in a single commit."""
+        from hf_reshard.export.hub import Push, push
+
+        split = str(split or self.split or "train")
+        where = repo_id, config_name, set_default, data_dir, commit_message, commit_description, private, revision
+        how = Push(*where, create_pr, max_shard_size, embed_external_files)
+        counts = {} if num_shards is None else {split: num_shards}
+        return push({split: self._all_rows()}, how, counts, token, Workers(num_proc, executor))
+
+    def to_parquet(
+        self, path_or_buf: Any, batch_size: int | None = None, storage_options: Any = None, **parquet_writer_kwargs: Any
+    ) -> int:
+        """Write one Parquet file, with `batch_size` rows at most in a row group. Returns its size in bytes."""
+        format = Format(ParquetWriter, options={"row_group_size": batch_size, **parquet_writer_kwargs})
+        return single.write_file(self._all_rows(), path_or_buf, format, storage_options)
+
+    def to_json(
+        self, path_or_buf: Any, batch_size: int | None = None, storage_options: Any = None, **to_json_kwargs: Any
+    ) -> int:
+        """Write one JSON Lines file. Other layouts are left to pandas, in memory. Returns the size in bytes."""
+        codec = single.codec_for(path_or_buf, to_json_kwargs.pop("compression", "infer"))
+        to_json_kwargs.pop("num_proc", None)
+        options = {"orient": "records", "lines": to_json_kwargs.get("orient", "records") == "records", **to_json_kwargs}
+        if {"force_ascii": False, **options} == {"orient": "records", "lines": True, "force_ascii": False}:
+            return single.write_file(self._all_rows(), path_or_buf, Format(JsonLinesWriter, codec), storage_options)
+        warn(f"to_json({', '.join(to_json_kwargs)}) is written by pandas, which keeps 15 decimal places at most")
+
+        def make(scratch: str) -> str:
+            path = os.path.join(scratch, "rows")
+            self.to_pandas().to_json(path, compression=codec, **{"double_precision": 15, **options})
+            return path
+
+        return single.deliver(self._all_rows(), path_or_buf, storage_options, make)
+
+    def to_csv(
+        self, path_or_buf: Any, batch_size: int | None = None, storage_options: Any = None, **to_csv_kwargs: Any
+    ) -> int:
+        """Write one CSV file, with nested values as JSON text. Returns its size in bytes."""
+        codec = single.codec_for(path_or_buf, to_csv_kwargs.pop("compression", "infer"))
+        to_csv_kwargs.pop("num_proc", None)
+        format = Format(CsvWriter, codec, to_csv_kwargs)
+        return single.write_file(self._all_rows(), path_or_buf, format, storage_options)
+
+    def to_sql(self, name: str, con: Any, batch_size: int | None = None, **sql_writer_kwargs: Any) -> int:
+        """Write a database table, with nested values as JSON text. Returns the number of rows."""
+        frame = frames.flat_frame(self._whole_table())
+        frame.to_sql(name, con, **{"index": False, "chunksize": batch_size or 1000, **sql_writer_kwargs})
+        return len(frame)
+
+    def to_list(self) -> list[dict[str, Any]]:
+        """All rows, with media left encoded."""
+        return [row for chunk in self._chunks(False) for row in chunk.rows]
+
+    def to_dict(self, batch_size: int | None = None, batched: bool = False) -> Any:
+        """A list of values for each column, or with `batched` an iterator of such dicts."""
+        if batched:
+            batches = self._batches(batch_size, False)
+            return (columns_from_rows(data if isinstance(data, list) else to_rows(data)) for data in batches)
+        return columns_from_rows(self.to_list()) or {name: [] for name in self._view.hints}
+
+    def to_pandas(self, batch_size: int | None = None, batched: bool = False) -> Any:
+        """A `DataFrame`, or with `batched` an iterator of them. Integers beside nulls stay integers."""
+        if batched:
+            return (frames.pandas_frame(self._view.table(data)) for data in self._batches(batch_size, True))
+        return frames.pandas_frame(self._whole_table())
+
+    def to_polars(
+        self, batch_size: int | None = None, batched: bool = False, schema_overrides: Any = None, rechunk: bool = True
+    ) -> Any:
+        """A Polars `DataFrame`, or with `batched` an iterator of them. Json values are given as their text."""
+        import polars
+
+        def convert(table: pa.Table) -> Any:
+            frame = polars.DataFrame(frames.without_json(table), schema_overrides=schema_overrides)
+            return frame.rechunk() if rechunk else frame
+
+        if batched:
+            return (convert(self._view.table(data)) for data in self._batches(batch_size, True))
+        return convert(self._whole_table())
+
+    def _chunks(self, arrow: bool) -> Iterator[Chunk]:
+        rows = self._all_rows()
+        op, run = rows.plan.bind(rows.epoch, arrow=arrow)
+        stream = op.open(run, ())
+        with progress("Reading", None, " rows") as bar:
+            for chunk in stream.read(*stream.span):
+                bar.update(len(chunk))
+                yield chunk
+        run.tally.report()
+
+    def _batches(self, batch_size: int | None, arrow: bool) -> Iterator[Data]:
+        feed, size = Feed(self._chunks(arrow)), whole_number(batch_size or 1000, "batch_size", 1)
+        while chunk := feed.exactly(size):
+            yield chunk.data
+
+    def _whole_table(self) -> pa.Table:
+        parts = [chunk.data for chunk in self._chunks(True)]
+        return self._view.table(concat(parts)) if parts else self._view.hints.arrow_schema.empty_table()

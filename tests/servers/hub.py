@@ -23,6 +23,7 @@ _ROUTES = [
     ("POST", "/api/validate-yaml", "validate"),
     ("GET", "/api/whoami-v2", "whoami"),
     ("GET", f"/api/datasets/{_REPO}(?:/revision/{_REVISION})?", "info"),
+    ("GET", "/api/datasets/(?P<repo>[^/]+)", "info"),
     ("GET", f"/api/datasets/{_REPO}/refs", "refs"),
     ("GET", f"/api/datasets/{_REPO}/commits/{_REVISION}", "history"),
     ("GET", f"/api/datasets/{_REPO}/tree/{_REVISION}(?:/(?P<path>.*))?", "tree"),

@@ -1,0 +1,90 @@
+"""Running the parts of one or more jobs until all their shards have one schema."""
+
+import operator
+import pickle
+import uuid
+from concurrent.futures import Executor
+from dataclasses import dataclass
+from functools import reduce
+
+from datasets import Features
+
+from hf_reshard.errors import DataError
+from hf_reshard.export.columns import Columns
+from hf_reshard.export.task import Job, Progress, Shard, write_empty, write_part
+from hf_reshard.formats.tally import Tally
+from hf_reshard.ops.parallel import Portable, pool, run_all
+from hf_reshard.progress import progress
+from hf_reshard.sizes import whole_number
+
+Part = tuple[int, int]  # the job's number, and the part's
+
+
+@dataclass(frozen=True)
+class Workers:
+    num_proc: int | None = None
+    executor: Executor | None = None
+
+    def __post_init__(self) -> None:
+        if self.num_proc is not None:
+            whole_number(self.num_proc, "num_proc", 1)
+        if self.executor is not None and not isinstance(self.executor, Executor):
+            raise TypeError("executor= takes a concurrent.futures.Executor; for Dask, pass client.get_executor()")
+        if self.executor is not None and self.num_proc is not None:
+            raise ValueError("pass num_proc or executor, not both")
+
+    @property
+    def count(self) -> int | None:
+        return (self.num_proc or 1) if self.executor is None else None
+
+
+def write_jobs(jobs: list[Job], workers: Workers, known: Features | None = None) -> tuple[list[list[Shard]], Columns]:
+    """Each job's shards in row order, and the columns that all of them have: `known`, and whatever rows add."""
+    declared = [known, *(job.rows.plan.op.features for job in jobs)]
+    columns = reduce(operator.or_, map(Columns.declared, declared))
+    parts = [(number, part) for number, job in enumerate(jobs) for part in range(job.cut.parts)]
+    results = _run(jobs, parts, columns, workers, "Writing")
+    columns = reduce(operator.or_, (result.columns for result in results.values()), columns)
+    if narrow := [part for part, result in results.items() if not result.fits(columns)]:
+        results |= _run(jobs, narrow, columns, workers, "Widening the schema")
+    if not all(result.fits(columns) and result.fits(columns | result.columns) for result in results.values()):
+        raise DataError("the rows had other types when read again; functions must be deterministic, or pass features=")
+    _report([result.tally for result in results.values()])
+    shards: list[list[Shard]] = [[] for _ in jobs]
+    for (number, _), result in results.items():
+        shards[number] += result.shards
+    if not columns.features:  # no row came to show what a map() gives
+        columns |= Columns.declared(jobs[0].rows.plan.op.hints)
+    for job, own in zip(jobs, shards, strict=True):
+        if not own and job.format.writer.can_be_empty:
+            own.append(write_empty(job, columns))
+    return shards, columns
+
+
+def _run(jobs: list[Job], parts: list[Part], columns: Columns, workers: Workers, doing: str) -> dict[Part, Progress]:
+    with pool(min(workers.num_proc or 1, len(parts)), workers.executor) as executor:
+        if executor is None:
+            with progress(doing, None, " rows") as bar:
+                return {(job, part): write_part(jobs[job], part, columns, bar.update) for job, part in parts}
+        # Packed once, not once a task. The last argument keeps Dask from reusing the result of an earlier call.
+        packed, call = [pickle.dumps(Portable((job, columns))) for job in jobs], uuid.uuid4().hex
+        tasks, results = ((packed[job], part, call) for job, part in parts), {}
+        with progress(doing, len(parts), " parts") as bar:
+            for key, result in zip(parts, run_all(_write_packed, tasks, executor), strict=True):
+                results[key] = result
+                bar.update()
+        return results
+
+
+def _write_packed(packed: bytes, part: int, call: str) -> Progress:
+    job, columns = pickle.loads(packed).value
+    return write_part(job, part, columns)
+
+
+def _report(tallies: list[Tally]) -> None:
+    total = Tally(skipped=sum(tally.skipped for tally in tallies))
+    total.examples = [example for tally in tallies for example in tally.examples][:5]
+    for tally in tallies:
+        for (old, new), rows in tally.conflicts.items():
+            total.conflict(old, new, rows)
+    total.report()

@@ -1,0 +1,172 @@
+"""`export`: shards in a folder, which take their names only when all of them are written."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Mapping
+from dataclasses import asdict, dataclass, field
+from typing import Any
+
+from datasets import Features
+
+from hf_reshard.errors import StateError, printable
+from hf_reshard.export.columns import Columns
+from hf_reshard.export.driver import Workers, write_jobs
+from hf_reshard.export.mds import MdsWriter
+from hf_reshard.export.megatron import MegatronWriter
+from hf_reshard.export.parts import Cut, Rows
+from hf_reshard.export.place import Place, Staging
+from hf_reshard.export.task import Job, Shard
+from hf_reshard.export.writers import Format, JsonLinesWriter, ParquetWriter, Writer
+from hf_reshard.progress import progress
+from hf_reshard.sizes import format_size, parse_size
+
+WRITERS: dict[str, type[Writer]] = {w.name: w for w in (ParquetWriter, JsonLinesWriter, MdsWriter, MegatronWriter)}
+MANIFEST, STAGING = ".hf_reshard.manifest", ".hf_reshard.partial"
+FORMAT_KEY, FORMAT_VERSION = "hf_reshard_export", 1
+
+
+@dataclass(frozen=True, repr=False)
+class Exported:
+    """What an export wrote."""
+
+    path: str
+    files: list[str]  # paths or URLs, in row order; for MDS, `index.json` comes last
+    num_rows: int
+    num_bytes: int
+    features: Features
+
+    def __repr__(self) -> str:
+        files = f"{len(self.files):,} file{'s' * (len(self.files) != 1)}"
+        return f"Exported({self.num_rows:,} rows, {files}, {format_size(self.num_bytes)}, in {self.path})"
+
+
+@dataclass
+class _Manifest:
+    identity: dict[str, Any]
+    parts: int
+    stage: str = "writing"  # then "naming", then "complete"
+    replaces: list[str] = field(default_factory=list)  # the files of an earlier export
+    files: dict[str, int] = field(default_factory=dict)  # sizes by name
+    staged: list[str] = field(default_factory=list)  # what those files are called until they are named
+    rows: int = 0
+    features: dict[str, Any] = field(default_factory=dict)
+
+    def save(self, folder: Place) -> None:
+        (folder / MANIFEST).write(json.dumps({FORMAT_KEY: FORMAT_VERSION, **asdict(self)}, indent=1).encode())
+
+    @staticmethod
+    def load(folder: Place) -> _Manifest:
+        saved = (folder / MANIFEST).read_json()
+        try:
+            if (version := saved.pop(FORMAT_KEY)) != FORMAT_VERSION:
+                raise StateError(f"{folder} holds an export of format version {version!r}; upgrade hf_reshard")
+            manifest = _Manifest(**saved)
+            # These names get moved and removed, so none may lead out of the folder.
+            if not any("/" in name for name in (*manifest.files, *manifest.staged, *manifest.replaces)):
+                return manifest
+        except (AttributeError, KeyError, TypeError):
+            pass
+        raise StateError(f"{folder / MANIFEST} is damaged; remove the folder, or export to another")
+
+
+def export(
+    targets: Mapping[Place, Rows], format: str, shard_size: Any, compression: str | None, workers: Workers, resume: bool
+) -> list[Exported]:
+    """Write each chain to its folder, all under one schema."""
+    if format not in WRITERS:
+        raise ValueError(f"format={format!r} can't be exported; choose from {', '.join(WRITERS)}")
+    form, size = Format(WRITERS[format], compression), parse_size(shard_size, "shard_size")
+    inputs = [file for rows in targets.values() for file in rows.inputs()]
+    settings, manifests = {"format": format, "shard_size": size, "compression": compression}, {}
+    for folder, rows in targets.items():
+        if features := rows.plan.op.features:
+            form.writer.check(Columns.declared(features))
+        folder.refuse_inputs(inputs)
+        manifests[folder] = _earlier(folder, rows.identity() | settings, resume)
+    # Nothing is touched until every folder has been accepted.
+    begun = {
+        folder: earlier
+        if earlier and resume
+        else _begin(
+            folder, targets[folder].identity() | settings, targets[folder].by_bytes(size, workers.count), earlier
+        )
+        for folder, earlier in manifests.items()
+    }
+    if unwritten := [folder for folder, manifest in begun.items() if manifest.stage == "writing"]:
+        jobs = [Job(targets[f], Cut(begun[f].parts), form, Staging(f / STAGING), size) for f in unwritten]
+        known = next((Features.from_dict(m.features) for m in begun.values() if m.stage != "writing"), None)
+        for folder in unwritten:
+            (folder / STAGING).make()
+        shards, columns = write_jobs(jobs, workers, known)
+        for folder, own in zip(unwritten, shards, strict=True):
+            _record(folder, begun[folder], own, columns, form)
+    return [_publish(folder, manifest) for folder, manifest in begun.items()]
+
+
+def _earlier(folder: Place, identity: dict[str, Any], resume: bool) -> _Manifest | None:
+    """The manifest of an earlier run of this export. Refuses a folder that holds anything else."""
+    names = folder.sizes()
+    earlier = _Manifest.load(folder) if MANIFEST in names else None
+    ours = {*earlier.files, *earlier.replaces} if earlier else set()
+    if foreign := sorted(name for name in names if not name.startswith(".") and name not in ours):
+        raise FileExistsError(
+            f"{folder} holds files that no export wrote, such as {printable(foreign[0])}; export to an empty folder"
+        )
+    if earlier is None or earlier.identity == identity:
+        return earlier
+    if not ours & set(names) and not any(name.endswith(".checkpoint") for name in (folder / STAGING).sizes()):
+        return None  # it failed before it had anything to lose
+    differing = ", ".join(key for key in identity if earlier.identity.get(key) != identity[key])
+    error = StateError if resume else FileExistsError
+    raise error(f"{folder} holds another export, which differs in {differing}; remove the folder, or choose another")
+
+
+def _begin(folder: Place, identity: dict[str, Any], cut: Cut, earlier: _Manifest | None) -> _Manifest:
+    manifest = _Manifest(identity, cut.parts, replaces=sorted({*earlier.files, *earlier.replaces}) if earlier else [])
+    (folder / STAGING).remove_folder()
+    folder.make()
+    manifest.save(folder)
+    return manifest
+
+
+def _record(folder: Place, manifest: _Manifest, shards: list[Shard], columns: Columns, format: Format) -> None:
+    """Decide every file's name. After this, finishing needs no more room on the disk than a manifest's."""
+    writer, described = format.writer, []
+    for number, shard in enumerate(shards):
+        stem = writer.stem(number, len(shards))
+        manifest.files.update(zip((stem + ending for ending in writer.endings(format)), shard.sizes, strict=True))
+        manifest.staged += shard.kept
+        described.append((stem, shard.facts))
+    for number, (name, data) in enumerate(writer.index(described, columns, format).items()):
+        (folder / STAGING / f"index-{number}").write(data)
+        manifest.files[name] = len(data)
+        manifest.staged.append(f"index-{number}")
+    manifest.stage, manifest.rows = "naming", sum(shard.rows for shard in shards)
+    manifest.features = columns.features.to_dict()
+    manifest.save(folder)
+
+
+def _publish(folder: Place, manifest: _Manifest) -> Exported:
+    """Every step here may be repeated, so a kill at any point can be resumed."""
+    if manifest.stage == "naming":
+        for name in manifest.replaces:
+            (folder / name).remove()
+        if manifest.replaces:
+            manifest.replaces = []
+            manifest.save(folder)
+        waiting = (folder / STAGING).sizes()
+        with progress("Naming files", len(manifest.files), " files") as bar:
+            for staged, name in zip(manifest.staged, manifest.files, strict=True):
+                if staged in waiting:
+                    (folder / STAGING / staged).move_to(folder / name)
+                bar.update()
+    sizes = folder.sizes()
+    if lost := [name for name, size in manifest.files.items() if sizes.get(name) != size]:
+        raise StateError(f"{folder / lost[0]} is missing or has changed; export again without resume=True")
+    if manifest.stage == "naming":
+        manifest.stage, manifest.staged = "complete", []
+        manifest.save(folder)
+    (folder / STAGING).remove_folder()
+    files, features = [(folder / name).url for name in manifest.files], Features.from_dict(manifest.features)
+    return Exported(str(folder), files, manifest.rows, sum(manifest.files.values()), features)

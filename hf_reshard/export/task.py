@@ -1,0 +1,204 @@
+"""Writing one part: the task that a process or an executor runs.
+
+The schema is fixed when a part's first file opens. If later rows widen it, the part stops writing and only reads on
+to learn the rest; it is written again, from its input, once every part has reported. Converting the finished files
+instead would not be exact: a struct that turns out to be Json must not keep the nulls that filled its missing keys.
+"""
+
+from __future__ import annotations
+
+import os
+import uuid
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager
+from dataclasses import dataclass, field, replace
+from typing import Any, NamedTuple, Protocol
+
+import pyarrow as pa
+from datasets import Features
+from datasets.features.features import require_storage_embed
+from datasets.table import embed_table_storage
+
+from hf_reshard.export.columns import Columns
+from hf_reshard.export.parts import Cut, Rows
+from hf_reshard.export.writers import Format, Writer
+from hf_reshard.formats.tally import Tally
+from hf_reshard.ops.streams.chunk import Chunk, Cursor, Feed
+from hf_reshard.schema.arrays import conform_table
+from hf_reshard.schema.convert import to_table
+from hf_reshard.schema.unify import features_of
+from hf_reshard.sizes import MIB
+
+GROUP_BYTES = 64 * MIB  # the Hub's viewer reads whole row groups, and wants them under about 100 MB
+
+
+class Shard(NamedTuple):
+    kept: list[Any]  # what the store returned for each of its files
+    sizes: list[int]
+    rows: int
+    arrow_bytes: int
+    facts: Any  # from `Writer.finish`
+
+
+@dataclass
+class Progress:
+    """How far a part has come."""
+
+    columns: Columns
+    shards: list[Shard] = field(default_factory=list)
+    signature: str | None = None  # of the columns that its shards were written under
+    cursor: Cursor = None
+    done: bool = False
+    tally: Tally = field(default_factory=lambda: Tally(quiet=True))
+
+    def fits(self, columns: Columns) -> bool:
+        return self.signature in (None, columns.signature)
+
+
+class Store(Protocol):
+    """Where finished shards wait, out of sight, until all are written."""
+
+    def scratch(self) -> AbstractContextManager[str]:
+        """A local folder to write in."""
+
+    def keep(self, path: str) -> Any:
+        """Take a finished local file, which is then removed if it is still there."""
+
+    def save(self, part: int, progress: Progress) -> None: ...
+
+    def load(self, part: int) -> Progress | None: ...
+
+
+@dataclass(frozen=True)
+class Job:
+    rows: Rows
+    cut: Cut
+    format: Format
+    store: Store
+    shard_size: int | None  # None for one shard a part
+    embed: bool = True  # whether media named by path are read in
+
+
+def write_part(job: Job, number: int, columns: Columns, on_rows: Callable[[int], Any] = int) -> Progress:
+    """Write a part under at least `columns`, going on from where an earlier attempt stopped."""
+    progress = job.store.load(number)
+    if progress is None or progress.done and not progress.fits(progress.columns | columns):
+        progress = Progress(columns)
+    with job.store.scratch() as folder:
+        while not progress.done:
+            progress = _Pass(job, number, progress, folder, on_rows).run()
+    return progress
+
+
+def write_empty(job: Job, columns: Columns) -> Shard:
+    with job.store.scratch() as folder:
+        writer = _open(job, folder, columns)
+        try:
+            return _kept(job, writer, 0, 0)
+        finally:
+            writer.discard()
+
+
+def _open(job: Job, folder: str, columns: Columns) -> Writer:
+    # An executor may run a task twice at once, so no two attempts share a name.
+    return job.format.writer(os.path.join(folder, uuid.uuid4().hex), columns, job.format)
+
+
+def _kept(job: Job, writer: Writer, rows: int, arrow_bytes: int) -> Shard:
+    facts = writer.finish()
+    sizes = list(map(os.path.getsize, writer.paths))
+    return Shard(list(map(job.store.keep, writer.paths)), sizes, rows, arrow_bytes, facts)
+
+
+class _Pass:
+    def __init__(self, job: Job, number: int, progress: Progress, folder: str, on_rows: Callable[[int], Any]) -> None:
+        self._job, self._number, self._progress, self._folder, self._on_rows = job, number, progress, folder, on_rows
+        self._limit = job.shard_size and min(job.shard_size, job.format.writer.largest)
+        self._group_bytes = min(self._limit // 8, GROUP_BYTES) if self._limit else GROUP_BYTES
+        self._writer: Writer | None = None
+        self._rows = self._bytes = 0
+
+    def run(self) -> Progress:
+        """The part's progress: done, or back at its start with wider columns."""
+        progress, group, held = self._progress, list[pa.Table](), 0
+        try:
+            for table, chunk in self._tables():
+                before = progress.columns
+                progress.columns |= Columns.of(table, self._job.format.writer.nulls_matter)
+                widened = group and progress.signature is None and progress.columns is not before
+                if widened and _json_fields(progress.columns.schema) != _json_fields(before.schema):
+                    return Progress(progress.columns)  # the rows in hand must be converted anew, and are still few
+                group.append(table)
+                if (held := held + table.nbytes) >= self._group_bytes:
+                    if self._write(group, held):
+                        self._checkpoint(chunk.end)
+                    group, held = [], 0
+                self._on_rows(len(table))
+            if group:
+                self._write(group, held)
+            progress.done = True
+            self._checkpoint(None)
+            return progress
+        finally:
+            if self._writer:
+                self._writer.discard()
+
+    def _tables(self) -> Iterator[tuple[pa.Table, Chunk]]:
+        """Tables of a few megabytes. Chunks of rows end where timing has it, so they are regrouped: equal rows must
+        give equal files, for the Hub to recognise those it has."""
+        job, progress = self._job, self._progress
+        op, stream = job.rows.plan.op, job.rows.open(job.cut, self._number, progress.tally)
+        start = stream.span[0] if progress.cursor is None else progress.cursor
+        feed, step, wanted = Feed(stream.read(start, stream.span[1])), 8, min(self._group_bytes // 2, 4 * MIB)
+        schema, embeds = None, False
+        while ahead := feed.peek():
+            chunk = feed.exactly(min(step, 1024)) if isinstance(ahead[0].data, list) else feed.some(step)
+            assert chunk
+            table = chunk.data
+            if isinstance(table, list):
+                known = progress.columns.features
+                complete = op.features is not None
+                table = to_table(table, known if complete else Features({**op.hints, **known}), complete=complete)
+            if job.embed and not (schema and table.schema.equals(schema, check_metadata=True)):
+                schema, embeds = table.schema, require_storage_embed(features_of(table.schema))
+            if embeds:
+                table = embed_table_storage(table, token_per_repo_id=job.rows.tokens)
+            step = max(min(wanted * len(table) // (table.nbytes + 1), 8 * step), 1)
+            yield table, chunk
+
+    def _write(self, group: list[pa.Table], size: int) -> bool:
+        """Whether a shard's worth has now been dealt with."""
+        progress, columns = self._progress, self._progress.columns
+        self._bytes += size
+        if not progress.fits(columns):
+            if self._writer:
+                self._writer.discard()
+            self._writer = None
+            return bool(self._limit and self._bytes >= self._limit)
+        if self._writer is None:
+            if not columns.features:
+                raise ValueError("the rows have no columns, so there is nothing to write")
+            self._job.format.writer.check(columns)
+            self._writer, progress.signature = _open(self._job, self._folder, columns), columns.signature
+        before = self._writer.size
+        self._writer.write(pa.concat_tables([conform_table(table, columns.schema) for table in group]))
+        self._rows += sum(map(len, group))
+        return bool(self._limit and 2 * self._writer.size - before > self._limit)
+
+    def _checkpoint(self, cursor: Cursor) -> None:
+        if self._writer:
+            self._progress.shards.append(_kept(self._job, self._writer, self._rows, self._bytes))
+            self._writer.discard()
+        self._writer, self._rows, self._bytes = None, 0, 0
+        self._job.store.save(self._number, replace(self._progress, cursor=cursor))
+
+
+def _json_fields(fields: Any) -> list[Any]:
+    """The names that lead to Json fields."""
+    found: list[Any] = []
+    for child in fields:
+        kind = child.type
+        inner = _json_fields(kind.field(i) for i in range(kind.num_fields))
+        if inner or isinstance(kind, pa.JsonType):
+            found.append((child.name, inner))
+    return found

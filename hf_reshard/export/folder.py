@@ -85,14 +85,11 @@ def export(
         folder.refuse_inputs(inputs)
         manifests[folder] = _earlier(folder, rows.identity() | settings, resume)
     # Nothing is touched until every folder has been accepted.
-    begun = {
-        folder: earlier
-        if earlier and resume
-        else _begin(
-            folder, targets[folder].identity() | settings, targets[folder].by_bytes(size, workers.count), earlier
-        )
-        for folder, earlier in manifests.items()
-    }
+    begun = {}
+    for folder, rows in targets.items():
+        if (manifest := manifests[folder]) is None or not resume:
+            manifest = _begin(folder, rows.identity() | settings, rows.by_bytes(size, workers.count), manifest)
+        begun[folder] = manifest
     if unwritten := [folder for folder, manifest in begun.items() if manifest.stage == "writing"]:
         jobs = [Job(targets[f], Cut(begun[f].parts), form, Staging(f / STAGING), size) for f in unwritten]
         known = next((Features.from_dict(m.features) for m in begun.values() if m.stage != "writing"), None)

@@ -16,7 +16,7 @@ from huggingface_hub import CommitInfo, CommitOperationAdd, CommitOperationDelet
 from huggingface_hub.errors import HfHubHTTPError
 
 from hf_reshard.errors import UnsupportedError
-from hf_reshard.export.card import Pushed, matching
+from hf_reshard.export.card import Card, Pushed, matching
 from hf_reshard.export.driver import Workers, write_jobs
 from hf_reshard.export.parts import Rows
 from hf_reshard.export.repository import CARD, LEGACY_INFOS, Repository, Snapshot, Uploads
@@ -87,7 +87,8 @@ def push(splits: Mapping[str, Rows], how: Push, counts: Mapping[str, int], token
     if how.set_default:
         card.set_default(how.config_name)  # so that a refusal comes before the upload
     known = card.features_beside(how.config_name, list(splits))
-    for rows in splits.values():
+    for split, rows in splits.items():
+        _refuse_shared_folder(card, how, split)
         if known and (new := [name for name in rows.plan.op.features or () if name not in known]):
             raise _mismatch(how, f"they lack the columns {new}")
     # Pages cut by content let Xet skip the unchanged parts of a file that was pushed before.
@@ -98,6 +99,13 @@ def push(splits: Mapping[str, Rows], how: Push, counts: Mapping[str, int], token
         jobs.append(Job(rows, cut, format, store, None if split in counts else size, how.embed_external_files))
     shards, columns = write_jobs(jobs, workers, known)
     return _Commits(repository, how, dict(zip(splits, shards, strict=True)), columns.features).run()
+
+
+def _refuse_shared_folder(card: Card, how: Push, split: str) -> None:
+    pattern = how.path(f"{split}-*")
+    users = [name for name in card.configs if any(pattern in own for own in card.patterns(name).values())]
+    if users and how.config_name not in users:
+        raise FileExistsError(f"{pattern} in {how.repo_id} belongs to config {users[0]!r}; pass another data_dir=")
 
 
 def _mismatch(how: Push, detail: str) -> ValueError:

@@ -14,6 +14,7 @@ from hf_reshard.ops.session import Plan
 from hf_reshard.ops.source import Source
 from hf_reshard.ops.streams.base import Stream
 from hf_reshard.ops.streams.numbered import Numbered
+from hf_reshard.ops.table import Table
 from hf_reshard.plan.seeds import derive
 from hf_reshard.plan.shares import narrow_rows, share
 from hf_reshard.storage.files import SHIFT, File
@@ -58,7 +59,10 @@ class Rows:
     def identity(self) -> dict[str, Any]:
         """What decides the rows, short of functions' bodies. Steps are hashed, since their arguments may be private."""
         plan = self.plan
-        steps = derive(plan.identity.steps, plan.identity.split_at, [state.dump() for state in plan.resumes])
+        # A table in memory has no file names to tell it from another of its length, so its ends stand in for them.
+        tables = [op.dataset for op in plan.op.walk() if isinstance(op, Table)]
+        ends = [repr(table[part].to_pylist()) for table in tables for part in (slice(16), slice(-16, None))]
+        steps = derive(plan.identity.steps, plan.identity.split_at, [state.dump() for state in plan.resumes], ends)
         return {"input files": plan.identity.files, "steps": f"{steps:x}", "epoch": self.epoch, "rank": list(plan.node)}
 
     def by_rows(self, files: int) -> Cut:

@@ -8,6 +8,7 @@ import os
 import sys
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator
+from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import partial
 from typing import Any, ClassVar
@@ -80,11 +81,12 @@ class Writer(ABC):
 
     def discard(self) -> None:
         """Remove whatever is still at the paths. It must work on a full disk, where closing fails again."""
-        for step in (self._abandon, self.file.close, *(partial(os.unlink, path) for path in self.paths)):
-            try:
-                step()
-            except (OSError, ValueError):
-                continue
+        for close in (self._abandon, self.file.close):
+            with suppress(OSError, ValueError):
+                close()
+        for path in self.paths:
+            with suppress(OSError):
+                os.unlink(path)
 
     def _abandon(self) -> None:  # noqa: B027
         """Let go of all but the first file."""

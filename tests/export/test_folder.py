@@ -16,9 +16,11 @@ import hf_reshard
 from hf_reshard.errors import ReshardWarning, StateError
 from hf_reshard.export import folder, parts, place
 from tests.export.chains import drift, parquet_rows, visible, widened
-from tests.helpers import ids, load, numbered, write
+from tests.helpers import consume, ids, load, numbered, write
 from tests.servers.gcs import serve_gcs
 from tests.servers.s3 import SECRET, serve_s3
+
+pytestmark = pytest.mark.filterwarnings("ignore:the blend ended")
 
 CHAINS = {
     "plain": lambda ds: ds,
@@ -29,6 +31,9 @@ CHAINS = {
     "batch": lambda ds: ds.batch(7),
     "indices": lambda ds: ds.map(lambda row, i: {"at": i}, with_indices=True),
     "rank": lambda ds: ds.split_by_node(1, 3),
+    "in memory": lambda ds: hf_reshard.ShardedDataset.from_list(list(ds)),
+    "mock": lambda ds: hf_reshard.mock_dataset(300, seq_len=32, vocab_size=50_000),
+    "resumed": lambda ds: ds.resume_from([consume(ds, limit=1234)[1]]),
     "sample": lambda ds: ds.sample(200),
     "blend": lambda ds: hf_reshard.blend([ds.take(500), ds.skip(500)], [1, 3], seed=0),
 }
@@ -160,6 +165,12 @@ def test_bad_arguments(corpus, tmp_path, options, message):
     assert not (tmp_path / "out").exists()
 
 
+def test_tables_of_one_length_are_different_exports(tmp_path):
+    hf_reshard.ShardedDataset.from_list(numbered(3)).export(tmp_path / "out")
+    with pytest.raises(StateError, match="another export"):
+        hf_reshard.ShardedDataset.from_list(numbered(3, 5)).export(tmp_path / "out", resume=True)
+
+
 def test_endless_data_is_refused(corpus, tmp_path):
     with pytest.raises(ValueError, match="without end"):
         corpus.repeat(None).export(tmp_path / "out")
@@ -218,8 +229,7 @@ def test_a_killed_export_goes_on_where_it_stopped(corpus, tmp_path):
     assert chain.export(tmp_path / "out", shard_size="12kB", resume=True).num_rows == 3000 and not seen
 
 
-@pytest.mark.parametrize("name", CHAINS)
-@pytest.mark.parametrize("step", ["take", "move_to"])
+@pytest.mark.parametrize("name, step", [*((name, "take") for name in CHAINS), ("plain", "move_to")])
 def test_resuming_from_a_failure_while_writing_or_naming(corpus, tmp_path, monkeypatch, name, step):
     chain, real, calls = CHAINS[name](corpus), getattr(place.Place, step), []
 

@@ -1,4 +1,5 @@
 import inspect
+import json
 from concurrent.futures import ThreadPoolExecutor
 
 import datasets
@@ -70,6 +71,7 @@ def test_drift(hub, stock, corpus, tmp_path):
     assert shards(hub) == ["data/train-00000-of-00001.parquet"]
 
 
+@pytest.mark.filterwarnings("ignore:the blend ended")
 def test_a_blends_three_splits(hub, stock, corpus, tmp_path):
     other = load(write(tmp_path / "other.jsonl", numbered(3000, 5000)))
     splits = hf_reshard.blend([corpus, other], [3, 7], splits="8,1,1", seed=0)
@@ -116,6 +118,25 @@ def test_a_split_that_doesnt_fit_the_others_changes_nothing(hub, corpus):
         with pytest.raises(ValueError, match="don't match"):
             misfit.push_to_hub("me/x", split="test")
     assert hub.files("me/x") == before
+
+
+def test_files_of_other_configs_and_of_users_are_never_replaced(hub, corpus):
+    corpus.take(3).push_to_hub("me/x")
+    hub.add("me/x", {"data/test-notes.txt": b"mine"})
+    before = hub.files("me/x")
+    with pytest.raises(FileExistsError, match="belongs to config 'default'"):
+        corpus.push_to_hub("me/x", "other", data_dir="data")
+    with pytest.raises(FileExistsError, match="test-notes.txt"):
+        corpus.push_to_hub("me/x", split="test")
+    assert hub.files("me/x") == before
+
+
+def test_counts_in_an_old_dataset_infos_file_are_updated(hub, stock, corpus):
+    infos = {"default": {"splits": {"train": {"name": "train", "num_examples": 1}}}}
+    hub.add("me/x", {"dataset_infos.json": json.dumps(infos).encode()})
+    corpus.take(3).push_to_hub("me/x")
+    assert stock() == {"train": numbered(3)}
+    assert json.loads(hub.files("me/x")["dataset_infos.json"])["default"]["splits"]["train"]["num_examples"] == 3
 
 
 def test_an_interrupted_push_shows_nothing_and_uploads_nothing_twice(hub, stock, corpus, monkeypatch):

@@ -17,6 +17,7 @@ def written(folder, rows, columns=None, **options):
     return folder
 
 
+@pytest.mark.filterwarnings("ignore:there are too few row groups")
 @pytest.mark.parametrize("compression", [None, "zstd", "gz", "bz2"])
 def test_every_way_to_name_it_gives_each_row_once(tmp_path, compression):
     folder = written(tmp_path / "mds", numbered(500), compression=compression, size_limit=4000)

@@ -1,0 +1,69 @@
+"""What `filter`, `shuffle`, resume, `blend` and `pack` cost beside a plain read."""
+
+import warnings
+from functools import partial
+from itertools import islice
+from pathlib import Path
+
+from tokenizers import Tokenizer
+
+import hf_reshard
+from benchmarks import DATA, bare, data
+from benchmarks.loading import empty_index, ours, warm_up
+from benchmarks.measure import bytes_read, drain, forked, race, spent
+from benchmarks.report import faster, report
+
+
+def run() -> None:
+    warm_up()
+    warnings.filterwarnings("ignore", "the blend ended")
+    _bytes("DOCS JSONL", data.jsonl("DOCS", 400))
+    _bytes("DOCS Parquet", data.parquet("DOCS", 14, 9500, 500))
+    plain = ours(data.jsonl("SMALL", 50))
+    kept = plain.filter(lambda row: row["label"] > 0).shuffle(seed=0, buffer_size=10_000)
+    _rate("SMALL filter (keeps 90%) + shuffle / plain read", kept, plain, ">= 0.5")
+    blended = hf_reshard.blend([ours(data.jsonl("SMALL", 15)), ours(data.jsonl("SMALL", 35))], [30, 70])
+    _rate("SMALL 30/70 blend / plain read", blended, plain, ">= 0.6")
+    _pack("DOCS", data.jsonl("DOCS", 6))
+    _pack("SMALL", data.jsonl("SMALL", 6))
+
+
+def _rate(name: str, chain: hf_reshard.ShardedDataset, plain: hf_reshard.ShardedDataset, target: str) -> None:
+    """Rows given a second, so rows that a filter drops earn nothing."""
+    counts = [sum(1 for _ in dataset) for dataset in (chain, plain)]
+    seconds = race(partial(drain, chain), partial(drain, plain))
+    rates = [count / time for count, time in zip(counts, seconds, strict=True)]
+    report(name, rates[0] / rates[1], "x", target, f"{rates[0]:,.0f} against {rates[1]:,.0f} rows/s")
+
+
+def _bytes(name: str, path: Path) -> None:
+    def state_at_90_percent() -> dict:
+        dataset = ours(path)
+        drain(islice(dataset, dataset.count() * 9 // 10))
+        return dataset.state_dict()
+
+    def shuffled(index: str) -> None:
+        drain(ours(path, index_dir=index).shuffle(seed=0, buffer_size=10_000))
+
+    def resumed(index: str) -> None:
+        dataset = ours(path, index_dir=index)
+        dataset.load_state_dict(state)
+        drain(dataset)
+
+    state = forked(state_at_90_percent)
+    for what, work, target in [("a shuffled epoch", shuffled, "<= 1.25"), ("resuming at 90%", resumed, "< 0.15")]:
+        read = partial(spent, partial(work, empty_index()), bytes_read)
+        cold, warm = (forked(read) / data.size(path) for _ in range(2))
+        report(f"{name}, bytes of {what}", warm, "x", target, f"cold {cold:.2f}")
+
+
+def _pack(kind: str, path: Path) -> None:
+    tokenizer = Tokenizer.from_file(str(DATA / "tokenizer.json"))
+    texts = [row["text"] for row in bare.jsonl(path)]
+
+    def encode() -> None:
+        for start in range(0, len(texts), 1000):
+            drain(one.ids for one in tokenizer.encode_batch_fast(texts[start : start + 1000], add_special_tokens=False))
+
+    packed = ours(path).pack(2048, tokenizer=tokenizer)
+    faster(f"{kind} pack / GPT-2 encode_batch_fast", *race(partial(drain, packed), encode), ">= 0.8")

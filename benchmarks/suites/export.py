@@ -1,0 +1,46 @@
+"""JSONL to Parquet, against stock `to_parquet`."""
+
+import os
+import tempfile
+from collections.abc import Callable
+from typing import Any
+
+import pyarrow.dataset
+
+from benchmarks import data
+from benchmarks.loading import ours, stock, warm_up
+from benchmarks.measure import cpu, forked, medians, wall
+from benchmarks.report import faster
+
+
+def run() -> None:
+    warm_up()
+    _kind("DOCS", 400)
+    _kind("SMALL", 100)
+
+
+def _kind(kind: str, megabytes: int) -> None:
+    path = data.jsonl(kind, megabytes)
+    dataset, other = ours(path), stock(path)
+    rows = dataset.count()
+
+    def trial(write: Callable[[str], Any], cores: int, meter: Callable[[], float]) -> Callable[[], float]:
+        def timed() -> float:
+            os.sched_setaffinity(0, sorted(os.sched_getaffinity(0))[:cores])
+            with tempfile.TemporaryDirectory() as folder:
+                start = meter()
+                write(folder)
+                seconds = meter() - start
+                assert pyarrow.dataset.dataset(folder, exclude_invalid_files=True).count_rows() == rows
+            return seconds
+
+        return lambda: forked(timed)
+
+    one, stock_one, one_wall, two_wall = medians(
+        trial(dataset.export, 1, cpu),
+        trial(lambda folder: other.to_parquet(f"{folder}/data.parquet"), 1, cpu),
+        trial(dataset.export, 1, wall),
+        trial(lambda folder: dataset.export(folder, num_proc=2), 2, wall),
+    )
+    faster(f"{kind} on one core / stock to_parquet", one, stock_one, ">= 1")
+    faster(f"{kind} with num_proc=2 / one core, wall time", two_wall, one_wall, ">= 1.6")

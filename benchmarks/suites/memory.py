@@ -1,0 +1,56 @@
+"""Growth of resident memory in a new interpreter, from loading with a cold index to the last row."""
+
+import resource
+import tempfile
+from collections.abc import Callable
+from functools import partial
+from pathlib import Path
+
+from benchmarks import data
+from benchmarks.loading import empty_index, ours
+from benchmarks.measure import MB, drain, fresh, growth, proc
+from benchmarks.report import report
+
+_GROUP = 68_000  # DOCS rows in 200 MB
+_NOISE = "<= 1.1"  # "no more than on a tenth", allowing for the allocator
+
+
+def run() -> None:
+    jsonl = data.jsonl("DOCS", 4000)
+    parquet = data.parquet("DOCS", 10, 2 * _GROUP, _GROUP)
+    for name, whole, tenth in [
+        ("4 GB of JSONL", jsonl, data.jsonl("DOCS", 400)),
+        ("ten Parquet files, 200 MB row groups", parquet, parquet / "00000.parquet"),
+    ]:
+        on_whole, on_tenth = fresh(_growth, _read, whole), fresh(_growth, _read, tenth)
+        report(name, on_whole, "MB", "< 250")
+        report(f"{name} / a tenth of it", on_whole / on_tenth, "x", _NOISE, f"{on_tenth:.0f} MB on the tenth")
+    report("those Parquet files, shuffled", fresh(_growth, _shuffle, parquet), "MB", "< 550")
+    report("export of 4 GB of JSONL to Parquet", fresh(_growth, _export, jsonl), "MB", "< 550")
+    report("the same with num_proc=2, largest process", fresh(_growth_of_largest, jsonl), "MB", "< 550")
+
+
+def _growth(work: Callable[[Path], None], path: Path) -> float:
+    drain(ours(data.one_row()))
+    return growth(partial(work, path))
+
+
+def _growth_of_largest(path: Path) -> float:
+    """A fork starts with its parent's anonymous pages only, so those are a worker's baseline."""
+    drain(ours(data.one_row()))
+    inherited = proc("status", "RssAnon")
+    parent = growth(partial(_export, path, 2))
+    return max(parent, (resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss - inherited) * 1024 / MB)
+
+
+def _read(path: Path) -> None:
+    drain(ours(path, index_dir=empty_index()))
+
+
+def _shuffle(path: Path) -> None:
+    drain(ours(path, index_dir=empty_index()).shuffle(seed=0, buffer_size=10_000))
+
+
+def _export(path: Path, num_proc: int | None = None) -> None:
+    with tempfile.TemporaryDirectory() as folder:
+        ours(path, index_dir=empty_index()).export(folder, num_proc=num_proc)

@@ -8,7 +8,8 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple, Protocol
+from operator import itemgetter
+from typing import Any, NamedTuple, Protocol, TypeAlias
 
 import pyarrow as pa
 
@@ -18,7 +19,7 @@ from hf_reshard.schema.shape import Shape
 from hf_reshard.sizes import KIB, MIB
 from hf_reshard.storage.files import File
 
-Data = list[Row] | pa.Table
+Data: TypeAlias = list[Row] | pa.Table
 Interval = tuple[int, int]
 
 
@@ -46,7 +47,7 @@ class Request:
     schema: Schema
     tally: Tally = field(default_factory=Tally)
     on_bad_rows: str = "error"
-    arrow: bool = False  # a preference: a reader may give rows instead
+    arrow: bool = False  # a preference: a reader gives whichever it makes more cheaply
     places: bool = False  # whether `Block.place` must work
     streams: int = 1  # how many readings are open at once; they share one memory budget
     prune: Any = None  # a pyarrow expression; units that can't match it may be left unread
@@ -60,7 +61,7 @@ class Request:
     @property
     def parse_size(self) -> int:
         # Rows are fastest while a block stays in the CPU's cache; Arrow pays a set-up cost for each block.
-        return max((2 * MIB if self.arrow else 256 * KIB) // self.streams, 32 * KIB)
+        return max(min(MIB if self.arrow else 256 * KIB, MIB // self.streams), 32 * KIB)
 
 
 class Block(NamedTuple):
@@ -70,7 +71,7 @@ class Block(NamedTuple):
     position: Callable[[int], int]  # of the i-th row
     place: Callable[[int], int]  # the i-th row's byte offset or row number, for ids
 
-    def take(self, kept: Sequence[int]) -> Block:
+    def take(self, kept: Any) -> Block:
         position, place = self.position, self.place
         return Block(take(self.data, kept), lambda i: position(int(kept[i])), lambda i: place(int(kept[i])))
 
@@ -79,7 +80,8 @@ def take(data: Data, kept: Any) -> Data:
     if isinstance(kept, range):
         return data[kept.start : kept.stop]
     if isinstance(data, list):
-        return [data[i] for i in (kept if isinstance(kept, list) else kept.tolist())]
+        kept = kept if isinstance(kept, list) else kept.tolist()
+        return list(itemgetter(*kept)(data)) if len(kept) > 1 else [data[i] for i in kept]
     return data.take(pa.array(kept, pa.int64())) if data.num_columns else data[: len(kept)]
 
 
@@ -96,6 +98,7 @@ class Reader(Protocol):
     """One file in one format."""
 
     file: File
+    overhead: int  # bytes fetched to open it, and held while it is open
     columnar: bool  # whether its footer gives types and counts
 
     @property

@@ -19,6 +19,7 @@ from hf_reshard.storage.files import SHIFT, File
 
 class ColumnarReader(ABC):
     columnar = counted = True
+    overhead = 512
 
     def __init__(self, file: File, rows: Sequence[int], stored: Sequence[int], decoded: int) -> None:
         """`rows` and `stored` give each group's number of rows and of bytes."""
@@ -74,7 +75,7 @@ class ColumnarReader(ABC):
             except Misfit:
                 pass
             else:
-                yield block._replace(data=table if request.arrow else to_rows(table))
+                yield block._replace(data=table)
                 return
         parsed = conformed(Parsed(to_rows(table)), schema)
         for path in parsed.drift:

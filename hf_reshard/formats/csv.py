@@ -19,7 +19,7 @@ from hf_reshard.formats.framing import Lines, Offsets, QuotedLines
 from hf_reshard.formats.records import Run
 from hf_reshard.formats.textual import Parsed, TextualReader, conformed
 from hf_reshard.schema.conform import Schema
-from hf_reshard.schema.convert import rows_from_columns, to_rows
+from hf_reshard.schema.convert import rows_from_columns
 from hf_reshard.schema.shape import Shape
 from hf_reshard.schema.unify import cell_marks
 from hf_reshard.sizes import KIB, MIB
@@ -28,6 +28,8 @@ from hf_reshard.storage.files import SHIFT
 
 
 class CsvReader(TextualReader):
+    block_scale = 8  # each block costs a dozen calls into pyarrow
+
     def __init__(self, content: Content, encoding: Encoding, options: FormatOptions, start: int, tabs: bool) -> None:
         def detect() -> dict[str, Any]:
             for size in (64 * KIB, 4 * MIB):
@@ -84,11 +86,11 @@ class CsvReader(TextualReader):
     def _split(self, data: bytes) -> pa.Table:
         names, quote = self.dialect.names, self.options.quotechar
         return pyarrow.csv.read_csv(
-            pa.BufferReader(b"\n" + data),  # the newline keeps pyarrow from taking a leading U+FEFF for a mark
+            # A newline keeps pyarrow from taking a leading U+FEFF for a mark, and no bytes for a broken file.
+            pa.BufferReader(b"\n" + data if data[:1] in (b"", b"\xef") else data),
             pyarrow.csv.ReadOptions(column_names=names, use_threads=False, block_size=len(data) + 2),
             pyarrow.csv.ParseOptions(delimiter=self.dialect.sep, quote_char=quote or False, newlines_in_values=True),
             pyarrow.csv.ConvertOptions(
-                check_utf8=False,
                 column_types=dict.fromkeys(names, pa.string()),
                 null_values=[""],
                 strings_can_be_null=True,
@@ -100,7 +102,8 @@ class CsvReader(TextualReader):
         """A table of text."""
         records = self.rows_in(run)
         try:
-            table = self._split(self.encoding.utf8(run.data))
+            # pyarrow checks UTF-8 as it splits, several times faster than Python decodes it.
+            table = self._split(run.data if self.encoding.name in (None, "utf-8") else self.encoding.utf8(run.data))
             if len(table) == len(records):
                 return Parsed(table, records)
         except (pa.ArrowInvalid, UnicodeDecodeError):
@@ -122,16 +125,23 @@ class CsvReader(TextualReader):
     def parse(self, run: Run, request: Request) -> Parsed:
         parsed, schema = self._cells(run), request.schema
         text: pa.Table = parsed.data
-        cells = {name: text[name].combine_chunks() for name in text.column_names}
+        cells = {
+            name: column.chunk(0) if column.num_chunks == 1 else column.combine_chunks()
+            for name, column in zip(text.column_names, text.columns, strict=True)
+        }
         arrays = [
             csv_cells.convert(cells.get(name, pa.nulls(len(text), pa.string())), column.type, self.dialect.decimal)
             if name not in cells or isinstance(schema.features[name], Value)
             else None
             for name, column in zip(schema.arrow.names, schema.arrow, strict=True)
         ]
-        if arrays and None not in arrays and (schema.closed or cells.keys() <= schema.features.keys()):
+        if (
+            arrays
+            and all(array is not None for array in arrays)
+            and (schema.closed or cells.keys() <= schema.features.keys())
+        ):
             table = pa.Table.from_arrays(arrays, schema=schema.arrow)
-            return parsed._replace(data=table if request.arrow else to_rows(table))
+            return parsed._replace(data=table)
         columns = {name: self._values(name, column.to_pylist(), schema) for name, column in cells.items()}
         return conformed(parsed._replace(data=rows_from_columns(columns)), schema)
 
@@ -167,7 +177,7 @@ class CsvReader(TextualReader):
         elif self.content.direct:
             # A guess at where a row starts, good enough for a probe if every row then has the right width.
             for line in self.framed(lo, lo, hi, Lines(b"\n"), lambda _: (0, -1), self.scan_sizes(MIB)):
-                ends = self.framing().feed(line.data) if line.data else ()
+                ends = self.framing().feed(line.data) if line.data else np.empty(0, int)
                 if len(ends) and (line.offset or 0) >= self.start:
                     run = Run(line.data[: ends[-1]], line.first, line.offset, line.segment, line.shift, None, ends)
                     if not self._cells(run).bad:

@@ -6,9 +6,11 @@ import re
 from collections import Counter
 from dataclasses import dataclass
 from itertools import pairwise
+from typing import Any
 
 from hf_reshard.errors import DataError
 from hf_reshard.formats.base import FormatOptions
+from hf_reshard.formats.csv_cells import typed
 from hf_reshard.formats.encoding import Encoding
 from hf_reshard.formats.framing import QuotedLines
 from hf_reshard.schema.shape import MAX_FIELDS
@@ -32,7 +34,7 @@ def split_cells(text: str, sep: str, quote: str | None) -> list[str]:
     """One record's cells."""
     if len(text) > csv.field_size_limit():
         csv.field_size_limit(len(text))
-    quoting = csv.QUOTE_MINIMAL if quote else csv.QUOTE_NONE
+    quoting: Any = csv.QUOTE_MINIMAL if quote else csv.QUOTE_NONE
     return next(csv.reader(io.StringIO(text, newline=""), delimiter=sep, quotechar=quote, quoting=quoting), [])
 
 
@@ -66,6 +68,8 @@ def sniff(
     names = _unique(list(options.names or names))
     if len(names) > MAX_FIELDS:
         raise DataError(f"{encoding.content.file.name}: more than {MAX_FIELDS:,} columns")
+    if options.header == "infer":
+        notes += _oddities(names, [cells for _, cells in rows if len(cells) == len(names)])
     multiline = any("\n" in cell for _, cells in rows for cell in cells)
     return Dialect(sep, options.decimal or _decimal(rows, sep, notes), names, start, notes, multiline)
 
@@ -139,10 +143,32 @@ def _is_data(rows: _Rows, notes: list[str]) -> bool:
     return not labels
 
 
+def _oddities(names: list[str], rows: list[list[str]]) -> list[str]:
+    """Spreadsheet habits that are read as written, though that may not be what was meant."""
+    columns, notes = list(zip(*rows, strict=True)), []
+    numeric = [c for c in columns if len(c) > 2 and all(map(_NUMBER.fullmatch, c[1:]))]
+    if (
+        len(numeric) > 1
+        and not any(_NUMBER.fullmatch(c[0]) for c in numeric)
+        and any(isinstance(typed(c[0], "."), str) for c in numeric)
+    ):
+        notes.append("the row under the header looks like a second header; if so, pass skiprows=2 and names=")
+    if len(names) > 1 and all(name.startswith(" ") for name in names[1:]):
+        notes.append("a space follows each separator, and is kept in names and values")
+    if len(names) > 2 and any(not any(cells) for cells in rows):
+        notes.append("rows of nothing but separators are read as nulls; drop_null= leaves them out")
+    if columns and names[-1] == f"Unnamed: {len(names) - 1}" and not any(columns[-1]):
+        notes.append(f"every line ends with a separator, which makes the empty column {names[-1]!r}")
+    return [f"{note} (header=0 silences this)" for note in notes]
+
+
 def _decimal(rows: _Rows, sep: str, notes: list[str]) -> str:
     cells = [cell for _, row in rows for cell in row]
     commas = any(re.fullmatch(r"-?\d+,\d+([eE][-+]?\d+)?", cell) for cell in cells)
-    if sep == ";" and commas and not any(re.fullmatch(r"-?\d+\.(\d\d?|\d{4,})", cell) for cell in cells):
+    # Between tabs, "1,234" is more likely to hold a thousands separator.
+    sure = sep == ";" or sep == "\t" and any(re.fullmatch(r"-?\d+,(\d\d?|\d{4,})", cell) for cell in cells)
+    lists = any(re.fullmatch(r"\d+(,\d+){2,}", cell) for cell in cells)
+    if sure and not lists and commas and not any(re.fullmatch(r"-?\d+\.(\d\d?|\d{4,})", cell) for cell in cells):
         notes.append('read commas in numbers as decimal signs; state it with decimal=",", or decimal="."')
         return ","
     return "."

@@ -43,36 +43,36 @@ class QuotedLines:
         self._quote = quote
         self._field_start = np.zeros(256, bool)
         self._field_start[list(sep + b"\r\n")] = True
-        self._context = b"\n"  # bytes that put a parser in the state that the last feed ended in
+        self._inside = 0
+        self._may_open = True  # whether a quote as the next byte would open a field, or double a closing quote
 
     def feed(self, data: bytes) -> Offsets:
-        shift = len(self._context)
-        array = np.frombuffer(self._context + data, np.uint8)
+        array = np.frombuffer(data, np.uint8)
         ends = np.flatnonzero((array == 10) | (array == 13) if b"\r" in data else array == 10)
-        quotes = self._active(array, np.flatnonzero(array == self._quote[0])) if self._quote else _NONE
-        if len(quotes) % 2:
-            self._context = b"\n" + self._quote
-        elif len(quotes) and quotes[-1] == len(array) - 1:
-            self._context = b"\n" + self._quote * 2
-        else:
-            self._context = b"\n" if self._field_start[array[-1]] else b"\n\0"
-        return ends[np.searchsorted(quotes, ends) % 2 == 0][1:] + (1 - shift)
+        quoted = self._quote and self._quote in data
+        quotes = self._active(array, np.flatnonzero(array == self._quote[0])) if quoted else _NONE
+        if self._inside or len(quotes):
+            ends = ends[np.searchsorted(quotes, ends) % 2 == self._inside]
+        self._inside ^= len(quotes) % 2
+        self._may_open = self._field_start[array[-1]] or len(quotes) > 0 and quotes[-1] == len(array) - 1
+        return ends + 1
 
     def _active(self, array: np.ndarray, quotes: Offsets) -> Offsets:
         """The quotes that open or close, without those that are plain characters in an unquoted field."""
-        at_start = self._field_start[array[quotes - 1]]
-        doubled = array[quotes - 1] == self._quote[0]
-        if (at_start | doubled)[::2].all():
+        before = array[quotes - 1]
+        at_start, doubled = self._field_start[before], before == self._quote[0]
+        if quotes[0] == 0:
+            at_start[0], doubled[0] = self._may_open, False
+        if (at_start | doubled)[self._inside :: 2].all():
             return quotes
         active: list[int] = []
         for offset, opens in zip(quotes.tolist(), at_start.tolist(), strict=True):
-            if len(active) % 2 or opens or active and active[-1] == offset - 1:
+            if (len(active) + self._inside) % 2 or opens or active and active[-1] == offset - 1:
                 active.append(offset)
         return np.array(active, np.int64)
 
     def unfinished(self) -> str | None:
-        open_quote = self._quote and self._context == b"\n" + self._quote
-        return "a quote is never closed (pass quotechar=None if quotes are plain text)" if open_quote else None
+        return "a quote is never closed (pass quotechar=None if quotes are plain text)" if self._inside else None
 
 
 _STEP = np.zeros(256, np.int8)

@@ -47,7 +47,7 @@ class JsonReader(TextualReader):
         return np.flatnonzero([not text or text.isspace() for text in self._texts(run)])
 
     def parse(self, run: Run, request: Request) -> Parsed:
-        return parse_objects(self._texts(run), request.schema, self.encoding)
+        return parse_objects(self._texts(run), request, self.encoding)
 
     def observe(self, found: Iterator[Run], shape: Shape) -> None:
         observe_objects(map(self._texts, found), shape, self.encoding)

@@ -7,20 +7,14 @@ from collections.abc import Iterator
 from functools import lru_cache
 from typing import Any
 
-import numpy as np
-import pyarrow as pa
-import pyarrow.compute as pc
-import pyarrow.json
-
 from hf_reshard.formats.base import Request
 from hf_reshard.formats.encoding import Encoding, not_text
 from hf_reshard.formats.records import Run
 from hf_reshard.formats.textual import LineReader, Parsed
 from hf_reshard.schema import jsontext
-from hf_reshard.schema.conform import Row, Schema
-from hf_reshard.schema.convert import is_plain
+from hf_reshard.schema.conform import Row
 from hf_reshard.schema.decoder import RowDecoder, shape_checker
-from hf_reshard.schema.shape import EXACT_FLOAT, Shape
+from hf_reshard.schema.shape import Shape
 
 _FAILURES = (ValueError, RecursionError)
 _decoder = lru_cache(maxsize=512)(RowDecoder)
@@ -28,9 +22,7 @@ _decoder = lru_cache(maxsize=512)(RowDecoder)
 
 class JsonLinesReader(LineReader):
     def parse(self, run: Run, request: Request) -> Parsed:
-        if request.arrow and self.encoding.name in (None, "utf-8") and (table := _table(run, request.schema)):
-            return Parsed(table)
-        return parse_objects(self._lines(run), request.schema, self.encoding)
+        return parse_objects(self._lines(run), request, self.encoding)
 
     def observe(self, found: Iterator[Run], shape: Shape) -> None:
         observe_objects(map(self._lines, found), shape, self.encoding)
@@ -40,12 +32,12 @@ class JsonLinesReader(LineReader):
         return io.BytesIO(run.data).readlines() if self.newline == b"\n" else run.records()
 
 
-def parse_objects(texts: list[bytes], schema: Schema, encoding: Encoding) -> Parsed:
-    decoder = _decoder(schema)
+def parse_objects(texts: list[bytes], request: Request, encoding: Encoding) -> Parsed:
+    schema, decoder = request.schema, _decoder(request.schema)
     fast = encoding.name in (None, "utf-8")
     try:
         if fast:
-            return Parsed(decoder.rows(texts))
+            return Parsed(decoder.table(texts) if request.arrow else decoder.rows(texts))
     except _FAILURES:
         pass
     rows, kept, bad, drift = [], [], [], []
@@ -120,39 +112,3 @@ def observe_objects(batches: Iterator[list[bytes]], shape: Shape, encoding: Enco
                 shape.observe(value)
             shape.width()
             check = _checker(json.dumps(shape.dump()))
-
-
-@lru_cache(maxsize=512)
-def _arrow_options(schema: Schema) -> Any:
-    if not schema.features or not is_plain(schema.features):
-        return None
-    behavior = "error"  # "ignore" would also drop nested keys
-    return pyarrow.json.ParseOptions(explicit_schema=schema.arrow, unexpected_field_behavior=behavior)
-
-
-def _table(run: Run, schema: Schema) -> pa.Table | None:
-    """The run through pyarrow's reader, if that gives exactly what the row path would."""
-    if (options := _arrow_options(schema)) is None:
-        return None
-    try:
-        reading = pyarrow.json.ReadOptions(use_threads=False, block_size=len(run.data) + 1)
-        table = pyarrow.json.read_json(pa.BufferReader(run.data), reading, options)
-        table.validate(full=_UNCHECKED_UTF8)
-    except pa.ArrowException:
-        return None
-    # pyarrow takes values wherever lines break, and rounds an integer that it reads as a float.
-    one_a_line = len(table) == len(run.ends) and (np.frombuffer(run.data, np.uint8)[run.starts] == ord("{")).all()
-    if not one_a_line or any(_may_be_rounded(chunk) for column in table.columns for chunk in column.chunks):
-        return None
-    return table.replace_schema_metadata(schema.arrow.metadata)
-
-
-def _may_be_rounded(array: pa.Array) -> bool:
-    if pa.types.is_struct(array.type):
-        return any(map(_may_be_rounded, array.flatten()))
-    if pa.types.is_list(array.type):
-        return _may_be_rounded(array.values)
-    return pa.types.is_floating(array.type) and (pc.max(pc.abs(array)).as_py() or 0) >= EXACT_FLOAT
-
-
-_UNCHECKED_UTF8 = int(pa.__version__.partition(".")[0]) < 27  # later readers validate text themselves

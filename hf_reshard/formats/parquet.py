@@ -29,7 +29,7 @@ def _tail(file: File, index: Index) -> bytes:
         raise DataError(f"{file.name}: can't be read as Parquet: {cause}")
     if length > len(tail):
         tail = reading.read(file, file.size - length, file.size - len(tail)) + tail
-    if file.remote and file.size > 32 * KIB and length < 256 * KIB:
+    if file.remote and file.size > 32 * KIB and length < 4 * MIB:
         index.put_bytes(file, "footer", tail[-length:])
     return tail
 
@@ -37,6 +37,7 @@ def _tail(file: File, index: Index) -> bytes:
 class ParquetReader(ColumnarReader):
     def __init__(self, file: File, index: Index) -> None:
         self._tail = _tail(file, index)
+        self.overhead = int.from_bytes(self._tail[-8:-4], "little") + 8
         self._matched: tuple[Any, set[int] | None] = None, None
         try:
             self._metadata = pq.read_metadata(pa.BufferReader(self._tail))

@@ -42,7 +42,10 @@ class Run:
         return int(self.ends[record - 1]) if record else 0
 
     def position(self, record: int) -> int:
-        return _position(self.segment, self.start(record) - self.shift) if record else self.first
+        if not record:
+            return self.first
+        data, lo, hi, _ = self.segment  # `_position`, spelled out: a shuffle searches rows by position
+        return lo + (self.ends.item(record - 1) - self.shift) * (hi - lo) // len(data)
 
     def place(self, record: int) -> int:
         assert self.offset is not None

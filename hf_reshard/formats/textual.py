@@ -33,18 +33,20 @@ class Sizes(NamedTuple):
 
 class Parsed(NamedTuple):
     data: Data
-    kept: Sequence[int] | None = None  # the record that each row came from; None if every record gave a row
+    kept: Any = None  # the record that each row came from; None if every record gave a row
     bad: Sequence[tuple[int, str]] = ()  # (record, cause)
     drift: Sequence[str] = ()
 
 
 class TextualReader(ABC):
     columnar = False
+    block_scale = 1
 
     def __init__(self, content: Content, encoding: Encoding, options: FormatOptions, start: int, kind: str) -> None:
         """Records begin at byte `start`. `kind` tells this way of framing the file from others, in the index."""
         self.content, self.encoding, self.options, self.start = content, encoding, options, start
         self.file, self.index = content.file, content.index
+        self.overhead = max(len(content.held), min(self.file.size, 64 * KIB) if content.codec else 0)
         self._end = self.file.size << SHIFT
         self._seen: list[Mark] = [(0, 0)]
         self._kind = f"{kind}-{start}-{content.recode}-{options.max_row_bytes}"
@@ -66,7 +68,10 @@ class TextualReader(ABC):
         return suspects[np.array([not data[starts[i] : ends[i]].strip() for i in suspects.tolist()], bool)]
 
     def read(self, lo: int, hi: int, request: Request) -> Iterator[Block]:
-        for run in self.runs(lo, hi, Sizes(request.read_size(self.file), request.parse_size, request.places, request.sampling)):
+        size = min(request.parse_size * self.block_scale, max(2 * MIB // request.streams, request.parse_size))
+        for run in self.runs(
+            lo, hi, Sizes(max(request.read_size(self.file), size), size, request.places, request.sampling)
+        ):
             parsed = Parsed([], [], [(0, run.problem)]) if run.problem else self.parse(run, request)
             for path in parsed.drift:
                 request.tally.drift(self.file.name, path)

@@ -50,7 +50,7 @@ class StockExamples(iterable_dataset._BaseExamplesIterable):
         self._dataset = dataset
 
     def _init_state_dict(self) -> dict[str, Any]:
-        self._state_dict = {"rows": 0, "type": type(self).__name__}
+        self._state_dict: dict[str, Any] = {"rows": 0, "type": type(self).__name__}
         return self._state_dict
 
     def __iter__(self) -> Iterator[tuple[int, Any]]:

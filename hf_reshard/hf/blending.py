@@ -17,6 +17,7 @@ from hf_reshard.ops.recipe import Recipe
 from hf_reshard.ops.session import Plan
 from hf_reshard.ops.splits import named
 from hf_reshard.ops.table import Mock, Table
+from hf_reshard.plan.shares import Node
 from hf_reshard.sizes import whole_number
 from hf_reshard.storage.files import Access, File
 
@@ -100,8 +101,8 @@ def _named_sources(sources: Any, weights: Any) -> tuple[dict[str, Any], list[Any
         if any(map(_is_weight, listed)):
             if len(listed) % 2 or not all(map(_is_weight, listed[::2])) or any(map(_is_weight, listed[1::2])):
                 raise ValueError(
-                    f'a flat list must alternate weights and sources, as in ["30", a, "70", b]; this one has {len(listed)} entries'
-                    + " (an odd number)" * (len(listed) % 2)
+                    'a flat list must alternate weights and sources, as in ["30", a, "70", b]'
+                    + "; this one has an odd length" * (len(listed) % 2)
                 )
             if weights is not None:
                 raise ValueError("weights are given twice: in the flat list, and as weights=")
@@ -146,7 +147,7 @@ def _like(sources: Sequence[Any], op: Op, info: Any = None, split: Any = None) -
     tokens = {repo: token for source in ours for repo, token in source._view.tokens.items()}
     formats = {source._view.format for source in ours}
     dataset = ShardedDataset._of(op, info, split, tokens)
-    return dataset._with(Plan(op, *filter(None, nodes)), formats.pop() if len(formats) == 1 else None)
+    return dataset._with(Plan(op, next(filter(None, nodes), Node())), formats.pop() if len(formats) == 1 else None)
 
 
 def stock_split(dataset: ShardedDataset, rank: int, world_size: int, strategy: str = "auto") -> ShardedDataset:

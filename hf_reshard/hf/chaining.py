@@ -44,7 +44,8 @@ class Chaining(Reading):
         return self._plan.op
 
     def _then(self, step: Step) -> Self:
-        top, op = self._op, step
+        top = self._op
+        op: Op = step
         numbered = isinstance(step, Calling) and step.call.with_indices
         if isinstance(top, Lanes) and isinstance(step, RowStep | Calling | Pack | Shuffle | Repeat) and not numbered:
             op = top.on(step.on(top.parent))  # inside each lane, so that the result doesn't depend on the layout

@@ -87,7 +87,7 @@ def pin(repo_id: str, revision: str, access: Access) -> str:
     return hub.pin([f"hf://datasets/{repo_id}@{quote(revision, safe='')}"], access)[0].rstrip("/")
 
 
-def _card(base: str, access: Access) -> DatasetCardData:
+def _card(base: str, access: Access) -> Any:
     with contextlib.suppress(FileNotFoundError):
         [file] = list_files([f"{base}/{datasets.config.REPOCARD_FILENAME}"], access)
         return DatasetCard(reading.read(file, 0, file.size).decode(errors="replace")).data

@@ -14,10 +14,29 @@ from typing import Any
 from hf_reshard.formats.base import Estimate, FormatOptions, Reader
 from hf_reshard.formats.detect import SUFFIXES, open_reader, suffix_of
 from hf_reshard.plan.seeds import derive
+from hf_reshard.sizes import KIB, MIB
 from hf_reshard.storage.compression import CODEC_SUFFIXES
 from hf_reshard.storage.files import SHIFT, File
 from hf_reshard.storage.index import Index
 from hf_reshard.storage.reading import ahead
+
+
+class _Readers:
+    """The readers used last. They hold footers and headers, never an open file."""
+
+    def __init__(self) -> None:
+        self._readers: OrderedDict[int, Reader] = OrderedDict()
+        self._held = 0
+
+    def get(self, number: int, open_one: Callable[[], Reader]) -> Reader:
+        # No lock, which a fork could copy while held: each dict operation is atomic, and `_held` need not be exact.
+        if (reader := self._readers.pop(number, None)) is None:
+            reader = open_one()
+            self._held += reader.overhead + 2 * KIB
+        self._readers[number] = reader
+        while self._held > 8 * MIB and len(self._readers) > 16:  # parsed, a footer takes several times its bytes
+            self._held -= self._readers.popitem(last=False)[1].overhead + 2 * KIB
+        return reader
 
 
 @dataclass(frozen=True, eq=False)
@@ -54,17 +73,11 @@ class Files:
                 yield number, max(lo - starts[number], 0), min(hi, starts[number + 1]) - starts[number]
 
     @cached_property
-    def _readers(self) -> OrderedDict[int, Reader]:
-        return OrderedDict()
+    def _readers(self) -> _Readers:
+        return _Readers()
 
     def reader(self, number: int) -> Reader:
-        """Readers hold footers and headers, never an open file. Each dict operation here is atomic."""
-        if (reader := self._readers.pop(number, None)) is None:
-            reader = open_reader(self.files[number], self.options, self.index)
-        self._readers[number] = reader
-        if len(self._readers) > 128:
-            self._readers.popitem(last=False)
-        return reader
+        return self._readers.get(number, lambda: open_reader(self.files[number], self.options, self.index))
 
     def kind(self, number: int) -> str | None:
         """ "text", "compressed" or "columnar", if the name says so: cutting text needs no look at the file."""

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from functools import cache
 from itertools import compress
 from typing import Any
 
@@ -43,7 +44,11 @@ class _Filtered(Rowwise):
         else:
             mask = call.on_rows(chunk)[1]
             mask = [_flags(answer)[0] for answer in mask] if call.view.is_table else mask
-        return chunk.keep(list(compress(range(len(mask)), mask)))
+        if not isinstance(chunk.data, list):
+            return chunk.keep(list(compress(range(len(mask)), mask)))
+        # Which rows were kept matters only if a cursor is asked for.
+        kept, after = cache(lambda: list(compress(range(len(mask)), mask))), chunk.after
+        return Chunk(list(compress(chunk.data, mask)), lambda i: after(kept()[i]))
 
 
 def _flags(answer: Any) -> Sequence[Any]:

@@ -38,7 +38,8 @@ class Pack(Joining):
 
     def describe(self) -> str:
         tokens = self.tokenizer and self.tokenizer.fingerprint()
-        return f"pack({self.seq_len}, {self.column!r}, tokenizer={tokens}, eos={self.eos}, shift_labels={self.shift_labels})"
+        options = f"tokenizer={tokens}, eos={self.eos}, shift_labels={self.shift_labels}"
+        return f"pack({self.seq_len}, {self.column!r}, {options})"
 
     def documents(self, chunk: Chunk) -> list[list[int]]:
         try:
@@ -51,7 +52,7 @@ class Pack(Joining):
             raise DataError(f"pack: column {self.column!r} must hold text with tokenizer=, and token ids without")
         if self.tokenizer:
             return self.tokenizer.encode(values)
-        return [value if isinstance(value, list) else value.tolist() for value in values]
+        return [list(value) if isinstance(value, list) else value.tolist() for value in values]
 
 
 def pack(
@@ -111,7 +112,8 @@ class _Packed(Joined):
             while chunk := feed.exactly(size):
                 documents = op.documents(chunk)
                 if op.eos is not None:
-                    documents = [[*tokens, op.eos] for tokens in documents]
+                    for tokens in documents:
+                        tokens.append(op.eos)
                 if number == len(spans):
                     documents = [documents[0][: b[3] + op.shift_labels]]
                 yield documents, partial(_bracket, onward, before, chunk.after), skip

@@ -125,4 +125,4 @@ class Recipe:
         blend = Blend(ops, names, weights, strategy, self.mode == "concatenate", self.source_column)
         if size is not None and self.mode != "weighted":
             size = -(-size // len(ops)) * len(ops)
-        return replace(blend, rows_wanted=size, margin=self.margin, shares=shares and tuple(shares))
+        return replace(blend, rows_wanted=size, margin=self.margin, shares=tuple(shares) if shares else None)

@@ -60,7 +60,12 @@ class Pieces(Merge):
         if len(self.streams) != 1:
             return super().read(a, b)
         chunks = self.streams[0].read(a[0][0], b[0][0])  # every run that wasn't resumed; it needs no merging
-        return (Chunk(chunk.data, lambda i, after=chunk.after: [[after(i)], [0], []]) for chunk in chunks)
+        return map(_alone, chunks)
+
+
+def _alone(chunk: Chunk) -> Chunk:
+    after = chunk.after
+    return Chunk(chunk.data, lambda i: [[after(i)], [0], []])
 
 
 @dataclass(frozen=True, eq=False)
@@ -173,7 +178,7 @@ def lane_cursors(op: Op, states: Sequence[State]) -> dict[int, Any]:
     """Each lane's cursor and number of rows given. Lanes are fixed, so they move to a new layout whole."""
     steps = trunk(op)
     at = next(number for number, step in enumerate(steps) if isinstance(step, Lanes))
-    lanes, found = steps[at], {}
+    lanes, found = steps[at], dict[int, Any]()
     assert isinstance(lanes, Lanes)
     if not all(isinstance(step, Batch | RowStep | Map | Filter) for step in steps[at + 1 :]):
         raise StateError("with lanes, resume_from() can't follow take(), skip() or repeat() after split_by_node()")

@@ -9,7 +9,9 @@ import numpy as np
 
 from hf_reshard.ops.base import Op, Run, Step, spread
 from hf_reshard.ops.blend import Blend
-from hf_reshard.ops.draw import Sampler, from_each_file
+from hf_reshard.ops.sampling.draw import draw
+from hf_reshard.ops.sampling.per_file import from_each_file
+from hf_reshard.ops.sampling.task import Task
 from hf_reshard.ops.shard import Reshard
 from hf_reshard.ops.shuffle import Shuffle
 from hf_reshard.ops.source import Source
@@ -78,7 +80,7 @@ class Sample(Step):
         drawn = (
             from_each_file(stream, self.per_file, seed)
             if self.per_file
-            else Sampler(stream, n or 0, seed, max_bytes).draw()
+            else draw(Task(stream, n or 0, seed, max_bytes))
         )
         scan = stream.origin()
         files = len({scan.files.at(pick.cursor - 1) for pick in drawn.picks}) if isinstance(scan, Scan) else None

@@ -32,7 +32,14 @@ class Source(Op):
     def scanner(self, run: Run) -> Scan:
         tidy = self.tidy
         request = Request(
-            tidy.stored, run.tally, self.on_bad_rows, run.arrow, bool(tidy.id_column), run.streams, tidy.prune, run.sampling
+            tidy.stored,
+            run.tally,
+            self.on_bad_rows,
+            run.arrow,
+            bool(tidy.id_column),
+            run.streams,
+            tidy.prune,
+            run.sampling,
         )
         return Scan(self.files, tidy, self.parts, request)
 

@@ -165,7 +165,7 @@ class Tidy:
         return _with(data, name, pa.array(ids, pa.string()))
 
     def _kept(self, data: Any) -> np.ndarray:
-        keep = np.ones(len(data), bool)
+        keep: Any = np.ones(len(data), bool)
         for name in self.drop_null:
             keep &= (
                 [row[name] is not None for row in data] if isinstance(data, list) else data[name].is_valid().to_numpy()

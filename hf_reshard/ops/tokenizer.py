@@ -4,6 +4,7 @@ import contextlib
 import copy
 import json
 from dataclasses import dataclass
+from functools import cached_property, partial
 from pathlib import Path
 from typing import Any
 
@@ -14,18 +15,33 @@ _USUAL_ENDS = ("<|endoftext|>", "<|end_of_text|>", "</s>", "<eos>", "<|eos|>", "
 
 @dataclass(frozen=True, eq=False)
 class Tokenizer:
-    backend: Any
-    eos: int | None
+    source: Any  # a tokenizer object; or from tokenizers 1.0 on, its JSON, since compiled ones can't be pickled
+    eos: int | None = None
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Tokenizer, (self.source, self.eos)
+
+    @cached_property
+    def _backend(self) -> Any:
+        if not isinstance(self.source, str):
+            return self.source
+        import tokenizers
+
+        return tokenizers.Tokenizer.from_str(self.source).compile()
 
     def encode(self, texts: list[str]) -> list[list[int]]:
-        backend = self.backend
+        backend = self._backend
         if not hasattr(backend, "encode_batch"):
             return backend(texts, add_special_tokens=False, verbose=False)["input_ids"]
         encode = getattr(backend, "encode_batch_fast", backend.encode_batch)
+        if hasattr(backend, "decode_tokens"):
+            encode = partial(encode, padding=None, truncation=None)
         return [encoding.ids for encoding in encode(texts, add_special_tokens=False)]
 
-    def token_id(self, token: str) -> int | None:
-        return self.backend.get_vocab().get(token)
+    def token_id(self, *tokens: str | None) -> int | None:
+        """Of the first of `tokens` that is in the vocabulary."""
+        vocabulary = self._backend.get_vocab()
+        return next((vocabulary[token] for token in tokens if token in vocabulary), None)
 
     def fingerprint(self) -> list[int]:
         """Tells tokenizers apart in a saved state, where an offset in tokens means nothing under another."""
@@ -38,19 +54,18 @@ def load_tokenizer(given: Any) -> Tokenizer:
     named_end = None
     if isinstance(given, str | Path):
         given, named_end = _by_name(str(given))
-    backend = getattr(given, "backend_tokenizer", given)
-    if hasattr(backend, "encode_batch"):
-        if backend.truncation or backend.padding:
-            backend = copy.deepcopy(backend)
-            backend.no_truncation()
-            backend.no_padding()
-    elif not hasattr(given, "eos_token_id"):
+    source = getattr(given, "backend_tokenizer", given)
+    if hasattr(source, "compile"):
+        source = source.to_str()
+    elif hasattr(source, "no_truncation"):
+        if source.truncation or source.padding:
+            source = copy.deepcopy(source)
+            source.no_truncation()
+            source.no_padding()
+    elif not hasattr(source, "encode_batch") and not hasattr(given, "eos_token_id"):
         raise TypeError(f"tokenizer= takes a tokenizers or transformers tokenizer, or a name, not {type(given)}")
     eos = getattr(given, "eos_token_id", None)
-    if eos is None:
-        vocabulary = backend.get_vocab()
-        eos = next((vocabulary[token] for token in (named_end, *_USUAL_ENDS) if token in vocabulary), None)
-    return Tokenizer(backend, eos)
+    return Tokenizer(source, Tokenizer(source).token_id(named_end, *_USUAL_ENDS) if eos is None else eos)
 
 
 def _by_name(name: str) -> tuple[Any, str | None]:

@@ -10,37 +10,43 @@ from functools import lru_cache
 
 import numpy as np
 
-Order = Callable[[Sequence[int], Sequence[int], int], list[int]]  # (taken, live sources, steps) -> sources
+Order = Callable[[Sequence[int], Sequence[int], int], np.ndarray]  # (taken, live sources, steps) -> sources
 
 
-def deficit_steps(weights: Sequence[float], taken: Sequence[int], steps: int) -> list[int]:
+def deficit_steps(weights: Sequence[float], taken: Sequence[int], steps: int) -> np.ndarray:
     """Megatron's rule, float for float: at step i, the largest `weight * max(i, 1) - taken`; ties to the first."""
-    start, order = sum(taken), list[int]()
-    clock = [float(step or 1) for step in range(start, start + steps)]
-    if len(weights) == 2:  # the common case, four times faster spelled out
-        (w0, w1), t0, t1 = weights, float(taken[0]), float(taken[1])
-        for now in clock:
-            if w0 * now - t0 >= w1 * now - t1:
-                t0 += 1.0
-                order.append(0)
-            else:
-                t1 += 1.0
-                order.append(1)
-        return order
-    counts = np.array(taken, float)
-    for due in np.outer(clock, weights):
-        order.append(source := int((due - counts).argmax()))
+    done = np.arange(sum(taken), sum(taken) + steps, dtype=float)
+    if len(weights) == 1:
+        return np.zeros(steps, int)
+    if len(weights) == 2 and steps > 64 and (found := _two_sources(weights, taken[0], done)) is not None:
+        return found
+    order, counts = [], np.array(taken, float)
+    for due in np.outer(np.maximum(done, 1), weights):
+        order.append(source := (due - counts).argmax())
         counts[source] += 1
-    return order
+    return np.array(order, int)
+
+
+def _two_sources(weights: Sequence[float], first: int, done: np.ndarray) -> np.ndarray | None:
+    """The common case without a loop, forty times faster: guess the first source's counts, then check every step."""
+    due = np.outer(weights, np.maximum(done, 1))
+
+    def picks_first(count: np.ndarray) -> np.ndarray:
+        return due[0] - count >= due[1] - (done - count)
+
+    floor = np.floor(due[0]) - 1
+    after = floor + picks_first(floor) + picks_first(floor + 1) + picks_first(floor + 2)
+    before = np.concatenate(([first], after[:-1]))
+    picked = picks_first(before)
+    return (~picked).astype(int) if (after - before == picked).all() else None
 
 
 def deficit(weights: Sequence[float]) -> Order:
-    def order(taken: Sequence[int], live: Sequence[int], steps: int) -> list[int]:
+    def order(taken: Sequence[int], live: Sequence[int], steps: int) -> np.ndarray:
         if len(live) == len(weights):
             return deficit_steps(weights, taken, steps)
         total = sum(weights[source] for source in live)
-        picks = deficit_steps([weights[s] / total for s in live], [taken[s] for s in live], steps)
-        return [live[pick] for pick in picks]
+        return np.array(live)[deficit_steps([weights[s] / total for s in live], [taken[s] for s in live], steps)]
 
     return order
 
@@ -48,20 +54,20 @@ def deficit(weights: Sequence[float]) -> Order:
 def turns(batch_size: int) -> Order:
     """`batch_size` rows from each source in turn."""
 
-    def order(taken: Sequence[int], live: Sequence[int], steps: int) -> list[int]:
+    def order(taken: Sequence[int], live: Sequence[int], steps: int) -> np.ndarray:
         counts, picks = list(taken), list[int]()
         while len(picks) < steps:
             source = min(live, key=lambda s: counts[s] // batch_size)
             rows = batch_size - counts[source] % batch_size
             picks += [source] * min(rows, steps - len(picks))
             counts[source] += rows
-        return picks
+        return np.array(picks)
 
     return order
 
 
-def in_sequence(taken: Sequence[int], live: Sequence[int], steps: int) -> list[int]:
-    return [live[0]] * steps
+def in_sequence(taken: Sequence[int], live: Sequence[int], steps: int) -> np.ndarray:
+    return np.full(steps, live[0])
 
 
 @lru_cache(maxsize=64)
@@ -73,7 +79,7 @@ def deficit_counts(weights: tuple[float, ...], steps: int) -> tuple[int, ...]:
     start = max(steps - 20_000, 0)
     taken = apportion([Fraction(weight) for weight in weights], start)
     for first in range(start, steps, 2000):
-        for source in deficit_steps(weights, taken, min(2000, steps - first)):
+        for source in deficit_steps(weights, taken, min(2000, steps - first)).tolist():
             taken[source] += 1
     return tuple(taken)
 
@@ -104,7 +110,7 @@ def steps_until_dry(weights: Sequence[float], rows: Sequence[int], every: bool) 
     taken = list(deficit_counts(tuple(weights), max(int(end) - slack, 0)))
     left = sum(given < count for given, count in zip(taken, rows, strict=True))
     while True:
-        for source in deficit_steps(weights, taken, 256):
+        for source in deficit_steps(weights, taken, 256).tolist():
             if not left if every else taken[source] >= rows[source]:
                 return taken
             taken[source] += 1

@@ -109,7 +109,8 @@ class Explanation:
 
     def _repr_html_(self) -> str:
         sources = html_table(_SOURCE_HEADER, self._source_rows()) if self.sources else ""
-        return f"<p>{'<br>'.join(map(html_text, self._summary()))}</p>{html_bars(self._bars())}{''.join(self._rest())}{sources}"
+        summary = "<br>".join(map(html_text, self._summary()))
+        return f"<p>{summary}</p>{html_bars(self._bars())}{''.join(self._rest())}{sources}"
 
 
 def explain(plan: Plan, world_size: int, workers: int, measure: bool = True) -> Explanation:

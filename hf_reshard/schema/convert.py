@@ -6,7 +6,7 @@ from itertools import chain
 from typing import Any
 
 import pyarrow as pa
-from datasets import Features, Image, List, Value
+from datasets import Features, Image
 
 from hf_reshard.schema import jsontext
 from hf_reshard.schema.arrays import Misfit, conform_array, has_json, map_json, shape_of_table, values_of
@@ -79,7 +79,7 @@ def _column(values: list[Any], hint: Feature, widen: bool) -> tuple[Feature, pa.
         fitted = [None if value is None else conform(value, misfits) for value in values]
         if not misfits:
             try:
-                return hint, _typed(fitted, hint)
+                return hint, typed_array(fitted, type_of(hint))
             except _FAILURES:
                 pass  # half a surrogate pair in text
     shape = shape_of(hint) if widen and hint is not None else Shape()
@@ -92,7 +92,7 @@ def _column(values: list[Any], hint: Feature, widen: bool) -> tuple[Feature, pa.
         seen.observe(value, 1)
     feature = resolve(shape.merge(seen, 1))
     conform = conformer(feature, "", False)
-    return feature, _typed([None if value is None else conform(value, []) for value in values], feature)
+    return feature, typed_array([None if value is None else conform(value, []) for value in values], type_of(feature))
 
 
 def _nested(kind: pa.DataType) -> list[pa.DataType]:
@@ -120,8 +120,8 @@ def _coerced(values: Any, kind: pa.DataType) -> bool:
     return len(set(map(type, values))) > 1
 
 
-def _typed(values: list[Any], feature: Feature) -> pa.Array:
-    kind = type_of(feature)
+def typed_array(values: list[Any], kind: pa.DataType) -> pa.Array:
+    """An array of values that are known to fit."""
     if has_json(kind):
         values = [map_json(value, kind, jsontext.dumps) for value in values]
     array = pa.array(values, _storage(kind))
@@ -134,12 +134,3 @@ def _storage(kind: pa.DataType) -> pa.DataType:
     if pa.types.is_struct(kind):
         return pa.struct([(child.name, _storage(child.type)) for child in kind])
     return pa.list_(_storage(kind.value_type)) if is_list(kind) else kind
-
-
-def is_plain(feature: Feature) -> bool:
-    """Whether pyarrow's JSON reader gives exactly this feature's values."""
-    if isinstance(feature, dict):
-        return all(map(is_plain, feature.values()))
-    if isinstance(feature, List):
-        return feature.length < 0 and is_plain(feature.feature)
-    return feature in [Value(t) for t in ("string", "int64", "float64", "bool")]

@@ -5,14 +5,16 @@ decode alone. A decoder accepts only what it can give exactly; any other row rai
 """
 
 from functools import reduce
-from operator import or_
+from operator import attrgetter, or_
 from typing import Annotated, Any
 
 import msgspec
 import numpy as np
+import pyarrow as pa
 from datasets import Json, LargeList, List, Value
 
 from hf_reshard.schema.conform import Conform, Row, Schema
+from hf_reshard.schema.convert import typed_array
 from hf_reshard.schema.shape import EXACT_FLOAT, Shape
 from hf_reshard.schema.unify import Feature
 
@@ -63,6 +65,7 @@ class RowDecoder:
 
     def __init__(self, schema: Schema) -> None:
         fields: dict[str, Any] = {}
+        self._schema = schema
         self._remaining: dict[str, Conform] = {}
         for name, feature in schema.features.items():
             try:
@@ -85,6 +88,25 @@ class RowDecoder:
         if misfits:
             raise ValueError
         return rows
+
+    def table(self, texts: list[bytes]) -> pa.Table | list[Row]:
+        """As `rows`, straight from structs to columns: as fast as pyarrow's JSON reader, and exact."""
+        if self._remaining or not self._schema.features:
+            return self.rows(texts)
+        structs = list(map(self._decode, texts))
+        return pa.Table.from_arrays(_children(structs, self._schema.arrow.types), schema=self._schema.arrow)
+
+
+def _children(structs: list[Any], kinds: list[pa.DataType]) -> list[pa.Array]:
+    return [_array(list(map(attrgetter(f"f{number}"), structs)), kind) for number, kind in enumerate(kinds)]
+
+
+def _array(values: list[Any], kind: pa.DataType) -> pa.Array:
+    if isinstance(kind, pa.StructType) and None not in values:
+        return pa.StructArray.from_arrays(_children(values, [child.type for child in kind]), fields=list(kind))
+    if isinstance(kind, pa.StructType | pa.JsonType) or kind.num_fields and pa.types.is_nested(kind.value_type):
+        return typed_array(msgspec.to_builtins(values), kind)
+    return typed_array(values, kind) if kind.num_fields else pa.array(values, kind, from_pandas=False)
 
 
 def _refuse(text: Any) -> Any:

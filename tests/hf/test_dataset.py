@@ -47,7 +47,9 @@ def dataset(tmp_path):
 
 
 def test_every_public_method_is_classified_and_keeps_its_parameters():
-    public = {name for name in vars(IterableDataset) if not name.startswith("_") and callable(getattr(IterableDataset, name))}
+    public = {
+        name for name in vars(IterableDataset) if not name.startswith("_") and callable(getattr(IterableDataset, name))
+    }
     assert public == {*CHAINING, *OVERRIDDEN, *STOCK}
     for name in public - STOCK:
         ours, stock = getattr(ShardedDataset, name), getattr(IterableDataset, name)
@@ -72,7 +74,9 @@ def test_a_small_file_keeps_many_consumers_busy(dataset):
     assert dataset.reshard(3).num_shards == 3 and all(shares(dataset.reshard(3), 8, 4))
     assert ids(row for rank in range(7) for row in split_dataset_by_node(dataset, rank, 7)) == list(range(1000))
     for contiguous in (True, False):
-        assert sorted(ids(row for i in range(3) for row in dataset.reshard(10).shard(3, i, contiguous))) == list(range(1000))
+        assert sorted(ids(row for i in range(3) for row in dataset.reshard(10).shard(3, i, contiguous))) == list(
+            range(1000)
+        )
 
 
 def test_a_plan_needs_only_names_and_sizes(tmp_path):
@@ -93,7 +97,11 @@ def test_formats_match_stock(dataset, kind):
 
     ours, stock = chain(dataset), chain(datasets.Dataset.from_list(numbered(4)).to_iterable_dataset())
     assert repr(next(iter(ours))) == repr(next(iter(stock)))
-    assert repr(next(ours.iter(3))) == repr(next(stock.iter(3)))
+    assert (
+        next(ours.iter(3)) == next(stock.iter(3))
+        if kind == "arrow"
+        else repr(next(ours.iter(3))) == repr(next(stock.iter(3)))
+    )
 
 
 def test_functions_see_the_format(dataset):
@@ -102,7 +110,9 @@ def test_functions_see_the_format(dataset):
     assert everything(tables.with_format(None), 2) == [{"id": i, "n": i + 1} for i in range(5)]
     arrays = dataset.with_format("numpy").map(lambda batch: {"n": batch["id"] * 2}, batched=True)
     assert next(arrays.with_format("arrow").iter(3))["n"].to_pylist() == [0, 2, 4]
-    assert isinstance(next(iter(dataset.with_format("torch").map(lambda row: {"t": row["id"].float()})))["t"], torch.Tensor)
+    assert isinstance(
+        next(iter(dataset.with_format("torch").map(lambda row: {"t": row["id"].float()})))["t"], torch.Tensor
+    )
 
 
 def test_map_options(dataset):

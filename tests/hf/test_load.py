@@ -69,7 +69,10 @@ def test_options_together_with_features(tmp_path):
     path = write(tmp_path / "a.jsonl", [{"content": "a", "n": 1, "x": 0}, {"text": "b", "n": 2, "id": 5}])
     features = Features({"id": Value("string"), "text": Value("string"), "n": Value("int8")})
     options = {"rename": {"content": "text"}, "id_column": "id", "filters": [("n", ">", 0)], "columns": ["text", "id"]}
-    assert list(load(path, features=features, **options)) == [{"text": "a", "id": "a.jsonl:0"}, {"text": "b", "id": "5"}]
+    assert list(load(path, features=features, **options)) == [
+        {"text": "a", "id": "a.jsonl:0"},
+        {"text": "b", "id": "5"},
+    ]
 
 
 @pytest.mark.parametrize(
@@ -104,7 +107,10 @@ def test_a_folder_finds_its_splits(tmp_path):
     write(tmp_path / "train-0.jsonl", numbered(3))
     write(tmp_path / "test.jsonl", numbered(1, 9))
     (tmp_path / "README.md").write_text("# Notes\n")
-    for loaded in (hf_reshard.load_dataset(str(tmp_path), streaming=True), datasets.load_dataset("reshard", data_dir=str(tmp_path), streaming=True)):
+    for loaded in (
+        hf_reshard.load_dataset(str(tmp_path), streaming=True),
+        datasets.load_dataset("reshard", data_dir=str(tmp_path), streaming=True),
+    ):
         assert {name: ids(dataset) for name, dataset in loaded.items()} == {"train": [0, 1, 2], "test": [9]}
 
 

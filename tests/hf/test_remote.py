@@ -29,7 +29,9 @@ def folder(tmp_path_factory):
     text = write(root / "a.jsonl", rows).read_bytes()
     write(root / "a.parquet", rows, 50)
     (root / "a.jsonl.gz").write_bytes(gzip.compress(text, 1))
-    (root / "a.jsonl.zst").write_bytes(b"".join(zstandard.compress(text[at : at + 10**6], 1) for at in range(0, len(text), 10**6)))
+    (root / "a.jsonl.zst").write_bytes(
+        b"".join(zstandard.compress(text[at : at + 10**6], 1) for at in range(0, len(text), 10**6))
+    )
     return root
 
 
@@ -93,7 +95,9 @@ def test_buckets_in_workers_with_samples_and_a_shared_index(tmp_path, serve):
             loader = DataLoader(dataset, batch_size=500, num_workers=2, multiprocessing_context=context)
             assert sorted(i for batch in loader for i in batch["id"].tolist()) == list(range(12_000))
         for max_bytes in ("400KB", None):
-            assert list(dataset.sample(20, max_bytes=max_bytes)) == list(load(tmp_path / "*").sample(20, max_bytes=max_bytes))
+            assert list(dataset.sample(20, max_bytes=max_bytes)) == list(
+                load(tmp_path / "*").sample(20, max_bytes=max_bytes)
+            )
         index.forget()
         with metered() as meter:
             assert load(f"{server.root}/data/*", **options).features == dataset.features
@@ -121,7 +125,10 @@ def test_a_hub_repository_by_config_and_pinned(tmp_path):
         hub.add("org/name", {"README.md": CARD.encode(), "large/part.jsonl": data("c.jsonl", 7, 100), **files})
         small = hf_reshard.load_dataset("org/name", "small", streaming=True)
         hub.add("org/name", {"small/test.jsonl": data("b.jsonl", 3, 60)})
-        assert {name: ids(everything(d, 2)) for name, d in small.items()} == {"train": list(range(50)), "test": [50, 51]}
+        assert {name: ids(everything(d, 2)) for name, d in small.items()} == {
+            "train": list(range(50)),
+            "test": [50, 51],
+        }
         assert hf_reshard.load_dataset("org/name", "small", split="test")["id"][:] == [60, 61, 62]
         assert ids(hf_reshard.load_dataset("org/name", "large", split="train", streaming=True)) == list(range(100, 107))
         for arguments, error, cause in [

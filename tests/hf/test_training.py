@@ -46,7 +46,9 @@ def test_a_ranks_workers_share_one_scan(dataset, tmp_path):
             log.write(".")
         return True
 
-    assert sorted(flat(DataLoader(dataset.filter(logged).skip(900), batch_size=8, num_workers=3))) == list(range(900, 1000))
+    assert sorted(flat(DataLoader(dataset.filter(logged).skip(900), batch_size=8, num_workers=3))) == list(
+        range(900, 1000)
+    )
     assert (tmp_path / "calls").stat().st_size < 1300
 
 
@@ -75,7 +77,9 @@ def torchrun(scenario, folder, ranks=2, succeeds=True):
     command = [sys.executable, "-m", "torch.distributed.run", f"--nproc-per-node={ranks}", "--master-addr=127.0.0.1"]
     command += [f"--master-port={port}", str(Path(__file__).with_name("train_script.py")), scenario, str(folder)]
     loopback = {"GLOO_SOCKET_IFNAME": socket.if_nameindex()[0][1]}
-    done = subprocess.run(command, capture_output=True, text=True, timeout=300, env=os.environ | loopback, start_new_session=True)
+    done = subprocess.run(
+        command, capture_output=True, text=True, timeout=300, env=os.environ | loopback, start_new_session=True
+    )
     assert (done.returncode == 0) == succeeds, done.stderr[-3000:]
 
 
@@ -103,4 +107,6 @@ def test_a_killed_run_resumes_on_three_ranks(dataset, tmp_path):
 def test_trainer_sees_every_row_once_and_refuses_a_second_split(dataset, tmp_path):
     torchrun("trainer", tmp_path)
     assert sorted(sum(reports(tmp_path, "trainer"), [])) == list(range(1000))
-    assert [["already split" in error for error in errors] for errors in reports(tmp_path, "errors")] == [[True, True]] * 2
+    assert [["already split" in error for error in errors] for errors in reports(tmp_path, "errors")] == [
+        [True, True]
+    ] * 2

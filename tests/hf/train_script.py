@@ -43,7 +43,9 @@ def skewed():
 
 
 def killed():
-    loader = StatefulDataLoader(dataset.shuffle(seed=1, buffer_size=64).split_by_node(even=False), batch_size=8, num_workers=2)
+    loader = StatefulDataLoader(
+        dataset.shuffle(seed=1, buffer_size=64).split_by_node(even=False), batch_size=8, num_workers=2
+    )
     seen = []
     for step, batch in enumerate(loader):
         seen += batch["id"].tolist()
@@ -58,7 +60,9 @@ def killed():
 def resumed():
     states = [torch.load(path) for path in sorted(folder.glob("state-*.pt"))]
     rest = dataset.shuffle(seed=1, buffer_size=64).resume_from(states).split_by_node(even=False)
-    report("after", [i for batch in StatefulDataLoader(rest, batch_size=8, num_workers=2) for i in batch["id"].tolist()])
+    report(
+        "after", [i for batch in StatefulDataLoader(rest, batch_size=8, num_workers=2) for i in batch["id"].tolist()]
+    )
 
 
 def trainer():

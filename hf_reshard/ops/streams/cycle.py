@@ -29,7 +29,7 @@ class Cycle(Stream):
         stream = self._pass(number)
         if number == a[0]:
             return a[1], a[2]
-        return stream.span if a[3:] == ["0", "1"] else stream.cut(*stream.span, *map(Fraction, a[3:]), Grain())
+        return stream.span if a[3:] == ["0", "1"] else stream.cut(*stream.span, Fraction(a[3]), Fraction(a[4]), Grain())
 
     def _passes(self, a: Cursor, b: Cursor) -> Iterator[tuple[int, Cursor, Cursor, Cursor]]:
         for number in range(a[0], _PASSES if b is None else b[0] + 1):

@@ -1,7 +1,6 @@
 """Several streams merged row by row: the sources of a blend, or a consumer's lanes."""
 
 from bisect import bisect_left
-from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from fractions import Fraction
 from functools import partial
@@ -48,7 +47,7 @@ class Merge(Stream):
         while live := [number for number in range(len(feeds)) if number not in dry]:
             order, steps = self._order(taken, live, steps), min(2 * steps, most)
             parts, cut, short = {}, len(order), None
-            for number, count in Counter(order).items():
+            for number, count in _counts(order).items():
                 have = spare[number]
                 more = feeds[number].exactly(max(count - len(have or ()), 0))
                 if part := (joined([have, more]) if have and more else have or more):
@@ -57,10 +56,10 @@ class Merge(Stream):
                     cut, short = at, number
             if until == "lapped" and (at := _lapped(order, live, parts, spare, feeds)) <= cut:
                 cut, short = at, -1
-            order, used = order[:cut], Counter(order[:cut])
+            order, used = order[:cut], _counts(order[:cut])
             for number, part in parts.items():
-                spare[number] = part.part(used[number]) if used[number] < len(part) else None
-            if order:
+                spare[number] = part.part(used.get(number, 0)) if used.get(number, 0) < len(part) else None
+            if len(order):
                 given = {number: parts[number].part(0, count) for number, count in used.items()}
                 after = partial(_after, [cursors, taken, dry], order, {n: part.after for n, part in given.items()})
                 chunk = Chunk(_interleaved(given, order), after)
@@ -95,19 +94,23 @@ class Merge(Stream):
     def advance(self, a: Cursor, b: Cursor, limit: int | None) -> tuple[Cursor, int]:
         if limit is not None or len(b) == 1 and self._until != "drained":
             return super().advance(a, b, limit)
-        return b, sum(stream.advance(*span, None)[1] for stream, *span in zip(self.streams, a[0], b[0], strict=True))
+        return b, sum(stream.advance(x, y, None)[1] for stream, x, y in zip(self.streams, a[0], b[0], strict=True))
 
     def profile(self) -> Profile:
         return Profile.of(self.streams[:16])
 
 
-def _nth(order: list[int], number: int, n: int) -> int:
+def _counts(order: np.ndarray) -> dict[int, int]:
+    return {number: count for number, count in enumerate(np.bincount(order).tolist()) if count}
+
+
+def _nth(order: np.ndarray, number: int, n: int) -> int:
     """The step at which stream `number` gives its row `n`."""
-    return int(np.flatnonzero(np.array(order) == number)[n])
+    return int(np.flatnonzero(order == number)[n])
 
 
 def _lapped(
-    order: list[int], live: list[int], parts: dict[int, Chunk], spare: list[Chunk | None], feeds: list[Feed]
+    order: np.ndarray, live: list[int], parts: dict[int, Chunk], spare: list[Chunk | None], feeds: list[Feed]
 ) -> int:
     """The number of steps after which every stream has given its first pass; more than `order` has if one hasn't."""
     steps = 0
@@ -115,24 +118,24 @@ def _lapped(
         held = parts.get(number) or spare[number]
         left = bisect_left(range(len(held)), 1, key=lambda i: held.after(i)[0]) if held else 0
         following = feeds[number].peek() if left == len(held or ()) else None
-        if left > order.count(number) or following and following[0].after(following[1])[0] == 0:
+        if left > np.count_nonzero(order == number) or following and following[0].after(following[1])[0] == 0:
             return len(order) + 1
         steps = max(steps, _nth(order, number, left - 1) + 1 if left else 0)
     return steps
 
 
-def _after(start: Cursor, order: list[int], afters: dict[int, Callable[[int], Cursor]], row: int) -> Cursor:
+def _after(start: Cursor, order: np.ndarray, afters: dict[int, Callable[[int], Cursor]], row: int) -> Cursor:
     cursors, taken = list(start[0]), list(start[1])
-    for number, count in Counter(order[: row + 1]).items():
+    for number, count in _counts(order[: row + 1]).items():
         cursors[number] = afters[number](count - 1)
         taken[number] += count
     return [cursors, taken, start[2]]
 
 
-def _interleaved(parts: dict[int, Chunk], order: list[int]) -> Data:
+def _interleaved(parts: dict[int, Chunk], order: np.ndarray) -> Data:
     data = concat([parts[number].data for number in sorted(parts)])
     if len(parts) == 1:
         return data
     where = np.empty(len(order), np.int64)
-    where[np.argsort(np.array(order, np.int32), kind="stable")] = np.arange(len(order))
+    where[np.argsort(order.astype(np.int16 if order.max() < 2**15 else int), kind="stable")] = np.arange(len(order))
     return take(data, where)

@@ -47,7 +47,7 @@ class Mix(Grouped):
             return b, head
         cursor, rows = self.parent.advance(*middle(a, b), None if limit is None else limit - head)
         if head + rows == limit:
-            return [cursor], limit
+            return [cursor], head + rows
         tail = b[3] if len(b) > 1 else 0
         if limit is not None and limit - head - rows < tail:
             return [*b[:3], limit - head - rows, *b[4:]], limit

@@ -8,10 +8,10 @@ from typing import NamedTuple
 
 from hf_reshard.ops.streams.base import Grain, Profile, Stream, Through, between, narrow
 from hf_reshard.ops.streams.chain import Chain
-from hf_reshard.ops.streams.chunk import Chunk, Cursor, Feed, Span
+from hf_reshard.ops.streams.chunk import Chunk, Cursor, Feed, Span, joined
 from hf_reshard.plan.seeds import permutation
 from hf_reshard.plan.shares import Sharding, Share
-from hf_reshard.sizes import MIB
+from hf_reshard.sizes import KIB, MIB
 from hf_reshard.storage.files import SHIFT
 
 _MOST_SHARDS = 2**21
@@ -48,7 +48,12 @@ def scattered(stream: Stream, scatter: Scatter, sharding: Sharding, share: Share
     if stream.lossy or stream.endless:
         return narrow(stream, rotated(share, scatter.seed))
     size, profile = stream.size(*stream.span), stream.profile()
-    shards = deck(stream, shard_count(stream, sharding.count(size >> SHIFT)), scatter.seed)
+    wanted = sharding.count(size >> SHIFT)
+    if sharding == Sharding():
+        # Starting a shard costs as much as parsing 100 small rows. Only the outermost level of a share may count
+        # here, or a rank's rows would depend on its workers.
+        wanted = min(wanted, max(size // (256 * KIB << SHIFT), 128, 32 * share[0][1] if share else 0))
+    shards = deck(stream, shard_count(stream, wanted), scatter.seed)
     heavy = profile.unit > 8 * MIB << SHIFT
     width = max((scatter.streams or (10 if heavy else min(max(scatter.rows // 128, 10), 64))) // fanout, 1)
     # One round, a slice from each open shard, should about fill a window.
@@ -60,6 +65,18 @@ def scattered(stream: Stream, scatter: Scatter, sharding: Sharding, share: Share
 def rotated(share: Share, seed: int) -> Share:
     """Another consumer's share: where rows can't be scattered, an epoch can at least hand them to someone else."""
     return (((share[0][0] + seed) % share[0][1], share[0][1]), *share[1:]) if share else share
+
+
+def _until(feed: Feed, end: Cursor) -> Iterator[Chunk]:
+    """A plain stream's next rows, up to a cut."""
+    while found := feed.peek():
+        chunk, used = found
+        count = len(chunk.data)
+        rows = bisect_right(range(count), end, used, key=chunk.after) - used
+        if rows and (part := feed.some(rows)) is not None:
+            yield part
+        if used + rows < count:
+            return
 
 
 class Weave(Chain):
@@ -110,18 +127,20 @@ class Weave(Chain):
         if self._rounds == 1:
             yield from super().read(a, b)
             return
+        enough = min(self._width * self._nominal // self.profile().row, 1000)
         for group in self._stretches(a, b):
             feeds = [Feed(self._shard(shard).read(*self._whole(slices, a, b))) for shard, slices in group.items()]
             first, stop = next((slices.start, slices.stop) for slices in group.values())
+            parts, held = list[Chunk](), 0
             for number in range(first, stop):
-                feed, end = feeds[(number - first) % len(feeds)], self.piece(number).span[1]
-                while found := feed.peek():
-                    chunk, used = found
-                    rows = bisect_right(range(len(chunk)), end, used, key=chunk.after) - used
-                    if rows and (part := feed.some(rows)):
-                        yield part.tagged(number)
-                    if used + rows < len(chunk):
-                        break
+                for part in _until(feeds[(number - first) % len(feeds)], self.piece(number).span[1]):
+                    parts.append(part.tagged(number))
+                    held += len(part.data)
+                    if held >= enough:  # slices go on together, since each chunk costs every step above a little
+                        yield joined(parts)
+                        parts, held = [], 0
+            if parts:
+                yield joined(parts)
 
     def advance(self, a: Cursor, b: Cursor, limit: int | None) -> tuple[Cursor, int]:
         if not self.seekable and limit is not None:

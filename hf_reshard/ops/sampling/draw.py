@@ -1,0 +1,80 @@
+"""Choosing how to draw: exactly where the budget allows, else by random windows or by units."""
+
+from __future__ import annotations
+
+from fractions import Fraction
+
+from hf_reshard.errors import warn
+from hf_reshard.formats.detect import SUFFIXES, suffix_of
+from hf_reshard.ops.sampling.pool import Drawn, Pool
+from hf_reshard.ops.sampling.task import FEW_PLACES, WINDOW, Task
+from hf_reshard.ops.sampling.units import by_units, part_read
+from hf_reshard.ops.streams.chunk import Span
+from hf_reshard.plan.seeds import distinct
+from hf_reshard.sizes import KIB, format_size
+from hf_reshard.storage.files import SHIFT
+
+
+def draw(task: Task) -> Drawn:
+    profile, n = task.profile, task.n
+    if not task.size:
+        return _by_pass(task)
+    part = part_read(task)
+    if task.columnar and task.stream.seekable:
+        files = task.files
+        footers = files.reader(files.at(task.stream.span[0])).overhead * len(files.files) << SHIFT if files else 0
+        likely = min(task.size, n * max(profile.unit, profile.row)) * part
+        if likely <= 1.5 * task.budget and footers <= task.budget / 2 and (drawn := _by_number(task, footers)):
+            return drawn
+    if task.size * part <= task.budget:
+        return _by_pass(task)
+    in_units = profile.unit > (max(WINDOW // 4, 4 * profile.row) if task.columnar else 0)
+    drawn = by_units(task, part) if in_units else _by_windows(task)
+    if drawn.places < min(FEW_PLACES, n // 2):
+        warn(
+            f"max_bytes={format_size(task.max_bytes or 0)} reaches only {drawn.places} places, so this sample of "
+            f"{n} rows is clustered; raise max_bytes, or pass max_bytes=None"
+        )
+    return drawn
+
+
+def _by_pass(task: Task) -> Drawn:
+    picks = Pool(task.seed, task.n).add(task.stream.read(*task.stream.span)).spread(task.n)
+    return Drawn(picks, "exactly uniform, in one pass over the data", len(picks))
+
+
+def _by_number(task: Task, footers: int) -> Drawn | None:
+    stream, spans, passed = task.stream, [], 0
+    cursor, end = stream.span
+    for number in sorted(distinct(task.seed, task.n, stream.advance(cursor, end, None)[1])):
+        start = stream.advance(cursor, end, number - passed)[0]
+        cursor, passed = stream.advance(start, end, 1)[0], number + 1
+        spans.append((start, cursor))
+    if task.files and task.max_bytes is not None and stream.cost(spans) + footers > task.budget:
+        return None
+    picks = Pool(task.seed, task.n).add(stream.gather(spans)).spread(task.n)
+    return Drawn(picks, "exactly uniform, by row number", len(picks))
+
+
+def _by_windows(task: Task) -> Drawn:
+    stream, n, row, files = task.stream, task.n, task.profile.row, task.files
+    # Beyond its window, a reading finishes its last row and may pay for a header. CSV also looks back for quotes.
+    quoted = files and any((files.options.format or SUFFIXES.get(suffix_of(f))) == "csv" for f in files.files)
+    extra = (4 * row + (2 * KIB << SHIFT)) * (4 if quoted else 1) + 2 * task.profile.unit
+    usable = 0.8 * task.budget
+    # Under a filter the windows will probably have to grow, so fewer of them leave room for that.
+    count = max(min(n, int((usable - 2 * n * row if stream.countable else usable / 8) // extra)), 1)
+    width = max(WINDOW * min(n, 2000) // count, 4 * n * row // count)
+    width = width if stream.countable else min(width, int(usable / 4 / count))
+    pool, spans, covered, spent = Pool(task.seed, 4 * n), list[Span](), Fraction(0), 0
+    while pool.offered < n and covered < 1:
+        width = min(width, int((usable - spent) // count) - extra)
+        if width <= 0:
+            raise task.too_few(pool.offered)
+        reach = min(covered + Fraction(width * count, task.size), Fraction(1))
+        spans += (more := task.windows(stream.span, count, covered, reach, "windows"))
+        pool.add(stream.gather(more))
+        covered, spent = reach, spent + count * (width + extra)
+        width = int(covered * task.size / count * min(1.5 * n / max(pool.offered, 1) - 1, 16)) + 1
+    picks = pool.spread(n)
+    return Drawn(picks, f"rows that start in {count} random windows", min(task.places(picks, spans), count))

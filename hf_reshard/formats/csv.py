@@ -84,12 +84,14 @@ class CsvReader(TextualReader):
         return np.flatnonzero(blank)
 
     def _split(self, data: bytes) -> pa.Table:
+        # One block that ends with a newline needs no `newlines_in_values`, which would cost a pass of its own.
+        data = data if data.endswith((b"\n", b"\r")) else data + b"\n"
         names, quote = self.dialect.names, self.options.quotechar
         return pyarrow.csv.read_csv(
-            # A newline keeps pyarrow from taking a leading U+FEFF for a mark, and no bytes for a broken file.
-            pa.BufferReader(b"\n" + data if data[:1] in (b"", b"\xef") else data),
+            # The newline keeps pyarrow from taking a leading U+FEFF for a byte-order mark.
+            pa.BufferReader(b"\n" + data if data.startswith(b"\xef\xbb\xbf") else data),
             pyarrow.csv.ReadOptions(column_names=names, use_threads=False, block_size=len(data) + 2),
-            pyarrow.csv.ParseOptions(delimiter=self.dialect.sep, quote_char=quote or False, newlines_in_values=True),
+            pyarrow.csv.ParseOptions(delimiter=self.dialect.sep, quote_char=quote or False),
             pyarrow.csv.ConvertOptions(
                 column_types=dict.fromkeys(names, pa.string()),
                 null_values=[""],

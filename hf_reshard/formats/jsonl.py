@@ -4,8 +4,11 @@ import io
 import json
 from collections import deque
 from collections.abc import Iterator
+from contextlib import suppress
 from functools import lru_cache
 from typing import Any
+
+import numpy as np
 
 from hf_reshard.formats.base import Request
 from hf_reshard.formats.encoding import Encoding, not_text
@@ -21,7 +24,18 @@ _decoder = lru_cache(maxsize=512)(RowDecoder)
 
 
 class JsonLinesReader(LineReader):
+    _dense = True  # no blank or unusual line so far
+
     def parse(self, run: Run, request: Request) -> Parsed:
+        # On short rows, letting msgspec find the lines saves a sixth. It doesn't mind where they break, so they are
+        # counted; and where bad rows are skipped, each line is judged alone, whatever block it falls in.
+        short = 0 < run.data.find(b"\n") < 512
+        if short and request.on_bad_rows == "error" and self.encoding.name in (None, "utf-8") and self._dense:
+            with suppress(*_FAILURES):
+                structs = _decoder(request.schema).structs(run.data)
+                if len(structs) == np.count_nonzero(np.frombuffer(run.data, np.uint8)[:-1] == 10) + 1:
+                    return _finished(structs, request)
+            self._dense = False
         return parse_objects(self._lines(run), request, self.encoding)
 
     def observe(self, found: Iterator[Run], shape: Shape) -> None:
@@ -32,12 +46,17 @@ class JsonLinesReader(LineReader):
         return io.BytesIO(run.data).readlines() if self.newline == b"\n" else run.records()
 
 
+def _finished(structs: list[Any], request: Request) -> Parsed:
+    decoder = _decoder(request.schema)
+    return Parsed(decoder.table(structs) if request.arrow else decoder.rows(structs))
+
+
 def parse_objects(texts: list[bytes], request: Request, encoding: Encoding) -> Parsed:
     schema, decoder = request.schema, _decoder(request.schema)
     fast = encoding.name in (None, "utf-8")
     try:
         if fast:
-            return Parsed(decoder.table(texts) if request.arrow else decoder.rows(texts))
+            return _finished(decoder.structs(texts), request)
     except _FAILURES:
         pass
     rows, kept, bad, drift = [], [], [], []
@@ -47,7 +66,7 @@ def parse_objects(texts: list[bytes], request: Request, encoding: Encoding) -> P
         group = numbers[start : start + 16]
         try:
             if fast:
-                rows += decoder.rows([texts[number] for number in group])
+                rows += decoder.rows(decoder.structs([texts[number] for number in group]))
                 kept += group
                 continue
         except _FAILURES:

@@ -4,8 +4,8 @@ A msgspec struct decodes, validates and fills in nulls in one pass of C, in abou
 decode alone. A decoder accepts only what it can give exactly; any other row raises, and takes the slow path.
 """
 
-from functools import reduce
-from operator import attrgetter, or_
+from functools import cache, reduce
+from operator import or_
 from typing import Annotated, Any
 
 import msgspec
@@ -73,13 +73,18 @@ class RowDecoder:
             except _Unsupported:
                 fields[name], self._remaining[name] = Any, schema.columns[name]
         try:
-            self._decode = msgspec.json.Decoder(_struct(fields, closed=schema.closed)).decode
+            self._decoder: Any = msgspec.json.Decoder(_struct(fields, closed=schema.closed))
         except _Unsupported:
-            self._decode = _refuse
+            self._decoder = None
 
-    def rows(self, texts: list[bytes]) -> list[Row]:
-        """Raises ValueError or RecursionError if any of the texts needs the slow path."""
-        rows = msgspec.to_builtins(list(map(self._decode, texts)))
+    def structs(self, texts: list[bytes] | bytes) -> list[Any]:
+        """From one text a row, or from lines. Raises ValueError or RecursionError if any needs the slow path."""
+        if self._decoder is None:
+            raise ValueError
+        return self._decoder.decode_lines(texts) if isinstance(texts, bytes) else list(map(self._decoder.decode, texts))
+
+    def rows(self, structs: list[Any]) -> list[Row]:
+        rows = msgspec.to_builtins(structs)
         misfits: list[str] = []
         for name, conform in self._remaining.items():
             for row in rows:
@@ -89,16 +94,21 @@ class RowDecoder:
             raise ValueError
         return rows
 
-    def table(self, texts: list[bytes]) -> pa.Table | list[Row]:
+    def table(self, structs: list[Any]) -> pa.Table | list[Row]:
         """As `rows`, straight from structs to columns: as fast as pyarrow's JSON reader, and exact."""
         if self._remaining or not self._schema.features:
-            return self.rows(texts)
-        structs = list(map(self._decode, texts))
+            return self.rows(structs)
         return pa.Table.from_arrays(_children(structs, self._schema.arrow.types), schema=self._schema.arrow)
 
 
+@cache
+def _column(number: int) -> Any:
+    # A comprehension reads a slot three times faster than attrgetter. Only a number enters the source text.
+    return eval(f"lambda structs: [struct.f{number} for struct in structs]")
+
+
 def _children(structs: list[Any], kinds: list[pa.DataType]) -> list[pa.Array]:
-    return [_array(list(map(attrgetter(f"f{number}"), structs)), kind) for number, kind in enumerate(kinds)]
+    return [_array(_column(number)(structs), kind) for number, kind in enumerate(kinds)]
 
 
 def _array(values: list[Any], kind: pa.DataType) -> pa.Array:

@@ -59,9 +59,10 @@ class Grouped(Stream):
             feed = Feed(parent.read(start, stop))
         while group := self.next_group(feed, start):
             chunk, start = self._made(group, start), group.end
-            del group
             yield chunk
-            del chunk
+            # The group goes last, so rows are freed in the order they were made. Freed in shuffled order, they
+            # leave the allocator scattered, and later rows take half as long again to make.
+            del chunk, group
         if len(b) > 1:
             yield self._again(Feed(parent.read(b[1], b[2])), b).part(0, b[3])
 

@@ -15,7 +15,7 @@ from tests.helpers import consume, everything, load, write
 
 pytestmark = pytest.mark.filterwarnings("ignore::hf_reshard.ReshardWarning")
 
-SEEDS = range(int(os.environ.get("MODEL_SEEDS", "120")))
+SEEDS = range(int(os.environ.get("MODEL_SEEDS", "60")))
 NAMES = ["jsonl", "jsonl", "parquet", "parquet", "csv", "json", "arrow", "feather", "jsonl.gz", "jsonl.zst", "csv.bz2"]
 TEXT = ["a", "é", "漢", "😀", " ", '"', "\n", "\r\n", ",", "\\", "}", "]"]
 

@@ -1,0 +1,46 @@
+PYTHON ?= python3
+VENV ?= .venv
+BIN := $(VENV)/bin
+
+export HF_HUB_DISABLE_TELEMETRY := 1
+export HF_UPDATE_DOWNLOAD_COUNTS := 0
+
+.PHONY: demo test lint bench package
+
+demo: $(VENV)/.base
+	$(BIN)/python benchmarks/demo.py
+
+test: lint
+	$(BIN)/pytest -q -n 2 --dist worksteal
+
+lint: $(VENV)/.dev
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports --no-cache
+
+# The peers pin other versions of pyarrow, so they get an environment of their own.
+bench: .venv-bench/.ready
+	.venv-bench/bin/python -m benchmarks $(SUITES)
+
+# Installs a wheel, and the git repository, in a clean environment without torch, and runs the main job there.
+package:
+	PYTHON=$(PYTHON) bash .ci/package
+
+$(VENV)/.base: pyproject.toml
+	$(PYTHON) -m venv $(VENV)
+	$(BIN)/pip install -q -e .
+	touch $@
+
+$(VENV)/.dev: $(VENV)/.base
+	$(BIN)/pip install -q torch==2.13.0
+	$(BIN)/pip install -q -e ".[dev]"
+	# Only their file formats are used, and their own pins clash with ours.
+	$(BIN)/pip install -q --no-deps megatron-core==0.16.1 mosaicml-streaming==0.13.0
+	touch $@
+
+.venv-bench/.ready: pyproject.toml benchmarks/requirements.txt
+	$(PYTHON) -m venv .venv-bench
+	.venv-bench/bin/pip install -q torch==2.13.0
+	.venv-bench/bin/pip install -q -e ".[all]" -r benchmarks/requirements.txt
+	touch $@

@@ -59,11 +59,15 @@ def _bytes(name: str, path: Path) -> None:
 
 def _pack(kind: str, path: Path) -> None:
     tokenizer = Tokenizer.from_file(str(DATA / "tokenizer.json"))
+    # tokenizers 1.0 encodes with a compiled copy; before it, the fastest call was `encode_batch_fast`.
+    if hasattr(tokenizer, "compile"):
+        tokenizer = tokenizer.compile()
+    encode_batch = getattr(tokenizer, "encode_batch_fast", tokenizer.encode_batch)
     texts = [row["text"] for row in bare.jsonl(path)]
 
     def encode() -> None:
         for start in range(0, len(texts), 1000):
-            drain(one.ids for one in tokenizer.encode_batch_fast(texts[start : start + 1000], add_special_tokens=False))
+            drain(one.ids for one in encode_batch(texts[start : start + 1000], add_special_tokens=False))
 
-    packed = ours(path).pack(2048, tokenizer=tokenizer)
-    faster(f"{kind} pack / GPT-2 encode_batch_fast", *race(partial(drain, packed), encode), ">= 0.8")
+    packed = ours(path).pack(2048, tokenizer=str(DATA / "tokenizer.json"))
+    faster(f"{kind} pack / the GPT-2 tokenizer alone", *race(partial(drain, packed), encode), ">= 0.8")

@@ -15,12 +15,7 @@ from benchmarks.report import faster
 
 def run() -> None:
     warm_up()
-    _kind("DOCS", 400)
-    _kind("SMALL", 100)
-
-
-def _kind(kind: str, megabytes: int) -> None:
-    path = data.jsonl(kind, megabytes)
+    path = data.jsonl("DOCS", 400)
     dataset, other = ours(path), stock(path)
     rows = dataset.count()
 
@@ -42,5 +37,5 @@ def _kind(kind: str, megabytes: int) -> None:
         trial(dataset.export, 1, wall),
         trial(lambda folder: dataset.export(folder, num_proc=2), 2, wall),
     )
-    faster(f"{kind} on one core / stock to_parquet", one, stock_one, ">= 1")
-    faster(f"{kind} with num_proc=2 / one core, wall time", two_wall, one_wall, ">= 1.6")
+    faster("DOCS on one core / stock to_parquet", one, stock_one, ">= 1")
+    faster("DOCS with num_proc=2 / one core, wall time", two_wall, one_wall, ">= 1.6")

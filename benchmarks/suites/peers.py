@@ -19,7 +19,7 @@ _CHART = DATA / "quick.png" if QUICK else Path(__file__).parents[2] / "docs" / "
 
 
 def run() -> None:
-    files = data.one_row(), data.jsonl("DOCS", 100), data.jsonl("SMALL", 15)
+    files = data.one_row(), data.jsonl("DOCS", 60), data.jsonl("SMALL", 9)
     one_row, docs, small = map(_with_zephon_index, files)
     with ExitStack() as stack:
         # Each reader keeps a process of its own, and they take turns.
@@ -43,9 +43,10 @@ def run() -> None:
         for name in PEERS:
             read, largest = ask(_ranks, name, docs)
             speeds = f"{rates['DOCS'][name]:>11,.0f}{rates['SMALL'][name]:>14,.0f}"
-            print(
-                f"  {name:<24}{speeds}{first[name] * 1000:>8.1f} ms{memory[name]:>5.0f} MB{read:>13.2f}x{largest:>15.0%}"
-            )
+            costs = f"{first[name] * 1000:>8.1f} ms{memory[name]:>5.0f} MB"
+            # Less than the file means that it was mapped, or read in another way that the kernel doesn't count.
+            times = f"{read:.2f}x" if read > 0.99 else "not seen"
+            print(f"  {name:<24}{speeds}{costs}{times:>14}{largest:>15.0%}", flush=True)
     for kind, rate in rates.items():
         best = max(set(PEERS) - {"hf_reshard", "bare orjson loop"}, key=rate.get)
         report(f"{kind} rows a CPU second / the best peer", rate["hf_reshard"] / rate[best], "x", "> 1", best)

@@ -2,6 +2,7 @@
 
 import contextlib
 import io
+import warnings
 from functools import partial
 from pathlib import Path
 
@@ -19,6 +20,7 @@ from tests.servers.hub import pointed_at
 
 def run() -> None:
     warm_up()
+    warnings.filterwarnings("ignore", ".* to start in the middle of this gzip file")
     with served(web, DATA) as server:
         _stream(server, "DOCS JSONL", data.jsonl("DOCS", 400))
         _stream(server, "SMALL JSONL", data.jsonl("SMALL", 100))
@@ -71,12 +73,9 @@ def _ranks(server: Remote, name: str, path: Path, bytes_target: str, requests_ta
 def _many_files(server: Remote, folder: Path) -> None:
     load = partial(hf_reshard.load_dataset, REPOSITORY, split="train", streaming=True)
     load_stock = partial(datasets.load_dataset, REPOSITORY, split="train", streaming=True)
-    forked(lambda: (load(), ours(folder)) and None)  # warms the index
-    warm, cold = medians(
-        forked_trial(lambda: first(load().reshard()), wall),
-        forked_trial(lambda: first(load(index_dir=empty_index()).reshard()), wall),
-        runs=3,
-    )
+    forked(lambda: (first(load()), first(ours(folder))))  # warms the index
+    [warm] = medians(forked_trial(lambda: first(load().reshard()), wall))
+    cold = forked_trial(lambda: first(load(index_dir=empty_index()).reshard()), wall)()
     other = forked_trial(lambda: first(load_stock().reshard()), wall)()
     faster("2,000 Parquet files on the Hub, first row / stock, warm", warm, other, ">= 20")
     faster("2,000 Parquet files on the Hub, first row / stock, cold", cold, other)

@@ -24,8 +24,9 @@ def _jsonl(path: Path) -> None:
         assert len(list(ours(path, **options).sample(1000))) == 1000
 
     def draw_with_duckdb() -> None:
+        connection = duckdb.connect().execute("SET enable_progress_bar = false")
         query = "SELECT * FROM read_ndjson(?) USING SAMPLE 1000 ROWS"
-        assert len(duckdb.connect().execute(query, [str(path)]).fetchall()) == 1000
+        assert len(connection.execute(query, [str(path)]).fetchall()) == 1000
 
     cold, warm = (forked_trial(draw, bytes_read)() / MB for _ in range(2))
     report("10 GB of JSONL, read beyond the probe", warm, "MB", "<= 100", f"{cold:.0f} MB with the probe")

@@ -31,7 +31,7 @@ def run() -> None:
         report("10 TB in 10,000 files, listing and planning", seconds, "s", "< 1")
         for line in fresh(_one_consumer, folder / "*" / "*.jsonl"):
             report(*line)
-    report("importing hf_reshard after datasets", *medians(_import_seconds), "s", "< 0.15")
+    _imports()
 
 
 def _real_file(path: Path) -> list[tuple]:
@@ -81,6 +81,15 @@ def _one_consumer(pattern: Path) -> list[tuple]:
     ]
 
 
-def _import_seconds() -> float:
+def _imports() -> None:
+    """With bytecode, as pip leaves an installed package: the first run writes it to the scratch folder."""
     script = "import datasets, time; t = time.perf_counter(); import hf_reshard; print(time.perf_counter() - t)"
-    return float(subprocess.check_output([sys.executable, "-c", script]))
+    settings = os.environ | {"PYTHONDONTWRITEBYTECODE": "", "PYTHONPYCACHEPREFIX": tempfile.mkdtemp()}
+
+    def seconds() -> float:
+        return float(subprocess.check_output([sys.executable, "-c", script], env=settings))
+
+    compiling = seconds()
+    report(
+        "importing hf_reshard after datasets", *medians(seconds), "s", "< 0.15", f"{compiling:.2f} s without bytecode"
+    )

@@ -24,5 +24,6 @@ def _ours(folder: Path) -> None:
 
 
 def _duckdb(folder: Path) -> None:
+    connection = duckdb.connect().execute("SET enable_progress_bar = false")
     query = "DESCRIBE SELECT * FROM read_ndjson(?, sample_size=-1, union_by_name=true)"
-    assert "checked" in str(duckdb.connect().execute(query, [f"{folder}/*.jsonl"]).fetchall())
+    assert "checked" in str(connection.execute(query, [f"{folder}/*.jsonl"]).fetchall())

@@ -44,7 +44,7 @@ class CountedFileSystem(fsspec.AbstractFileSystem):
         return LocalFileSystem().ls(self._strip_protocol(path), detail)
 
     def _open(self, path, *_, **__):
-        file = CountedFile(path)
+        file = CountedFile(path := "/" + path.lstrip("/"))
         file.size = os.path.getsize(path)
         return file
 

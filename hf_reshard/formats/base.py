@@ -55,7 +55,7 @@ class Request:
 
     def read_size(self, file: File) -> int:
         if file.remote:
-            return max(min(16 * MIB, 32 * MIB // self.streams), 256 * KIB)
+            return max(min(8 * MIB, 32 * MIB // self.streams), 256 * KIB)
         return self.parse_size
 
     @property

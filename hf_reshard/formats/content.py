@@ -74,12 +74,16 @@ class Content:
             yield self.held[start:]
             start = len(self.held)
         # The last row runs past `stop`. A request costs more than a few bytes do, so ask for those along with it.
-        step = min(max((stop - start) // 50, KIB), 64 * KIB) if file.remote else 256
+        step = (
+            min(max((stop - start) // 50, KIB), 64 * KIB)
+            if file.remote
+            else min(max((stop - start) // 32, 256), 4 * KIB)
+        )
         stop = min(max(stop + step, start), file.size)
         if start < stop:
             yield from reading.blocks(file, start, stop, read_size)
         while stop < file.size:
-            step = min(step * (4 if file.remote else 2), max(read_size, 256 * KIB))
+            step = min(step * (4 if file.remote else 3), max(read_size, 256 * KIB))
             yield reading.read(file, stop, stop + step)
             stop += step
 

@@ -71,6 +71,9 @@ def sniff(
     if options.header == "infer":
         notes += _oddities(names, [cells for _, cells in rows if len(cells) == len(names)])
     multiline = any("\n" in cell for _, cells in rows for cell in cells)
+    plain = head[start:].splitlines()[: None if whole else -1]
+    if multiline and sep == "\t" and {line.count(b"\t") for line in plain if line} == {len(names) - 1}:
+        notes.append("quotes join lines that would each be a whole row; if quotes are plain text, pass quotechar=None")
     return Dialect(sep, options.decimal or _decimal(rows, sep, notes), names, start, notes, multiline)
 
 

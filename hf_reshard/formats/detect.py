@@ -82,6 +82,15 @@ def open_reader(file: File, options: FormatOptions, index: Index) -> Reader:
                 raise UnsupportedError(f"{file.name}: a compressed {name} file can't be cut; unpack it") from None
             raise
     held = _first_bytes(file, index)
+    if (
+        name == "jsonl"
+        and held.startswith(b'{"')
+        and b"\n" in held
+        and (options.encoding, options.field) == (None, None)
+    ):
+        # The usual case needs no closer look, which matters with many small files.
+        content = Content(file, index, held=held)
+        return JsonLinesReader(content, encodings.Encoding(content, None), options, 0, b"\n")
     _refuse_foreign(file, held)
     if name is None and (found := next((_MAGIC[magic] for magic in _MAGIC if held.startswith(magic)), None)):
         return _open_binary(found, file, index)
@@ -97,7 +106,7 @@ def _open_binary(name: str, file: File, index: Index) -> Reader:
 def _first_bytes(file: File, index: Index) -> bytes:
     packed = file.location.lower().endswith(tuple(compression.CODEC_SUFFIXES))
     if not file.remote:
-        return reading.read(file, 0, 64 if packed else file.size if file.size <= 4 * KIB else 512)
+        return reading.read(file, 0, 64 if packed else file.size if file.size <= 8 * KIB else 512)
     if file.size <= 64 * KIB and not packed:
         return reading.read(file, 0, file.size)
     if (head := index.get_bytes(file, "head")) is None:

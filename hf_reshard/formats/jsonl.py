@@ -3,14 +3,14 @@
 import io
 import json
 from collections import deque
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from functools import lru_cache
 from typing import Any
 
 import numpy as np
 
-from hf_reshard.formats.base import Request
+from hf_reshard.formats.base import Interval, Request
 from hf_reshard.formats.encoding import Encoding, not_text
 from hf_reshard.formats.records import Run
 from hf_reshard.formats.textual import LineReader, Parsed
@@ -40,6 +40,14 @@ class JsonLinesReader(LineReader):
 
     def observe(self, found: Iterator[Run], shape: Shape) -> None:
         observe_objects(map(self._lines, found), shape, self.encoding)
+
+    def probe(self, windows: Sequence[Interval] | None) -> Shape:
+        held, shape = self.content.held, Shape(fields={})
+        whole = self.content.direct and self.file.size == len(held) <= self.options.max_row_bytes
+        if windows or not whole or self.newline != b"\n":
+            return super().probe(windows)
+        observe_objects(iter([io.BytesIO(held).readlines()]), shape, self.encoding)
+        return shape
 
     def _lines(self, run: Run) -> list[bytes]:
         # readlines() finds newlines with memchr; bytes.split is several times slower on long rows.
@@ -103,7 +111,9 @@ def _object(text: bytes, encoding: Encoding) -> Row:
 
 @lru_cache(maxsize=256)
 def _checker(dumped: str) -> Any:
-    return shape_checker(Shape.load(json.loads(dumped)))
+    shape = Shape.load(json.loads(dumped))
+    shape.width()
+    return shape_checker(shape)
 
 
 def observe_objects(batches: Iterator[list[bytes]], shape: Shape, encoding: Encoding) -> None:
@@ -129,5 +139,4 @@ def observe_objects(batches: Iterator[list[bytes]], shape: Shape, encoding: Enco
                 except ValueError:
                     continue
                 shape.observe(value)
-            shape.width()
             check = _checker(json.dumps(shape.dump()))

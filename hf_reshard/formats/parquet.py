@@ -104,7 +104,8 @@ class ParquetReader(ColumnarReader):
         columns, matching, file = self._columns(request), self._matching(request), self.file
         groups = range(self.group_of(start), self.group_of(stop - 1) + 1)
         wanted = [g for g in groups if self._groups[g].num_rows and (matching is None or g in matching)]
-        limit = request.read_size(file) if file.remote else MIB
+        limit = 2 * request.read_size(file) if file.remote else MIB
+        depth = (2 if request.streams == 1 else 1) if file.remote and len(wanted) > 1 else 0
         whole_file = len(self._tail) == file.size
 
         def fetch(bundle: list[int]) -> tuple[list[int], list[tuple[int, bytes]]]:
@@ -115,7 +116,7 @@ class ParquetReader(ColumnarReader):
             ranges = _coalesced([r for group in bundle for r in self._ranges(group, columns)])
             return bundle, list(reading.ahead(lambda r: (r[0], reading.read(file, *r)), ranges, 8 * (len(ranges) > 1)))
 
-        for bundle, held in reading.ahead(fetch, self._bundles(wanted, limit), int(file.remote and len(wanted) > 1)):
+        for bundle, held in reading.ahead(fetch, self._bundles(wanted, limit), depth):
             first, end = self.firsts[bundle[0]], self.firsts[bundle[-1] + 1]
             if columns == []:
                 yield first, pa.table({"": pa.nulls(end - first)}).select([])

@@ -2,6 +2,7 @@
 
 import functools
 import inspect
+import os
 from collections.abc import Callable, Iterator
 from typing import Any
 
@@ -23,8 +24,27 @@ __all__ = ["ReadInstruction"]
 
 current_features = _fix_for_backward_compatible_features
 visit_features = _visit
-shared_with_workers = iterable_dataset._maybe_share_with_torch_persistent_workers
 STOCK_BUILDERS = _PACKAGED_DATASETS_MODULES
+
+
+_cells: dict[int, Iterator[Any]] = {}
+
+
+def shared_with_workers(value: Any) -> Any:
+    """A number that persistent DataLoader workers see change.
+
+    Each shared tensor holds a file open, so numbers are cut from pages: 200 sources must not need 200 files.
+    """
+    if not isinstance(value, int) or not datasets.config.TORCH_AVAILABLE:
+        return iterable_dataset._maybe_share_with_torch_persistent_workers(value)
+    import torch
+
+    cell = next(_cells.get(os.getpid(), iter(())), None)
+    if cell is None:
+        page = torch.zeros(128, dtype=torch.int64).share_memory_()
+        _cells[os.getpid()] = iter([page[number] for number in range(1, len(page))])
+        cell = page[0]
+    return cell.fill_(value)
 
 
 def init_iterable(dataset: Any, info: Any, split: Any, format: str | None, tokens: dict[str, Any]) -> None:

@@ -67,15 +67,15 @@ class Reshard(datasets.GeneratorBasedBuilder):
         self._ops = open_splits(self._groups, replace(self._options, full_schema=True))
         self._num_proc = arguments.get("num_proc") or 1
         self.info.features = materialise.common_features(self._ops)
+        if not self.info.features:
+            for op in self._ops.values():
+                next(materialise.tables(op, [()], self.info.features), None)  # raises for a bad row
+            raise DataError("the files hold no columns, so there is nothing to build a Dataset from")
         while True:
             try:
                 return super()._download_and_prepare(dl_manager, verification_mode, **arguments)
-            except datasets.exceptions.DatasetGenerationError as error:
-                if isinstance(error.__cause__, DataError):
-                    raise error.__cause__ from None
-                if not isinstance(error.__cause__, materialise.Wider):
-                    raise
-                self.info.features = error.__cause__.args[0]
+            except materialise.Wider as wider:
+                self.info.features = wider.args[0]
 
     def _split_generators(self, dl_manager: Any) -> list[datasets.SplitGenerator]:
         return [
@@ -84,7 +84,18 @@ class Reshard(datasets.GeneratorBasedBuilder):
         ]
 
     def _prepare_split_single(self, **arguments: Any) -> Any:
-        return _compat.arrow_split_writer(self, **arguments)
+        try:
+            yield from _compat.arrow_split_writer(self, **arguments)
+        except datasets.exceptions.DatasetGenerationError as error:
+            # The stock wrapper says nothing, and its cause doesn't survive the trip from a worker process.
+            if isinstance(error.__cause__, DataError | materialise.Wider):
+                raise error.__cause__ from None
+            raise
+
+    def _as_dataset(self, split: Any = "train", **arguments: Any) -> datasets.Dataset:
+        if str(split) in self.info.splits and not self.info.splits[str(split)].num_examples:
+            return datasets.Dataset(self.info.features.arrow_schema.empty_table(), self.info.copy(), split)
+        return super()._as_dataset(split=split, **arguments)
 
     def _generate_tables(self, split: str, parts: list[Any]) -> Iterator[tuple[int, pa.Table]]:
         yield from enumerate(materialise.tables(self._ops[split], parts, self.info.features))

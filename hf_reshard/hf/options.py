@@ -122,6 +122,7 @@ def _tidy(given: Mapping[str, Any], features: Features | None) -> Tidy:
 
 
 def parse_options(options: Mapping[str, Any], features: Features | None) -> Options:
+    options = {name: value for name, value in options.items() if name != "sample_by" or value != "line"}
     for name in options:
         if name not in OUR_OPTIONS:
             close = difflib.get_close_matches(name, OUR_OPTIONS, 1)

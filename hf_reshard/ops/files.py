@@ -79,10 +79,14 @@ class Files:
     def reader(self, number: int) -> Reader:
         return self._readers.get(number, lambda: open_reader(self.files[number], self.options, self.index))
 
+    def format_of(self, file: File) -> str | None:
+        """As stated, or by the name alone."""
+        return self.options.format or SUFFIXES.get(suffix_of(file))
+
     def kind(self, number: int) -> str | None:
         """ "text", "compressed" or "columnar", if the name says so: cutting text needs no look at the file."""
         file = self.files[number]
-        name = self.options.format or SUFFIXES.get(suffix_of(file))
+        name = self.format_of(file)
         if name in ("parquet", "arrow", "megatron", "mds"):
             return "columnar"
         return "compressed" if file.location.lower().endswith(tuple(CODEC_SUFFIXES)) else name and "text"

@@ -20,7 +20,7 @@ from hf_reshard.storage.index import Index
 def count_rows(plan: Plan, epoch: int, num_proc: int | None, executor: Executor | None) -> int:
     op, run = plan.bind(epoch)
     # Counts of shares add up only if no step joins rows; and a step that scans would do so again for each share.
-    apart = op.ordered and not any(isinstance(s, Joining | BatchedMap) or s.scan(2) for s in op.walk())
+    apart = op.ordered and not any(isinstance(s, Joining | BatchedMap) or s.inputs and s.scan(2) for s in op.walk())
     with pool(num_proc if apart else None, executor if apart else None) as workers:
         if workers is None or op.endless or run.node.even:
             return op.count(run)

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from concurrent.futures import Executor
 from dataclasses import dataclass
+from itertools import chain
 from typing import Any
 
 from hf_reshard.formats.base import FormatOptions, Interval
@@ -92,14 +93,21 @@ def scan(files: Files, numbers: Sequence[int], executor: Executor | None = None)
         windows = [[(lo, min(lo + _PIECE, end))] for lo in range(0, end, _PIECE)] if cut else [None]
         tasks += [(file, files.options, files.index, window) for window in windows]
     size = sum(files.files[number].size for number in numbers if files.kind(number) != "columnar")
+    many = len(tasks) > 2000 and not files.remote
+    step = 256 if many else 1
+    batches = [(tasks[start : start + step],) for start in range(0, len(tasks), step)]
+    results = run_all(_scan_pieces, batches, executor, heavy=many or size > 2 * PROBE_BYTES, threads=64 * files.remote)
     shapes: dict[File, list[Any]] = {}
-    results = run_all(_scan_piece, tasks, executor, heavy=size > 2 * PROBE_BYTES, threads=64 * files.remote)
     with progress("Scanning the schema", sum(files.files[number].size for number in numbers)) as bar:
-        for (file, _, _, window), dumped in zip(tasks, results, strict=True):
+        for (file, _, _, window), dumped in zip(tasks, chain.from_iterable(results), strict=True):
             shapes.setdefault(file, []).append(dumped)
             bar.update(window[0][1] - window[0][0] >> SHIFT if window else file.size)
     pieces = (shapes[files.files[number]] for number in numbers)
     return [found[0] if len(found) == 1 else merged(map(Shape.load, found)).dump() for found in pieces]
+
+
+def _scan_pieces(tasks: list[Any]) -> list[Any]:
+    return [_scan_piece(*task) for task in tasks]
 
 
 def _scan_piece(file: File, options: FormatOptions, index: Index, windows: list[Interval] | None) -> Any:

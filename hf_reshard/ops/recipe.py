@@ -57,8 +57,6 @@ class Recipe:
             return dict.fromkeys(names or ["train"])
         sizes = named(self.sizes, "sizes", names or SPLIT_NAMES)
         sizes = {name: None if size is None else whole_number(size, f"sizes[{name!r}]") for name, size in sizes.items()}
-        if names is None and sum(size != 0 for size in sizes.values()) > 1:
-            raise ValueError('sizes for several splits need splits=, such as "98,1,1", or the splits would share rows')
         if names is not None and set(sizes) != set(names):
             raise ValueError(f"sizes {list(sizes)} don't match the splits {names}")
         return {name: sizes[name] for name in names or sizes}
@@ -66,6 +64,16 @@ class Recipe:
     @property
     def gives_splits(self) -> bool:
         return self.splits is not None or isinstance(self.sizes, Mapping) or len(self.split_sizes()) > 1
+
+    def split_weights(self) -> Any:
+        """`splits`; or so that several sized splits never share rows, their sizes' proportions, at least 1% each."""
+        sizes = {name: size for name, size in self.split_sizes().items() if size != 0}
+        if self.splits is not None or len(sizes) < 2:
+            return self.splits
+        known = {name: size for name, size in sizes.items() if size is not None}
+        if len(known) < len(sizes):
+            raise ValueError('a size of None among several splits needs splits=, such as "98,1,1"')
+        return {name: max(Fraction(size, sum(known.values())), Fraction(1, 100)) for name, size in known.items()}
 
     def build(self, sources: Mapping[str, Op], weights: Sequence[Any] | None) -> dict[str, Op]:
         if weights is not None and len(weights) != len(sources):
@@ -79,11 +87,11 @@ class Recipe:
             raise ValueError(f"mode={self.mode!r} gives every source the same share, so its weights must be equal")
         if self.source_column and any(self.source_column in op.hints for op in sources.values()) and not self.pack:
             raise ValueError(f"source_column={self.source_column!r} is already a column of a source")
-        packing = dict(self.pack or {})
+        packing, splits = dict(self.pack or {}), self.split_weights()
         if packing.get("tokenizer") is not None:
             packing["tokenizer"] = load_tokenizer(packing["tokenizer"])
         parts = [
-            make_splits(op, self.splits, self.split_by, None, self.seed or 0) if self.splits is not None else None
+            None if splits is None else make_splits(op, splits, self.split_by, None, self.seed or 0)
             for op in sources.values()
         ]
         blends: dict[str, Op] = {}

@@ -70,6 +70,10 @@ class Source(Op):
     def size(self) -> int:
         return sum(file.size for file in self.files.files)
 
+    def scan(self, consumers: int) -> str | None:
+        quoted = consumers > 1 and not {"csv", "json"}.isdisjoint(map(self.files.format_of, self.files.files))
+        return "may scan a CSV or JSON file for quotes up to a cut, unless it is indexed" if quoted else None
+
     def with_blocks(self, part: Part) -> Op:
         return replace(self, parts=(*self.parts, part))
 

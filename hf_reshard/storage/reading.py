@@ -42,10 +42,11 @@ def _read_local(file: File, start: int, stop: int) -> bytes:
 
 
 def blocks(file: File, start: int, stop: int, size: int) -> Iterator[bytes]:
-    """Consecutive reads of `size` bytes. Of a remote file, the next is fetched while the caller works."""
+    """Consecutive reads of `size` bytes. Of a remote file, the next are fetched while the caller works."""
     stop = min(stop, file.size)
     starts = range(max(start, 0), stop, size)
-    depth = 1 if file.remote and len(starts) > 1 else 0
+    # Large reads mean a lone reading, which can afford several in flight.
+    depth = (4 if size >= 4 << 20 else 1) if file.remote and len(starts) > 1 else 0
     return ahead(lambda at: read(file, at, min(at + size, stop)), starts, depth)
 
 

@@ -22,6 +22,7 @@ _IDLE_CLIENTS = 32
 # One connection to the Hub, and one to where it redirects.
 _LIMITS = httpx.Limits(max_keepalive_connections=2)
 _CONTENT_RANGE = re.compile(r"bytes (\d+)-\d+/(\d+|\*)")
+_RECEIVE = 1 << 20
 _clients = PerProcess()
 _sending = ContextVar("sending", default=False)
 
@@ -115,7 +116,16 @@ def body(response: Any, file: File, start: int, stop: int, check: Callable[[Any]
         raise changed(file)
     if first != start:
         raise Transient("the server sent another range than the one asked for")
+    if stop - start > _RECEIVE:
+        _receive_more(response.extensions.get("network_stream"))
     return response.iter_raw()
+
+
+def _receive_more(connection: Any) -> None:
+    """httpx receives 64 KiB at a time, and each time waits its turn behind the thread that parses rows."""
+    if connection is not None and "read" not in vars(connection):
+        read = connection.read
+        connection.read = lambda max_bytes, timeout=None: read(max(max_bytes, _RECEIVE), timeout)
 
 
 class RangeIgnored(OSError):

@@ -120,6 +120,16 @@ def test_empty_data(tmp_path):
     assert everything(dataset.shuffle().take(3), 2) == list(dataset.sample(2)) == [] and dataset.count() == 0
 
 
+def test_a_cached_dataset_may_be_empty_and_names_a_bad_row(tmp_path):
+    arguments = {"data_files": str(write(tmp_path / "a.jsonl", numbered(9))), "split": "train"}
+    empty = hf_reshard.load_dataset("reshard", filters=[("id", "<", 0)], **arguments)
+    assert (len(empty), empty.column_names) == (0, ["id", "text"])
+    with open(tmp_path / "a.jsonl", "a") as file:
+        file.write("oops")
+    with pytest.raises(DataError, match="a.jsonl, byte .*not valid JSON"):
+        hf_reshard.load_dataset("reshard", num_proc=2, **arguments)
+
+
 def test_a_damaged_index_costs_only_time(tmp_path):
     from hf_reshard.storage import index
 

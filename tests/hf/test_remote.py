@@ -146,6 +146,7 @@ def test_many_files_under_a_low_limit_on_open_files(tmp_path):
     script = (
         "import resource, sys, hf_reshard; resource.setrlimit(resource.RLIMIT_NOFILE, (64, 64));"
         "d = hf_reshard.load_dataset('json', data_files=sys.argv[1], split='train', streaming=True);"
+        "many = [d.take(n) for n in range(200)];"
         "print(len(list(d.shuffle(buffer_size=10_000))), len(list(d.sample(per_file=1))))"
     )
     done = subprocess.run([sys.executable, "-c", script, f"{tmp_path}/*"], capture_output=True, text=True)

@@ -50,6 +50,11 @@ def test_sized_splits(a, b, weights, options, expected, seed):
     assert sorted(ids(sum(found, []))) == rows and max(map(len, found)) - min(map(len, found)) <= 1
 
 
+def test_sizes_alone_still_keep_the_splits_apart(a, b):
+    train, validation = map(list, blend(["30", a, "70", b], sizes=[1000, 100, 0]).values())
+    assert (parts(train), parts(validation)) == ((300, 700), (30, 70)) and not set(ids(train)) & set(ids(validation))
+
+
 def test_the_ratio_holds_at_every_prefix_on_every_rank(a, b):
     dataset = blend({"a": a, "b": b}, {"b": 7, "a": 3}, source_column="from")
     assert dataset.column_names == ["id", "text", "extra", "from"]

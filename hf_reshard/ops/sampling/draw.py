@@ -5,7 +5,6 @@ from __future__ import annotations
 from fractions import Fraction
 
 from hf_reshard.errors import warn
-from hf_reshard.formats.detect import SUFFIXES, suffix_of
 from hf_reshard.ops.sampling.pool import Drawn, Pool
 from hf_reshard.ops.sampling.task import FEW_PLACES, WINDOW, Task
 from hf_reshard.ops.sampling.units import by_units, part_read
@@ -59,7 +58,7 @@ def _by_number(task: Task, footers: int) -> Drawn | None:
 def _by_windows(task: Task) -> Drawn:
     stream, n, row, files = task.stream, task.n, task.profile.row, task.files
     # Beyond its window, a reading finishes its last row and may pay for a header. CSV also looks back for quotes.
-    quoted = files and any((files.options.format or SUFFIXES.get(suffix_of(f))) == "csv" for f in files.files)
+    quoted = files and "csv" in map(files.format_of, files.files)
     extra = (4 * row + (2 * KIB << SHIFT)) * (4 if quoted else 1) + 2 * task.profile.unit
     usable = 0.8 * task.budget
     # Under a filter the windows will probably have to grow, so fewer of them leave room for that.

@@ -43,7 +43,7 @@ class Merge(Stream):
         feeds = [Feed(stream.read(*span)) for stream, *span in zip(self.streams, cursors, b[0], strict=True)]
         spare: list[Chunk | None] = [None] * len(feeds)  # rows fetched for steps that a dry stream cut short
         profile = self.profile()
-        steps, most = 1, max(min(int((16 * MIB << SHIFT) / profile.expansion / max(profile.row, 1)), 2048), 1)
+        steps, most = 1, max(min(int((16 * MIB << SHIFT) / profile.expansion / max(profile.row, 1)), 4096), 1)
         while live := [number for number in range(len(feeds)) if number not in dry]:
             order, steps = self._order(taken, live, steps), min(2 * steps, most)
             parts, cut, short = {}, len(order), None

@@ -72,7 +72,9 @@ def _until(feed: Feed, end: Cursor) -> Iterator[Chunk]:
     while found := feed.peek():
         chunk, used = found
         count = len(chunk.data)
-        rows = bisect_right(range(count), end, used, key=chunk.after) - used
+        rows = (
+            count if chunk.after(count - 1) <= end else bisect_right(range(count), end, used, key=chunk.after)
+        ) - used
         if rows and (part := feed.some(rows)) is not None:
             yield part
         if used + rows < count:

@@ -3,7 +3,18 @@
 Importing this package registers the builder name "reshard".
 """
 
+import importlib
 import sys
+from typing import TYPE_CHECKING, Any
+
+from hf_reshard.errors import DataError, ReshardWarning, StateError
+
+if TYPE_CHECKING:
+    from hf_reshard.hf.blending import blend, blend_per_split, mock_dataset
+    from hf_reshard.hf.dataset import ShardedDataset
+    from hf_reshard.hf.dataset_dict import ShardedDatasetDict
+    from hf_reshard.hf.distributed import lockstep
+    from hf_reshard.hf.load import load_dataset
 
 __version__ = "0.1.0"
 __all__ = [
@@ -19,17 +30,19 @@ __all__ = [
     "mock_dataset",
 ]
 
-# Importing `datasets` takes a second, which `hf-reshard --help` shouldn't wait for; its commands import `hf.api`.
+
+def __getattr__(name: str) -> Any:
+    """The public names load on first use, so that importing the package costs next to nothing."""
+    for module in ("plugin", "load", "blending", "distributed") if name in __all__ else ():
+        if found := getattr(importlib.import_module(f"hf_reshard.hf.{module}"), name, None):
+            return found
+    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+
+
+def __dir__() -> list[str]:
+    return [*__all__, "__version__"]
+
+
+# Importing `datasets` takes a second, which `hf-reshard --help` shouldn't wait for.
 if not (getattr(sys.modules.get("__main__"), "__file__", None) or "").endswith("/hf-reshard"):
-    from hf_reshard.hf.api import (
-        DataError,
-        ReshardWarning,
-        ShardedDataset,
-        ShardedDatasetDict,
-        StateError,
-        blend,
-        blend_per_split,
-        load_dataset,
-        lockstep,
-        mock_dataset,
-    )
+    importlib.import_module("hf_reshard.hf.plugin")

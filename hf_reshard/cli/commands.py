@@ -16,7 +16,8 @@ from datasets import Features
 from hf_reshard.cli.arguments import LOADER_OPTIONS
 from hf_reshard.errors import printable
 from hf_reshard.formats.detect import SUFFIXES
-from hf_reshard.hf.api import ShardedDataset, load_dataset
+from hf_reshard.hf.dataset import ShardedDataset
+from hf_reshard.hf.load import load_dataset
 from hf_reshard.ops.base import Run
 from hf_reshard.ops.indexing import build_index
 from hf_reshard.ops.parallel import pool

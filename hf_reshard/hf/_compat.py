@@ -135,14 +135,17 @@ def register(name: str, module: str, version: str, patterns: Callable[[Any, Any,
 
 
 def hook_functions(
-    ours: type, split: Callable[..., Any], interleave: Callable[..., Any], concatenate: Callable[..., Any]
+    is_ours: Callable[[Any], bool],
+    split: Callable[..., Any],
+    interleave: Callable[..., Any],
+    concatenate: Callable[..., Any],
 ) -> None:
     """The public functions look these names up on each call, so it doesn't matter who was imported first."""
 
     def all_ours(given: Any) -> bool:
-        return all(isinstance(dataset, ours) for dataset in given)
+        return all(map(is_ours, given))
 
-    _dispatch(distributed, "_split_by_node_iterable_dataset", lambda dataset: isinstance(dataset, ours), split)
+    _dispatch(distributed, "_split_by_node_iterable_dataset", is_ours, split)
     _dispatch(combine, "_interleave_iterable_datasets", all_ours, interleave)
     _dispatch(combine, "_concatenate_iterable_datasets", all_ours, concatenate)
 

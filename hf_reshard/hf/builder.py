@@ -17,7 +17,6 @@ from hf_reshard.ops.base import Op
 from hf_reshard.ops.files import Files
 from hf_reshard.storage.files import Access
 
-CACHE_VERSION = "reshard-1"  # enters the cache path: raise it when the same files would give other rows
 _BUILDER_ARGUMENTS = (
     *("cache_dir", "dataset_name", "config_name", "hash", "base_path", "info", "features", "token", "repo_id"),
     *("storage_options", "writer_batch_size"),

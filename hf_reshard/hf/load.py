@@ -11,9 +11,10 @@ import datasets
 from hf_reshard.errors import UnsupportedError, warn
 from hf_reshard.formats.detect import SUFFIXES, suffix_of
 from hf_reshard.hf import _compat
-from hf_reshard.hf.builder import CACHE_VERSION, Reshard
+from hf_reshard.hf.builder import Reshard
 from hf_reshard.hf.opening import index_for, list_groups, name_groups, patterns_of
 from hf_reshard.hf.options import parse_options
+from hf_reshard.hf.plugin import CACHE_VERSION
 from hf_reshard.hf.repository import open_repository
 from hf_reshard.storage.files import Access
 

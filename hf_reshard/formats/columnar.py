@@ -11,7 +11,7 @@ import pyarrow as pa
 from hf_reshard.errors import DataError
 from hf_reshard.formats.base import Block, Estimate, Interval, Request
 from hf_reshard.formats.textual import Parsed, conformed
-from hf_reshard.schema.arrays import Misfit, conform_table, has_json
+from hf_reshard.schema.arrays import Misfit, conform_table
 from hf_reshard.schema.convert import to_rows
 from hf_reshard.schema.shape import Shape
 from hf_reshard.storage.files import SHIFT, File
@@ -69,7 +69,7 @@ class ColumnarReader(ABC):
         block = Block(table, lambda i: self.position(first + i), number)
         complete = schema.closed or schema.features.keys() >= set(table.column_names)
         # Going through Json text would turn a date or bytes into text, which rows need not suffer.
-        if complete and (request.arrow or not any(map(has_json, schema.arrow.types))):
+        if complete and (request.arrow or not schema.has_json):
             try:
                 table = conform_table(table, schema.arrow)
             except Misfit:

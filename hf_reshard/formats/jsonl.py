@@ -12,13 +12,16 @@ import numpy as np
 
 from hf_reshard.formats.base import Interval, Request
 from hf_reshard.formats.encoding import Encoding, not_text
+from hf_reshard.formats.framing import JsonScanner
 from hf_reshard.formats.records import Run
 from hf_reshard.formats.textual import LineReader, Parsed
 from hf_reshard.schema import jsontext
 from hf_reshard.schema.conform import Row
 from hf_reshard.schema.decoder import RowDecoder, shape_checker
 from hf_reshard.schema.shape import Shape
+from hf_reshard.sizes import MIB
 
+MAX_NESTING = 250  # Python and orjson both fail somewhat deeper, each version at another depth
 _FAILURES = (ValueError, RecursionError)
 _decoder = lru_cache(maxsize=512)(RowDecoder)
 
@@ -29,7 +32,7 @@ class JsonLinesReader(LineReader):
     def parse(self, run: Run, request: Request) -> Parsed:
         # On short rows, letting msgspec find the lines saves a sixth. It doesn't mind where they break, so they are
         # counted; and where bad rows are skipped, each line is judged alone, whatever block it falls in.
-        short = 0 < run.data.find(b"\n") < 512
+        short = 0 < run.data.find(b"\n") < 512 and not request.schema.has_json
         if short and request.on_bad_rows == "error" and self.encoding.name in (None, "utf-8") and self._dense:
             with suppress(*_FAILURES):
                 structs = _decoder(request.schema).structs(run.data)
@@ -61,7 +64,7 @@ def _finished(structs: list[Any], request: Request) -> Parsed:
 
 def parse_objects(texts: list[bytes], request: Request, encoding: Encoding) -> Parsed:
     schema, decoder = request.schema, _decoder(request.schema)
-    fast = encoding.name in (None, "utf-8")
+    fast = encoding.name in (None, "utf-8") and not (schema.has_json and any(map(_too_deep, texts)))
     try:
         if fast:
             return _finished(decoder.structs(texts), request)
@@ -94,7 +97,16 @@ def parse_objects(texts: list[bytes], request: Request, encoding: Encoding) -> P
     return Parsed(rows, kept, bad, list(dict.fromkeys(drift)))
 
 
+def _too_deep(text: bytes) -> bool:
+    if len(text) <= MAX_NESTING or text.count(b"[") + text.count(b"{") <= MAX_NESTING:
+        return False
+    scanner = JsonScanner()
+    return any(scanner.scan(text[at : at + MIB])[2].max(initial=0) > MAX_NESTING for at in range(0, len(text), MIB))
+
+
 def _object(text: bytes, encoding: Encoding) -> Row:
+    if _too_deep(text):
+        raise ValueError(f"JSON nested deeper than {MAX_NESTING} levels")
     try:
         # Files joined with `cat` keep each one's byte-order mark.
         value = jsontext.loads(encoding.utf8(text).removeprefix(b"\xef\xbb\xbf"))
@@ -102,8 +114,6 @@ def _object(text: bytes, encoding: Encoding) -> Row:
         raise ValueError(not_text(error)) from None
     except json.JSONDecodeError as error:
         raise ValueError(f"not valid JSON ({error.msg.removesuffix(' at')} at character {error.pos})") from None
-    except RecursionError:
-        raise ValueError("JSON nested deeper than Python's recursion limit") from None
     if not isinstance(value, dict):
         raise ValueError(f"not a JSON object, but {'null' if value is None else 'a ' + type(value).__name__}")
     return value

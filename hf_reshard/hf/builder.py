@@ -87,9 +87,9 @@ class Reshard(datasets.GeneratorBasedBuilder):
             yield from _compat.arrow_split_writer(self, **arguments)
         except datasets.exceptions.DatasetGenerationError as error:
             # The stock wrapper says nothing, and its cause doesn't survive the trip from a worker process.
-            if isinstance(error.__cause__, DataError | materialise.Wider):
-                raise error.__cause__ from None
-            raise
+            if not isinstance(cause := error.__cause__, DataError | materialise.Wider):
+                raise
+            raise type(cause)(*cause.args) from None
 
     def _as_dataset(self, split: Any = "train", **arguments: Any) -> datasets.Dataset:
         if str(split) in self.info.splits and not self.info.splits[str(split)].num_examples:

@@ -56,7 +56,11 @@ class Run:
 
     def in_order(self) -> Run:
         """For a step whose result depends on the order of its parent's rows."""
-        return self.but(scatter=None, unshuffled=False, any_rows=False, sampling=False)
+        return self.but(scatter=None, unshuffled=False, any_rows=False, sampling=False, sharding=None)
+
+    def pinned(self) -> Run:
+        """For a step that selects rows: its parent's order as it is alone in epoch 0, whatever is built on top."""
+        return self.in_order().but(epoch=0, fanout=1)
 
     def fact(self, key: str, compute: Callable[[], Any]) -> Any:
         if key not in self.facts:
@@ -237,7 +241,7 @@ def mixed(run: Run, shuffle: Scatter, open_scattered: Callable[[Run], Stream]) -
 
 def reordered(op: Op, run: Run, share: Share, open_selection: Callable[[Run], Stream]) -> Stream:
     """For a step that selects by position: epoch 0 decides which rows, and later epochs only reorder them."""
-    first = run.in_order().but(epoch=0)
+    first = run.pinned()
     if op.shuffle and run.epoch and not run.scatter and not run.unshuffled:
         return mixed(run, op.shuffle, lambda inner: spread(open_selection(first), inner, share))
     return spread(open_selection(first), run, share)

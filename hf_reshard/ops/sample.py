@@ -60,7 +60,7 @@ class Sample(Step):
         key = run.node if self.per_rank else None
         if key not in self._results:
             before = traffic()
-            inner = run.in_order().but(epoch=0, unshuffled=True, streams=8, sampling=True, arrow=self._columnar)
+            inner = run.pinned().but(unshuffled=True, streams=8, sampling=True, arrow=self._columnar)
             found = self._draw(self.parent, inner, self.n, derive("sample", self.seed), self.max_bytes)
             order = permutation(derive("order", self.seed), len(found.rows))[: self.n].tolist()
             spent = [now - then for now, then in zip(traffic(), before, strict=True)]
@@ -117,7 +117,7 @@ class Sample(Step):
 
     def open(self, run: Run, share: Share) -> Stream:
         rows = self.result(run).rows
-        size = self.parent.open(run.quietly().in_order().but(epoch=0, unshuffled=True), ()).profile().row >> SHIFT
+        size = self.parent.open(run.quietly().pinned().but(unshuffled=True), ()).profile().row >> SHIFT
         return spread(Listed(len(rows), lambda start, stop: copy.deepcopy(rows[start:stop]), size), run, share)
 
     @cached_property

@@ -41,7 +41,7 @@ class Slice(Step):
         return reordered(self.parent, run, share, selection)
 
     def count(self, run: Run, limit: int | None = None) -> int:
-        first = run.in_order().but(epoch=0)
+        first = run.pinned()
         start = self._row(first, self.start)
         ends = [] if limit is None else [start + limit]
         ends += [] if self.stop is None else [self._row(first, self.stop)]

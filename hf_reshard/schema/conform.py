@@ -9,6 +9,7 @@ import numpy as np
 import pyarrow as pa
 from datasets import ClassLabel, Features, Json, LargeList, List, Value
 
+from hf_reshard.schema.arrays import has_json
 from hf_reshard.schema.shape import Shape, fits_float
 from hf_reshard.schema.unify import Feature, describe, type_of
 
@@ -29,6 +30,10 @@ class Schema:
     @cached_property
     def arrow(self) -> pa.Schema:
         return self.features.arrow_schema
+
+    @cached_property
+    def has_json(self) -> bool:
+        return any(map(has_json, self.arrow.types))
 
     @cached_property
     def columns(self) -> dict[str, Conform]:

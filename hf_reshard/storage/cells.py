@@ -36,7 +36,6 @@ class Output(NamedTuple):
     stop: int
     more: bool  # This cell has more to give.
     frame: int
-    ends_frame: bool
 
 
 class CorruptStream(DataError):
@@ -105,11 +104,11 @@ def decode(file: File, codec: str, chunks: Iterable[bytes], at: int) -> Iterator
                 size += len(part)
                 if size > PIECE:
                     data = b"".join(parts)
-                    yield Output(data[:PIECE], start, at, True, frame_start, False)
+                    yield Output(data[:PIECE], start, at, True, frame_start)
                     parts, size = [data[PIECE:]], size - PIECE
             cell = frame.unused_data if frame.eof else b""
             if size or frame.eof:
-                yield Output(b"".join(parts), start, at - len(cell), False, frame_start, frame.eof)
+                yield Output(b"".join(parts), start, at - len(cell), False, frame_start)
                 start = at - len(cell)
             if frame.eof:
                 frame = None

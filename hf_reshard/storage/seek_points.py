@@ -77,7 +77,7 @@ def _recut(file: File, parts: Iterator[bytes], at: int, table: Iterable[list[int
                 if (following := next(parts, None)) is None:
                     raise corrupt(file, "gzip", start, "it is shorter than when it was indexed")
                 part = following
-            yield Output(b"".join(taken), start, stop, end < offset + size, -1, False)
+            yield Output(b"".join(taken), start, stop, end < offset + size, -1)
 
 
 def build(file: File, codec: str, index: Index, on_bytes: Callable[[int], None]) -> None:

@@ -98,7 +98,7 @@ def random_files(folder, r):
 def random_chain(folder, seed):
     r = random.Random(seed)
     files, rows = random_files(folder, r)
-    dataset, names = load(files), r.choices([*STEPS, "shuffle"], k=r.randint(0, 4))
+    dataset, names = load(files), r.choices([*STEPS, "shuffle"], k=r.randint(0, 5))
     print(seed, [file.name for file in files], names)
     for name in names:
         dataset, rows = STEPS[name](dataset, rows, r.randint(0, len(rows) + 5), r)

@@ -34,6 +34,13 @@ def test_held_out_rows_never_leak(path):
     assert orders[0] != orders[1]
 
 
+def test_what_is_built_on_top_does_not_change_a_selection(path):
+    held = load(path).shuffle(seed=1).take(700)
+    expected = sorted(ids(held))
+    assert sorted(ids(held.reshard(3).shuffle(seed=2))) == expected
+    assert sorted(ids(hf_reshard.blend([held, held], seed=3))) == sorted(expected * 2)
+
+
 def test_after_the_split_they_count_over_the_rank(path):
     own = load(path).split_by_node(1, 4)
     expected = ids(own)[10:110]

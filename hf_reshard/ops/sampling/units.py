@@ -128,7 +128,7 @@ def by_units(task: Task, part: float) -> Drawn:
             raise task.too_few(offered)
         wholes = [unit.span for unit in units]
         scale = None if thin or not stream.plain else partial(_rarity, units, [span[0] for span in wholes])
-        pool = Pool(task.seed, 4 * n if thin else 2 * n).add(stream.gather(spans), scale)
+        pool = Pool(task.seed, n if scale else 4 * n).add(stream.gather(spans), scale)
         if (offered := pool.offered) >= n:
             picks = pool.spread(n)
             return Drawn(

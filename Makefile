@@ -32,9 +32,9 @@ $(VENV)/.base: pyproject.toml
 	$(BIN)/pip install -q -e .
 	touch $@
 
-$(VENV)/.dev: $(VENV)/.base
+$(VENV)/.dev: $(VENV)/.base .ci/constraints.txt
 	$(BIN)/pip install -q torch==2.13.0
-	$(BIN)/pip install -q -e ".[dev]"
+	$(BIN)/pip install -q -e ".[dev]" -c .ci/constraints.txt
 	# Only their file formats are used, and their own pins clash with ours.
 	$(BIN)/pip install -q --no-deps megatron-core==0.16.1 mosaicml-streaming==0.13.0
 	touch $@

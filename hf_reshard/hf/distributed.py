@@ -78,17 +78,8 @@ def lockstep(loader: Iterable[T]) -> Iterable[T]:
 class _Lockstep:
     def __init__(self, loader: Iterable[Any]) -> None:
         self._loader = loader
-        self._batches: Iterator[Any] | None = None
 
-    def __iter__(self) -> "_Lockstep":
-        self._batches = self._run()
-        return self
-
-    def __next__(self) -> Any:
-        self._batches = self._batches or self._run()
-        return next(self._batches)
-
-    def _run(self) -> Iterator[Any]:
+    def __iter__(self) -> Iterator[Any]:
         if not (group := process_group()):
             yield from self._loader
             return

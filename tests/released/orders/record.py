@@ -1,0 +1,138 @@
+"""Playing the scenarios, and recording what a release gives for them.
+
+To record a release, put its code first on the path:  python -m tests.released.orders.record
+"""
+
+import gzip
+import hashlib
+import json
+import tempfile
+import warnings
+from contextlib import contextmanager
+from functools import cache
+from itertools import islice
+from pathlib import Path
+from unittest import mock
+
+import torch.utils.data
+
+import hf_reshard
+from tests.released.orders import data
+from tests.released.orders.scenarios import RUNS, SELECTIONS
+
+RELEASED = Path(__file__).parents[1]
+
+
+@cache
+def releases():
+    return {
+        path.parent.name: json.loads(gzip.decompress(path.read_bytes())) for path in RELEASED.glob("*/orders.json.gz")
+    }
+
+
+def loader(folder, index_dir):
+    def load(name, copies=None, repeats=None, split="train", **options):
+        files = name if "://" in name else str(folder / name)
+        if copies:
+            files = [f"computed://copy{files}/{number}.{name}" for number in range(copies)]
+        if repeats:
+            files = f"computed://repeat{files}/{repeats}.{name}"
+        options["index_dir"] = str(index_dir)
+        return hf_reshard.load_dataset("reshard", data_files=files, split=split, streaming=True, **options)
+
+    return load
+
+
+def digest(rows):
+    """Their number, and a hash of their values in order. Long text counts by its head and its length."""
+    total, count = hashlib.sha256(), 0
+    for row in rows:
+        values = [(value[:40], len(value)) if isinstance(value, str) else value for _, value in sorted(row.items())]
+        total.update(repr(values).encode())
+        count += 1
+    return f"{count} rows, {total.hexdigest()[:16]}"
+
+
+def sizes(folder):
+    return {str(path.relative_to(folder)): path.stat().st_size for path in sorted(folder.rglob("*.*"))}
+
+
+@contextmanager
+def consumer(dataset, run, layout, rank, worker):
+    """A copy of the dataset, as one DataLoader worker of one rank has it."""
+    ranks, workers = layout
+    info = mock.Mock(id=worker, num_workers=workers) if workers > 1 else None
+    own = dataset.split_by_node(rank, ranks, **run.split)
+    with mock.patch.object(torch.utils.data, "get_worker_info", lambda: info):
+        yield own
+
+
+def consumers(run, layout):
+    return [(rank, worker) for rank in run.ranks or range(layout[0]) for worker in range(layout[1])]
+
+
+def rows_after(run, stage):
+    """How many rows are read after the checkpoint on a stage's layout; None for all."""
+    return None if run.to_end and stage == len(run.layouts) - 1 else run.rows
+
+
+def build(run, load):
+    dataset = run.build(load)
+    dataset.set_epoch(run.epoch)
+    return dataset
+
+
+def play(dataset, run, stage):
+    """For each consumer of one layout: the rows before its checkpoint, its state, and the rows after it."""
+    found, layout = [], run.layouts[stage]
+    for rank, worker in consumers(run, layout):
+        with consumer(dataset, run, layout, rank, worker) as own:
+            rows = iter(own)
+            before = digest(islice(rows, run.rows))
+            state = json.loads(json.dumps(own.state_dict()))
+            found.append({"before": before, "state": state, "after": digest(islice(rows, rows_after(run, stage)))})
+    return found
+
+
+def go_on(dataset, run, stage, states):
+    """The rows that each consumer gives after it has loaded its own state."""
+    found, layout = [], run.layouts[stage]
+    for (rank, worker), state in zip(consumers(run, layout), states, strict=True):
+        with consumer(dataset, run, layout, rank, worker) as own:
+            own.load_state_dict(state)
+            found.append(digest(islice(own, rows_after(run, stage))))
+    return found
+
+
+def select(name, load):
+    found = []
+    for dataset in SELECTIONS[name](load):
+        try:
+            found.append(digest(dataset))
+        except hf_reshard.DataError:  # a budget that is too small for its sample
+            found.append("refused")
+    return found
+
+
+def record_run(run, load):
+    dataset = build(run, load)
+    stages = [play(dataset, run, 0)]
+    for stage in range(1, len(run.layouts)):
+        stages.append(play(dataset.resume_from([one["state"] for one in stages[-1]]), run, stage))
+    return stages
+
+
+def record(path):
+    with tempfile.TemporaryDirectory() as scratch, warnings.catch_warnings(action="ignore"):
+        data.generate(folder := Path(scratch, "data"))
+        load = loader(folder, Path(scratch, "index"))
+        found = {
+            "sizes": sizes(folder),
+            "runs": {name: record_run(run, load) for name, run in RUNS.items()},
+            "selections": {name: select(name, load) for name in SELECTIONS},
+        }
+    path.write_bytes(gzip.compress(json.dumps(found, indent=1).encode(), mtime=0))
+
+
+if __name__ == "__main__":
+    record(RELEASED / hf_reshard.__version__ / "orders.json.gz")

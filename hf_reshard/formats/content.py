@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from functools import cached_property
 
 from hf_reshard.errors import DataError
+from hf_reshard.pinned import Pinned
 from hf_reshard.sizes import KIB
 from hf_reshard.storage import compression, reading
 from hf_reshard.storage.compression import Segment
@@ -13,6 +14,7 @@ from hf_reshard.storage.files import SHIFT, File
 from hf_reshard.storage.index import Index
 
 _CELL = 64 * KIB
+RECODED_CELL_BYTES: Pinned[int] = 64 * KIB  # recoded text takes its positions from stretches of this size
 
 
 @dataclass(frozen=True)
@@ -91,7 +93,8 @@ class Content:
         assert self.recode
         decoder, offset, end = codecs.getincrementaldecoder(self.recode)(), 0, self.file.size << SHIFT
         # Fixed cells, whatever was held or however much is read at a time: positions must not depend on either.
-        raw = Content(self.file, self.index, self.codec).segments(0, end, max(read_size // _CELL, 1) * _CELL, _CELL)
+        cell = RECODED_CELL_BYTES
+        raw = Content(self.file, self.index, self.codec).segments(0, end, max(read_size // cell, 1) * cell, cell)
         try:
             for segment in raw:
                 if data := decoder.decode(segment.data).encode():

@@ -12,6 +12,7 @@ from datasets import Features, List, Value
 from hf_reshard.errors import DataError
 from hf_reshard.formats.base import Estimate, Interval, Request
 from hf_reshard.formats.columnar import ColumnarReader
+from hf_reshard.pinned import Pinned
 from hf_reshard.schema.shape import Shape
 from hf_reshard.schema.unify import shape_of
 from hf_reshard.storage import reading
@@ -22,6 +23,7 @@ MAGIC = b"MMIDIDX\0\0"
 HEADER = struct.Struct("<9sQBQQ")  # magic, version, dtype code, sequences, documents + 1
 DTYPES = {1: "uint8", 2: "int8", 3: "int16", 4: "int32", 5: "int64", 6: "float64", 7: "float32", 8: "uint16"}
 _PAGE = 4096  # sequences
+TOKEN_EXPANSION: Pinned[int] = 8  # as Python integers, tokens are several times larger
 
 
 class MegatronReader(ColumnarReader):
@@ -93,7 +95,7 @@ class MegatronReader(ColumnarReader):
         return hi - lo >> SHIFT
 
     def estimate(self) -> Estimate:
-        return Estimate(self._count, 8 * self.file.size, 0)  # as Python integers, tokens are several times larger
+        return Estimate(self._count, TOKEN_EXPANSION * self.file.size, 0)
 
     def probe(self, windows: Sequence[Interval] | None) -> Shape:
         return shape_of(Features({"input_ids": List(Value(self._dtype.name))}))

@@ -10,12 +10,15 @@ import pyarrow.parquet as pq
 from hf_reshard.errors import DataError
 from hf_reshard.formats.base import Interval, Request
 from hf_reshard.formats.columnar import ColumnarReader
+from hf_reshard.pinned import Pinned
 from hf_reshard.schema.shape import EXACT_FLOAT, Shape
 from hf_reshard.schema.unify import features_of, marked_feature, shape_of
 from hf_reshard.sizes import KIB, MIB
 from hf_reshard.storage import reading
 from hf_reshard.storage.files import File
 from hf_reshard.storage.index import Index
+
+USUAL_PAGE_BYTES: Pinned[int] = MIB  # a sample's budget allows for one page of each column that it starts
 
 
 def _tail(file: File, index: Index) -> bytes:
@@ -140,8 +143,8 @@ class ParquetReader(ColumnarReader):
         if (matching := self._matching(request)) is not None and group not in matching:
             return 0
         part = rows / max(self._groups[group].num_rows, 1)
-        # A column is read a page at a time, and pages are about 1 MB.
-        return sum(min(hi - lo, int((hi - lo) * part) + MIB) for lo, hi in self._ranges(group, self._columns(request)))
+        ranges = self._ranges(group, self._columns(request))
+        return sum(min(hi - lo, int((hi - lo) * part) + USUAL_PAGE_BYTES) for lo, hi in ranges)
 
     def probe(self, windows: Sequence[Interval] | None) -> Shape:
         try:

@@ -13,6 +13,7 @@ from hf_reshard.formats.content import Content
 from hf_reshard.formats.encoding import Encoding
 from hf_reshard.formats.framing import Framing, Lines, Offsets
 from hf_reshard.formats.records import Begin, Run, runs
+from hf_reshard.pinned import Pinned
 from hf_reshard.progress import progress
 from hf_reshard.schema.conform import Schema
 from hf_reshard.schema.shape import Shape
@@ -20,6 +21,14 @@ from hf_reshard.sizes import KIB, MIB
 from hf_reshard.storage import compression
 from hf_reshard.storage.compression import Segment
 from hf_reshard.storage.files import SHIFT
+
+# A file's estimate comes from its head: this much of a plain file, or of a compressed one up to a decoded limit.
+PLAIN_HEAD_BYTES: Pinned[int] = 32 * KIB
+COMPRESSED_HEAD_BYTES: Pinned[int] = 64 * KIB
+DECODED_HEAD_BYTES: Pinned[int] = 8 * MIB
+# A shard that starts inside a frame rereads that frame's start; several frames a shard make that small.
+FRAMES_A_UNIT: Pinned[int] = 8
+SMALLEST_FRAME_BYTES: Pinned[int] = 64 * KIB
 
 Mark = Sequence[int]  # the position of a record, and the number of rows before it
 
@@ -248,19 +257,19 @@ class TextualReader(ABC):
 
     def estimate(self) -> Estimate:
         rows = size = reach = 0
-        for run in self.runs(0, min(32 * KIB << SHIFT, self._end) if self.content.direct else 64 * KIB << SHIFT):
+        head = min(PLAIN_HEAD_BYTES, self.file.size) if self.content.direct else COMPRESSED_HEAD_BYTES
+        for run in self.runs(0, head << SHIFT):
             records = self.rows_in(run)
             rows, size = rows + len(records), size + len(run.data)
             reach = run.segment.hi
-            if size > 8 * MIB:
+            if size > DECODED_HEAD_BYTES:
                 break
         if self.content.direct:
             reach = 0 if self.windowed else self.file.size
             return Estimate(rows * (self.file.size - self.start) / max(size, 1), self.file.size, 0, reach)
         scale, codec = self._end / max(reach, 1), self.content.codec
         frame = compression.frame_size(self.file, codec, self.index) if codec and self._can_seek() else self.file.size
-        # A shard that starts inside a frame rereads that frame's start; eight frames a shard make that small.
-        unit = min(8 * max(frame, 64 * KIB), self.file.size)
+        unit = min(FRAMES_A_UNIT * max(frame, SMALLEST_FRAME_BYTES), self.file.size)
         return Estimate(rows * scale, size * scale, unit, 0 if isinstance(self.framing(), Lines) else self.file.size)
 
     def prepare(self) -> None:

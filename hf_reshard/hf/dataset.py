@@ -20,12 +20,15 @@ from hf_reshard.ops.pack import Pack, pack
 from hf_reshard.ops.sample import Sample
 from hf_reshard.ops.slice import Slice
 from hf_reshard.ops.table import Table
+from hf_reshard.pinned import Pinned
 from hf_reshard.reports.explanation import Explanation, explain
 from hf_reshard.reports.schema import SchemaReport, schema_report
 from hf_reshard.sizes import parse_size, whole_number
 
 if TYPE_CHECKING:
     from hf_reshard.hf.dataset_dict import ShardedDatasetDict
+
+TEST_SPLIT_WINDOW_ROWS: Pinned[int] = 10_000
 
 
 def _from_stock(name: str) -> Any:
@@ -125,7 +128,8 @@ class ShardedDataset(Chaining, Writing, IterableDataset):
                 raise ValueError(f"test_size={test_size} must be a fraction between 0 and 1, or a number of rows")
             part = Fraction(str(test_size))
             return self.make_splits({"train": 1 - part, "test": part}, seed=seed)
-        rows, shuffled = whole_number(test_size, "test_size", 1), self.shuffle(seed, buffer_size=10_000)._op
+        rows = whole_number(test_size, "test_size", 1)
+        shuffled = self.shuffle(seed, buffer_size=TEST_SPLIT_WINDOW_ROWS)._op
         return self._splits({"train": Slice(shuffled, rows), "test": Slice(shuffled, 0, rows)})
 
     def _splits(self, ops: dict[str, Op]) -> ShardedDatasetDict:

@@ -19,13 +19,18 @@ from hf_reshard.ops.streams.chain import Chain
 from hf_reshard.ops.streams.mix import Mix
 from hf_reshard.ops.streams.numbered import Numbered, Ruler
 from hf_reshard.ops.streams.weave import Scatter, deck, scattered, shard_count
+from hf_reshard.pinned import Pinned
 from hf_reshard.plan.blocks import Part
 from hf_reshard.plan.seeds import derive, permutation
 from hf_reshard.plan.shares import Node, Sharding, Share, wrapped
 from hf_reshard.progress import progress
 from hf_reshard.sizes import MIB
 
-_WINDOW_BYTES = 96 * MIB
+WINDOW_BYTES: Pinned[int] = 96 * MIB  # of decoded rows in a shuffle window; a blend's sources share it
+SMALLEST_WINDOW_BYTES: Pinned[int] = MIB
+# Where a number of rows is drawn from a shuffle, whole shards are dealt. They are small enough that it takes many.
+FEWEST_DEALT_SHARDS: Pinned[int] = 1024
+SHARDS_IN_A_DRAW: Pinned[int] = 64
 
 
 @dataclass(frozen=True)
@@ -222,7 +227,7 @@ class Op(ABC):
 def _deck_size(stream: Stream, limit: int | None) -> int:
     """Enough shards that `limit` rows come from many of them."""
     rows = stream.size(*stream.span) // max(stream.profile().row, 1)
-    return shard_count(stream, max(1024, 64 * rows // limit if limit else 0))
+    return shard_count(stream, max(FEWEST_DEALT_SHARDS, SHARDS_IN_A_DRAW * rows // limit if limit else 0))
 
 
 def spread(stream: Stream, run: Run, share: Share) -> Stream:
@@ -236,7 +241,7 @@ def mixed(run: Run, shuffle: Scatter, open_scattered: Callable[[Run], Stream]) -
     """A shuffle: shards scattered beneath, and a window over them."""
     seed = derive(shuffle.seed, run.epoch, run.scatter and run.scatter.seed)
     stream = open_scattered(run.but(scatter=shuffle._replace(seed=seed), streams=run.streams * 16))
-    return Mix(stream, seed, shuffle.rows, max(_WINDOW_BYTES // run.fanout, MIB), run.any_rows)
+    return Mix(stream, seed, shuffle.rows, max(WINDOW_BYTES // run.fanout, SMALLEST_WINDOW_BYTES), run.any_rows)
 
 
 def reordered(op: Op, run: Run, share: Share, open_selection: Callable[[Run], Stream]) -> Stream:

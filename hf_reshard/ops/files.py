@@ -13,12 +13,15 @@ from typing import Any
 
 from hf_reshard.formats.base import Estimate, FormatOptions, Reader
 from hf_reshard.formats.detect import SUFFIXES, open_reader, suffix_of
+from hf_reshard.pinned import Pinned
 from hf_reshard.plan.seeds import derive
 from hf_reshard.sizes import KIB, MIB
 from hf_reshard.storage.compression import CODEC_SUFFIXES
 from hf_reshard.storage.files import SHIFT, File
 from hf_reshard.storage.index import Index
 from hf_reshard.storage.reading import ahead
+
+TYPICAL_FILES: Pinned[int] = 8  # how many files are looked at to estimate all
 
 
 class _Readers:
@@ -99,7 +102,9 @@ class Files:
     def _typical(self) -> list[tuple[int, Estimate]]:
         """The sizes and estimates of a few files that are spread over the bytes."""
         total = self.starts[-1]
-        numbers = sorted({self.at(total * (2 * i + 1) // 16) for i in range(8)}) if total else []
+        numbers = (
+            sorted({self.at(total * (2 * i + 1) // (2 * TYPICAL_FILES)) for i in range(TYPICAL_FILES)}) if total else []
+        )
         return list(ahead(lambda n: (self.files[n].size, self.estimate(n)), numbers, 8 * self.remote))
 
     @cached_property

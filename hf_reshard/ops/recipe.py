@@ -15,9 +15,14 @@ from hf_reshard.ops.shuffle import Shuffle
 from hf_reshard.ops.splits import SPLIT_NAMES, exact_weights, make_splits, named
 from hf_reshard.ops.streams.weave import Scatter
 from hf_reshard.ops.tokenizer import load_tokenizer
+from hf_reshard.pinned import Pinned
 from hf_reshard.plan.seeds import derive
 from hf_reshard.sizes import whole_number
 
+# With seed=, the sources' shuffle windows hold this many rows together, and each at least the fewest.
+BLEND_WINDOW_ROWS: Pinned[int] = 20_000
+FEWEST_SOURCE_WINDOW_ROWS: Pinned[int] = 256
+SMALLEST_SPLIT: Pinned[Fraction] = Fraction(1, 100)
 _MODES = ("weighted", "interleave", "concatenate")
 
 
@@ -73,7 +78,7 @@ class Recipe:
         known = {name: size for name, size in sizes.items() if size is not None}
         if len(known) < len(sizes):
             raise ValueError('a size of None among several splits needs splits=, such as "98,1,1"')
-        return {name: max(Fraction(size, sum(known.values())), Fraction(1, 100)) for name, size in known.items()}
+        return {name: max(Fraction(size, sum(known.values())), SMALLEST_SPLIT) for name, size in known.items()}
 
     def build(self, sources: Mapping[str, Op], weights: Sequence[Any] | None) -> dict[str, Op]:
         if weights is not None and len(weights) != len(sources):
@@ -109,7 +114,9 @@ class Recipe:
 
     def _prepared(self, op: Op, number: int, count: int, packing: dict[str, Any]) -> Op:
         if self.seed is not None:
-            op = Shuffle(op, Scatter(derive(int(self.seed), number), max(20_000 // count, 256)))
+            op = Shuffle(
+                op, Scatter(derive(int(self.seed), number), max(BLEND_WINDOW_ROWS // count, FEWEST_SOURCE_WINDOW_ROWS))
+            )
         return pack(op, **packing) if packing else op
 
     def _blend(

@@ -18,12 +18,14 @@ from hf_reshard.ops.streams.chunk import Chunk
 from hf_reshard.ops.streams.numbered import Numbered
 from hf_reshard.ops.streams.weave import Scatter
 from hf_reshard.ops.view import View
-from hf_reshard.plan.blocks import BLOCKS, Part
+from hf_reshard.pinned import Pinned
+from hf_reshard.plan.blocks import Part
 from hf_reshard.plan.seeds import derive, permutation
 from hf_reshard.plan.shares import Share
 from hf_reshard.schema import jsontext
 from hf_reshard.schema.conform import Row
 
+MOST_ROW_BLOCKS: Pinned[int] = 100_000
 SPLIT_NAMES = ("train", "validation", "test")
 Key = str | Sequence[str] | Callable[[Row], Any]
 
@@ -121,7 +123,7 @@ class RowBlocks(Step):
         def selection(first: Run) -> Stream:
             ruler = self.parent.ruler(first, None)
             total = ruler.total()
-            count = max(min(total, 100 * BLOCKS), 1)
+            count = max(min(total, MOST_ROW_BLOCKS), 1)
             ranks = permutation(derive("blocks", self.part.seed, self.depth), count)
             member = (ranks >= round(self.part.lo * count)) & (ranks < round(self.part.hi * count))
 

@@ -11,9 +11,12 @@ from hf_reshard.formats.base import Data
 from hf_reshard.ops.base import Op, Run, spread
 from hf_reshard.ops.streams.base import Stream
 from hf_reshard.ops.streams.listed import Listed
+from hf_reshard.pinned import Pinned
 from hf_reshard.plan.seeds import derive, hashes
 from hf_reshard.plan.shares import Share
 from hf_reshard.schema.convert import to_rows
+
+MOCK_TOKEN_BYTES: Pinned[int] = 4
 
 
 @dataclass(frozen=True, eq=False)
@@ -55,7 +58,7 @@ class Mock(Op):
             offsets = np.arange(stop - start + 1, dtype=np.int32) * self.seq_len
             return pa.table([pa.ListArray.from_arrays(offsets, tokens)], schema=self.features.arrow_schema)
 
-        return spread(Listed(self.rows, rows, 4 * self.seq_len), run, share)
+        return spread(Listed(self.rows, rows, MOCK_TOKEN_BYTES * self.seq_len), run, share)
 
     def describe(self) -> str:
         return f"mock({self.rows}, seq_len={self.seq_len}, vocab_size={self.vocab_size}, seed={self.seed})"
@@ -66,4 +69,4 @@ class Mock(Op):
 
     @cached_property
     def size(self) -> int:
-        return 4 * self.rows * self.seq_len
+        return MOCK_TOKEN_BYTES * self.rows * self.seq_len

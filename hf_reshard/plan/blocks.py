@@ -3,13 +3,15 @@
 from bisect import bisect_right
 from collections.abc import Sequence
 from fractions import Fraction
+from itertools import accumulate
 from typing import NamedTuple
 
 import numpy as np
 
+from hf_reshard.pinned import Pinned
 from hf_reshard.plan.seeds import derive, permutation, uniform
 
-BLOCKS = 1000
+BLOCKS: Pinned[int] = 1000  # in each file
 
 
 class Part(NamedTuple):
@@ -20,30 +22,36 @@ class Part(NamedTuple):
     hi: Fraction
 
 
-def selected(parts: Sequence[Part], name: str, extent: int) -> list[tuple[int, int]]:
-    """The intervals of a file's `extent` positions that all `parts` select; later parts split earlier ones."""
-    blocks = np.arange(BLOCKS)
-    for depth, part in enumerate(parts):
-        seed = derive("blocks", part.seed, depth, name, extent)
-        # The random offset gives a split smaller than one block its fair chance in each file.
-        ranks = (permutation(seed, len(blocks)) + uniform(seed + 1, 1)[0]) / max(len(blocks), 1)
-        blocks = blocks[(ranks >= float(part.lo)) & (ranks < float(part.hi))]
-    member = np.zeros(BLOCKS + 2, bool)
-    member[blocks + 1] = True
-    edges = [extent * edge // BLOCKS for edge in np.flatnonzero(member[1:] != member[:-1]).tolist()]
-    return list(zip(edges[::2], edges[1::2], strict=True))
+class Selected:
+    """The blocks of one file that all `parts` select; later parts split earlier ones."""
 
+    def __init__(self, parts: Sequence[Part], name: str, extent: int) -> None:
+        """`extent` is the file's number of positions."""
+        blocks = np.arange(BLOCKS)
+        for depth, part in enumerate(parts):
+            seed = derive("blocks", part.seed, depth, name, extent)
+            # The random offset gives a split smaller than one block its fair chance in each file.
+            ranks = (permutation(seed, len(blocks)) + uniform(seed + 1, 1)[0]) / max(len(blocks), 1)
+            blocks = blocks[(ranks >= float(part.lo)) & (ranks < float(part.hi))]
+        member = np.zeros(BLOCKS + 2, bool)
+        member[blocks + 1] = True
+        edges = [extent * edge // BLOCKS for edge in np.flatnonzero(member[1:] != member[:-1]).tolist()]
+        self.intervals = list(zip(edges[::2], edges[1::2], strict=True))
+        self._extent, self._starts = extent, edges[::2]
+        *self._before, self._total = accumulate((hi - lo for lo, hi in self.intervals), initial=0)
 
-def squeeze(intervals: Sequence[tuple[int, int]], position: int, extent: int) -> int:
-    """Where `position` would be if `intervals` were stretched to fill the file."""
-    total = sum(hi - lo for lo, hi in intervals)
-    return sum(min(hi, position) - lo for lo, hi in intervals if lo < position) * extent // total if total else position
+    def squeeze(self, position: int) -> int:
+        """Where `position` would be if the intervals were stretched to fill the file."""
+        if not self._total:
+            return position
+        if (number := bisect_right(self._starts, position) - 1) < 0:
+            return 0
+        lo, hi = self.intervals[number]
+        return (self._before[number] + min(hi, position) - lo) * self._extent // self._total
 
-
-def unsqueeze(intervals: Sequence[tuple[int, int]], position: int, extent: int) -> int:
-    if not intervals:
-        return position
-    starts = np.cumsum([0, *(hi - lo for lo, hi in intervals)], dtype=object).tolist()
-    offset = position * starts.pop() // extent
-    number = bisect_right(starts, offset) - 1
-    return intervals[number][0] + offset - starts[number]
+    def unsqueeze(self, position: int) -> int:
+        if not self.intervals:
+            return position
+        offset = position * self._total // self._extent
+        number = bisect_right(self._before, offset) - 1
+        return self._starts[number] + offset - self._before[number]

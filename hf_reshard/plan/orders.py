@@ -10,6 +10,10 @@ from functools import lru_cache
 
 import numpy as np
 
+from hf_reshard.pinned import Pinned
+
+SETTLING_STEPS: Pinned[int] = 20_000  # the deficit rule forgets where it started within this many
+
 Order = Callable[[Sequence[int], Sequence[int], int], np.ndarray]  # (taken, live sources, steps) -> sources
 
 
@@ -76,7 +80,7 @@ def deficit_counts(weights: tuple[float, ...], steps: int) -> tuple[int, ...]:
 
     The rule forgets where it started, so a long run is simulated only for its last stretch.
     """
-    start = max(steps - 20_000, 0)
+    start = max(steps - SETTLING_STEPS, 0)
     taken = apportion([Fraction(weight) for weight in weights], start)
     for first in range(start, steps, 2000):
         for source in deficit_steps(weights, taken, min(2000, steps - first)).tolist():

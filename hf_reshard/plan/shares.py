@@ -3,7 +3,13 @@
 from dataclasses import dataclass
 from typing import NamedTuple
 
+from hf_reshard.pinned import Pinned
 from hf_reshard.sizes import MIB
+
+# Other libraries keep no more consumers busy than there are shards, so even small data has many.
+USUAL_SHARDS: Pinned[int] = 1024
+SMALLEST_SHARD_BYTES: Pinned[int] = 2
+LARGEST_SHARD_BYTES: Pinned[int] = 64 * MIB
 
 # Which share to read, outermost first: ((rank, ranks), (worker, workers)). Cutting level by level keeps a rank's
 # rows the same whatever its number of workers.
@@ -44,5 +50,4 @@ class Sharding:
             return self.num_shards
         if self.shard_size:
             return max(-(-size // self.shard_size), 1)
-        # Other libraries keep no more consumers busy than there are shards, so even small data has many.
-        return max(min(size // 2, 1024), -(-size // (64 * MIB)), 1)
+        return max(min(size // SMALLEST_SHARD_BYTES, USUAL_SHARDS), -(-size // LARGEST_SHARD_BYTES), 1)

@@ -6,12 +6,34 @@ from fractions import Fraction
 
 from hf_reshard.errors import warn
 from hf_reshard.ops.sampling.pool import Drawn, Pool
-from hf_reshard.ops.sampling.task import FEW_PLACES, WINDOW, Task
+from hf_reshard.ops.sampling.task import FEW_PLACES, POOL_SURPLUS, USABLE_BUDGET, WINDOW, Task
 from hf_reshard.ops.sampling.units import by_units, part_read
 from hf_reshard.ops.streams.chunk import Span
+from hf_reshard.pinned import Pinned
 from hf_reshard.plan.seeds import distinct
 from hf_reshard.sizes import KIB, format_size
 from hf_reshard.storage.files import SHIFT
+
+# Drawing by row number is tried if its likely cost, and the footers, are within these parts of the budget.
+BY_NUMBER_HOPE: Pinned[float] = 1.5
+BY_NUMBER_FOOTERS: Pinned[float] = 0.5
+# Row groups this small are read through windows, as text is.
+NEGLIGIBLE_UNIT_BYTES: Pinned[int] = 4 * KIB
+NEGLIGIBLE_UNIT_ROWS: Pinned[int] = 4
+# Beyond its window, a reading finishes its last row and may pay for a header. CSV also looks back for quotes.
+EXTRA_ROWS: Pinned[int] = 4
+EXTRA_BYTES: Pinned[int] = 2 * KIB
+CSV_EXTRA_TIMES: Pinned[int] = 4
+EXTRA_UNITS: Pinned[int] = 2
+# Windows have their full size up to this many, and together always room for a surplus of rows.
+MOST_FULL_WINDOWS: Pinned[int] = 2000
+WINDOW_SURPLUS: Pinned[int] = 4
+RESERVED_SURPLUS: Pinned[int] = 2  # the budget for this many times the rows is never spent on opening windows
+# Under a filter the windows will probably have to grow, so at first they get only these parts of the budget.
+FILTERED_OPENING_PART: Pinned[float] = 1 / 8
+FILTERED_READING_PART: Pinned[float] = 1 / 4
+GROWTH_SURPLUS: Pinned[float] = 1.5  # windows grow to where they should hold this many times the rows
+MOST_WINDOW_GROWTH: Pinned[int] = 16  # times, in one step
 
 
 def draw(task: Task) -> Drawn:
@@ -23,11 +45,16 @@ def draw(task: Task) -> Drawn:
         files = task.files
         footers = files.reader(files.at(task.stream.span[0])).overhead * len(files.files) << SHIFT if files else 0
         likely = min(task.size, n * max(profile.unit, profile.row)) * part
-        if likely <= 1.5 * task.budget and footers <= task.budget / 2 and (drawn := _by_number(task, footers)):
+        if (
+            likely <= BY_NUMBER_HOPE * task.budget
+            and footers <= BY_NUMBER_FOOTERS * task.budget
+            and (drawn := _by_number(task, footers))
+        ):
             return drawn
     if task.size * part <= task.budget:
         return _by_pass(task)
-    in_units = profile.unit > (max(WINDOW // 4, 4 * profile.row) if task.columnar else 0)
+    negligible = max(NEGLIGIBLE_UNIT_BYTES << SHIFT, NEGLIGIBLE_UNIT_ROWS * profile.row) if task.columnar else 0
+    in_units = profile.unit > negligible
     drawn = by_units(task, part) if in_units else _by_windows(task)
     if drawn.places < min(FEW_PLACES, n // 2):
         warn(
@@ -57,15 +84,15 @@ def _by_number(task: Task, footers: int) -> Drawn | None:
 
 def _by_windows(task: Task) -> Drawn:
     stream, n, row, files = task.stream, task.n, task.profile.row, task.files
-    # Beyond its window, a reading finishes its last row and may pay for a header. CSV also looks back for quotes.
     quoted = files and "csv" in map(files.format_of, files.files)
-    extra = (4 * row + (2 * KIB << SHIFT)) * (4 if quoted else 1) + 2 * task.profile.unit
-    usable = 0.8 * task.budget
-    # Under a filter the windows will probably have to grow, so fewer of them leave room for that.
-    count = max(min(n, int((usable - 2 * n * row if stream.countable else usable / 8) // extra)), 1)
-    width = max(WINDOW * min(n, 2000) // count, 4 * n * row // count)
-    width = width if stream.countable else min(width, int(usable / 4 / count))
-    pool, spans, covered, spent = Pool(task.seed, 4 * n), list[Span](), Fraction(0), 0
+    extra = (EXTRA_ROWS * row + (EXTRA_BYTES << SHIFT)) * (CSV_EXTRA_TIMES if quoted else 1)
+    extra += EXTRA_UNITS * task.profile.unit
+    usable = USABLE_BUDGET * task.budget
+    for_opening = usable - RESERVED_SURPLUS * n * row if stream.countable else usable * FILTERED_OPENING_PART
+    count = max(min(n, int(for_opening // extra)), 1)
+    width = max(WINDOW * min(n, MOST_FULL_WINDOWS) // count, WINDOW_SURPLUS * n * row // count)
+    width = width if stream.countable else min(width, int(usable * FILTERED_READING_PART / count))
+    pool, spans, covered, spent = Pool(task.seed, POOL_SURPLUS * n), list[Span](), Fraction(0), 0
     while pool.offered < n and covered < 1:
         width = min(width, int((usable - spent) // count) - extra)
         if width <= 0:
@@ -74,6 +101,9 @@ def _by_windows(task: Task) -> Drawn:
         spans += (more := task.windows(stream.span, count, covered, reach, "windows"))
         pool.add(stream.gather(more))
         covered, spent = reach, spent + count * (width + extra)
-        width = int(covered * task.size / count * min(1.5 * n / max(pool.offered, 1) - 1, 16)) + 1
+        width = (
+            int(covered * task.size / count * min(GROWTH_SURPLUS * n / max(pool.offered, 1) - 1, MOST_WINDOW_GROWTH))
+            + 1
+        )
     picks = pool.spread(n)
     return Drawn(picks, f"rows that start in {count} random windows", min(task.places(picks, spans), count))

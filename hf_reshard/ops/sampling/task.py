@@ -12,12 +12,15 @@ from hf_reshard.ops.streams.base import Grain, Stream
 from hf_reshard.ops.streams.chunk import Span
 from hf_reshard.ops.streams.listed import Listed
 from hf_reshard.ops.streams.scan import Scan
+from hf_reshard.pinned import Pinned
 from hf_reshard.plan.seeds import derive, uniform
 from hf_reshard.sizes import KIB, format_size
 from hf_reshard.storage.files import SHIFT
 
-WINDOW = 16 * KIB << SHIFT
-FEW_PLACES = 100
+WINDOW: Pinned[int] = 16 * KIB << SHIFT  # a random window of text, where the budget allows
+FEW_PLACES: Pinned[int] = 100  # a sample from fewer places is clustered
+USABLE_BUDGET: Pinned[float] = 0.8  # costs are estimates, so plans leave the rest unspent
+POOL_SURPLUS: Pinned[int] = 4  # rows kept for each one wanted, so that the last choice can spread over the places
 
 
 class Task:

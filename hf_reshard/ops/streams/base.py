@@ -8,7 +8,10 @@ from fractions import Fraction
 from typing import Any, NamedTuple
 
 from hf_reshard.ops.streams.chunk import Chunk, Cursor, Span, paced
+from hf_reshard.pinned import Pinned
 from hf_reshard.plan.shares import Share
+
+PROFILED_STREAMS: Pinned[int] = 16  # of several streams, the first this many stand for all
 
 
 class Grain(NamedTuple):

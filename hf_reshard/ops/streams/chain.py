@@ -8,7 +8,7 @@ from fractions import Fraction
 from functools import cached_property, lru_cache
 from itertools import accumulate
 
-from hf_reshard.ops.streams.base import Grain, Profile, Stream, between
+from hf_reshard.ops.streams.base import PROFILED_STREAMS, Grain, Profile, Stream, between
 from hf_reshard.ops.streams.chunk import Chunk, Cursor, Span
 
 
@@ -101,4 +101,4 @@ class Chain(Stream):
         return sum(self.piece(number).cost(inner) for number, inner in self._by_piece(spans).items())
 
     def profile(self) -> Profile:
-        return Profile.of(self._like[:16])
+        return Profile.of(self._like[:PROFILED_STREAMS])

@@ -8,7 +8,7 @@ from functools import partial
 import numpy as np
 
 from hf_reshard.formats.base import Data, take
-from hf_reshard.ops.streams.base import Grain, Profile, Stream
+from hf_reshard.ops.streams.base import PROFILED_STREAMS, Grain, Profile, Stream
 from hf_reshard.ops.streams.chunk import Chunk, Cursor, Feed, Span, concat, joined
 from hf_reshard.plan.orders import Order
 from hf_reshard.sizes import MIB
@@ -97,7 +97,7 @@ class Merge(Stream):
         return b, sum(stream.advance(x, y, None)[1] for stream, x, y in zip(self.streams, a[0], b[0], strict=True))
 
     def profile(self) -> Profile:
-        return Profile.of(self.streams[:16])
+        return Profile.of(self.streams[:PROFILED_STREAMS])
 
 
 def _counts(order: np.ndarray) -> dict[int, int]:

@@ -15,11 +15,21 @@ from hf_reshard.ops.hive import partition_of
 from hf_reshard.ops.streams.base import Grain, Profile, Stream, between
 from hf_reshard.ops.streams.chunk import Chunk, Cursor, Span
 from hf_reshard.ops.tidy import Tidy
+from hf_reshard.pinned import Pinned
 from hf_reshard.plan import blocks
 from hf_reshard.progress import progress, scan_warning
 from hf_reshard.sizes import KIB, MIB
 from hf_reshard.storage.files import SHIFT
 from hf_reshard.storage.reading import ahead
+
+ROW_OVERHEAD_BYTES: Pinned[int] = 200  # what a small row takes as Python objects, however well it was compressed
+# A unit that is larger than a share, up to this many times, stays whole if the cut is near one of its edges.
+MOST_SHARES_A_WHOLE_UNIT: Pinned[int] = 2
+NEAR_EDGE: Pinned[Fraction] = Fraction(1, 4)  # of a share
+# What a sample counts as the cost of entering a compressed file midway, as a part of the file's unit.
+ENTRY_COST: Pinned[Fraction] = Fraction(1, 4)
+# Intervals of a compressed file are read apart, and so cost a sample less, if the gap is at least this large.
+SMALLEST_SEEK_BYTES: Pinned[int] = MIB
 
 _Work = tuple[int, list[Interval]]  # a file, and intervals of it
 
@@ -34,17 +44,17 @@ class Scan(Stream):
         self.countable = self.seekable = keeps_all
         self._selected = lru_cache(maxsize=128)(self._select)
 
-    def _select(self, number: int) -> list[Interval]:
+    def _select(self, number: int) -> blocks.Selected:
         file = self.files.files[number]
         # The last part of the name only: the rest of it changes when other files join the dataset.
-        return blocks.selected(self._parts, file.location.rpartition("/")[2], file.size << SHIFT)
+        return blocks.Selected(self._parts, file.location.rpartition("/")[2], file.size << SHIFT)
 
     def _work(self, spans: Iterable[Span]) -> Iterator[_Work]:
         pieces = chain.from_iterable(self.files.pieces(*span) for span in spans)
         for number, group in groupby(pieces, key=lambda piece: piece[0]):
             intervals = [(lo, hi) for _, lo, hi in group]
             if self._parts:
-                pairs = ((max(lo, x), min(hi, y)) for lo, hi in intervals for x, y in self._selected(number))
+                pairs = ((max(lo, x), min(hi, y)) for lo, hi in intervals for x, y in self._selected(number).intervals)
                 intervals = [(lo, hi) for lo, hi in pairs if lo < hi]
             if intervals:
                 yield number, intervals
@@ -69,7 +79,11 @@ class Scan(Stream):
 
     def _can_seek(self, number: int, gap: int) -> bool:
         """Whether a compressed file has frames small enough to skip `gap` by."""
-        return gap > MIB << SHIFT and self.files.framed(number) and self.files.estimate(number).unit << SHIFT < 4 * gap
+        return (
+            gap > SMALLEST_SEEK_BYTES << SHIFT
+            and self.files.framed(number)
+            and (self.files.estimate(number).unit << SHIFT) * ENTRY_COST < gap
+        )
 
     def _blocks(self, number: int, intervals: list[Interval]) -> Iterator[Block]:
         reader = self.files.reader(number)
@@ -136,7 +150,9 @@ class Scan(Stream):
                 if warm or reader.columnar or reader.unit(lo) is None:
                     total += reader.cost(lo, hi, self._request) << SHIFT
                 else:
-                    frame = self.files.estimate(number).unit // 4 << SHIFT if self.files.framed(number) else lo
+                    frame = (
+                        int(self.files.estimate(number).unit * ENTRY_COST) << SHIFT if self.files.framed(number) else lo
+                    )
                     total += hi - max(lo - frame, 0)
             return total
 
@@ -171,13 +187,13 @@ class Scan(Stream):
                 bar.update(sum(hi - lo for lo, hi in intervals) >> SHIFT)
         return b, total
 
-    def _squeezed(self, position: int, move: Callable[..., int] = blocks.squeeze) -> int:
+    def _squeezed(self, position: int, move: Callable[..., int] = blocks.Selected.squeeze) -> int:
         """In a split, sizes and cuts count only the blocks that belong to it."""
         if not self._parts or position >= self.span[1]:
             return position
         number = self.files.at(position)
-        start, stop = self.files.starts[number : number + 2]
-        return start + move(self._selected(number), position - start, stop - start)
+        start = self.files.starts[number]
+        return start + move(self._selected(number), position - start)
 
     @property
     def _density(self) -> Fraction:
@@ -194,7 +210,7 @@ class Scan(Stream):
         def point(fraction: Fraction, side: int) -> int:
             if fraction in (0, 1) and not (grain.outward and fraction != side):
                 return b if fraction else a
-            position = min(max(self._squeezed(between(start, stop, fraction), blocks.unsqueeze), a), b)
+            position = min(max(self._squeezed(between(start, stop, fraction), blocks.Selected.unsqueeze), a), b)
             return self._snapped(position, a, b, grain, side) if grain.size and position < b else position
 
         return point(lo, 0), point(hi, 1)
@@ -223,8 +239,10 @@ class Scan(Stream):
             if grain.firm:
                 if kind != "columnar" and not whole and files.framed(number):
                     return position
-            elif size > 2 * grain.size or abs(nearer - position) > grain.size // 4:
-                if size > 2 * grain.size and kind == "columnar" and not self._request.tally.quiet:
+            elif (huge := size > MOST_SHARES_A_WHOLE_UNIT * grain.size) or abs(
+                nearer - position
+            ) > grain.size * NEAR_EDGE:
+                if huge and kind == "columnar" and not self._request.tally.quiet:
                     warn(
                         "there are too few row groups for this many consumers, so groups are cut by rows and their "
                         "starts reread, at over 1.5x the bytes; see explain(), and write smaller row groups"
@@ -236,8 +254,8 @@ class Scan(Stream):
         estimate, total = self.files.overall, self.span[1]
         stored = max(estimate.unit, estimate.reach * self._request.sampling)
         row, unit = int(total / max(estimate.rows, 1)), between(0, stored << SHIFT, self._density)
-        # A small row takes a few hundred bytes as Python objects, however well it was compressed.
-        return Profile(max(row, 1), unit, max((estimate.decoded + 200 * estimate.rows) / max(total >> SHIFT, 1), 1.0))
+        decoded = estimate.decoded + ROW_OVERHEAD_BYTES * estimate.rows
+        return Profile(max(row, 1), unit, max(decoded / max(total >> SHIFT, 1), 1.0))
 
     def remember(self, key: str, compute: Callable[[], Any]) -> Any:
         return self.files.once(f"{key}-{self._parts}", compute) if self.countable else compute()

@@ -9,12 +9,31 @@ from typing import NamedTuple
 from hf_reshard.ops.streams.base import Grain, Profile, Stream, Through, between, narrow
 from hf_reshard.ops.streams.chain import Chain
 from hf_reshard.ops.streams.chunk import Chunk, Cursor, Feed, Span, joined
+from hf_reshard.pinned import Pinned
 from hf_reshard.plan.seeds import permutation
 from hf_reshard.plan.shares import Sharding, Share
 from hf_reshard.sizes import KIB, MIB
 from hf_reshard.storage.files import SHIFT
 
-_MOST_SHARDS = 2**21
+# How many shards are permuted. Starting one costs as much as parsing 100 small rows, so unless the user has chosen
+# their size, they are no smaller than USUAL_SHARD_BYTES, as long as that leaves enough in all and for each rank.
+MOST_SHARDS: Pinned[int] = 2**21
+FEWEST_SHARD_ROWS: Pinned[int] = 16
+USUAL_SHARD_BYTES: Pinned[int] = 256 * KIB
+ENOUGH_SHARDS: Pinned[int] = 128
+ENOUGH_SHARDS_A_RANK: Pinned[int] = 32
+WHOLE_UNIT_SHARDS: Pinned[int] = 4  # a row group or compressed file of up to this many shards is not cut
+MOST_MEASURED_SHARDS: Pinned[int] = 128  # whole units make shards uneven; among more than this, it evens out
+
+# How many shards are open at a time: one for every ROWS_AN_OPEN_SHARD rows of the window, within these limits.
+ROWS_AN_OPEN_SHARD: Pinned[int] = 128
+FEWEST_OPEN_SHARDS: Pinned[int] = 10
+MOST_OPEN_SHARDS: Pinned[int] = 64
+HEAVY_UNIT_BYTES: Pinned[int] = 8 * MIB  # larger units take much memory when open, so the fewest are
+
+# How large a slice of a shard is. One round, a slice from each open shard, should about fill a window.
+FEWEST_SLICE_ROWS: Pinned[int] = 8
+ROUND_BYTES: Pinned[int] = 64 * MIB
 
 
 class Scatter(NamedTuple):
@@ -28,7 +47,14 @@ class Scatter(NamedTuple):
 def shard_count(stream: Stream, wanted: int) -> int:
     """No more shards than can be read without waste."""
     profile = stream.profile()
-    return max(min(wanted, round(stream.size(*stream.span) / max(profile.unit, 16 * profile.row, 1)), _MOST_SHARDS), 1)
+    return max(
+        min(
+            wanted,
+            round(stream.size(*stream.span) / max(profile.unit, FEWEST_SHARD_ROWS * profile.row, 1)),
+            MOST_SHARDS,
+        ),
+        1,
+    )
 
 
 def deck(stream: Stream, count: int, seed: int | None) -> Chain:
@@ -38,10 +64,9 @@ def deck(stream: Stream, count: int, seed: int | None) -> Chain:
 
     def shard(slot: int) -> Stream:
         lo, hi = Fraction(int(order[slot]), count), Fraction(int(order[slot]) + 1, count)
-        return Through(stream, stream.cut(*stream.span, lo, hi, Grain(4 * nominal, firm=True)))
+        return Through(stream, stream.cut(*stream.span, lo, hi, Grain(WHOLE_UNIT_SHARDS * nominal, firm=True)))
 
-    # Whole units make shards uneven. A few are measured, so that shares stay equal; among many it evens out.
-    return Chain(count, shard, [stream], 0 if count <= 128 else nominal)
+    return Chain(count, shard, [stream], 0 if count <= MOST_MEASURED_SHARDS else nominal)
 
 
 def scattered(stream: Stream, scatter: Scatter, sharding: Sharding, share: Share, fanout: int = 1) -> Stream:
@@ -50,14 +75,15 @@ def scattered(stream: Stream, scatter: Scatter, sharding: Sharding, share: Share
     size, profile = stream.size(*stream.span), stream.profile()
     wanted = sharding.count(size >> SHIFT)
     if sharding == Sharding():
-        # Starting a shard costs as much as parsing 100 small rows. Only the outermost level of a share may count
-        # here, or a rank's rows would depend on its workers.
-        wanted = min(wanted, max(size // (256 * KIB << SHIFT), 128, 32 * share[0][1] if share else 0))
+        # Only the outermost level of a share may count here, or a rank's rows would depend on its workers.
+        ranks = share[0][1] if share else 0
+        wanted = min(wanted, max(size // (USUAL_SHARD_BYTES << SHIFT), ENOUGH_SHARDS, ENOUGH_SHARDS_A_RANK * ranks))
     shards = deck(stream, shard_count(stream, wanted), scatter.seed)
-    heavy = profile.unit > 8 * MIB << SHIFT
-    width = max((scatter.streams or (10 if heavy else min(max(scatter.rows // 128, 10), 64))) // fanout, 1)
-    # One round, a slice from each open shard, should about fill a window.
-    piece = min(max(scatter.rows // width, 8) * profile.row, int((64 * MIB << SHIFT) / width / profile.expansion))
+    most_open = FEWEST_OPEN_SHARDS if profile.unit > HEAVY_UNIT_BYTES << SHIFT else MOST_OPEN_SHARDS
+    automatic = min(max(scatter.rows // ROWS_AN_OPEN_SHARD, FEWEST_OPEN_SHARDS), most_open)
+    width = max((scatter.streams or automatic) // fanout, 1)
+    slice_rows = max(scatter.rows // width, FEWEST_SLICE_ROWS)
+    piece = min(slice_rows * profile.row, int((ROUND_BYTES << SHIFT) / width / profile.expansion))
     rounds = -(-size // shards.count // max(piece, 1)) if stream.plain and width > 1 else 1
     return Weave(shards, narrow(shards, share).span, width if rounds > 1 else 1, max(rounds, 1))
 

@@ -119,6 +119,10 @@ def record_run(run, load):
     stages = [play(dataset, run, 0)]
     for stage in range(1, len(run.layouts)):
         stages.append(play(dataset.resume_from([one["state"] for one in stages[-1]]), run, stage))
+    # Where endless pieces were interleaved, a loaded state gives its rows in another order than an unbroken run.
+    for stage, found in enumerate(stages):
+        for one, rows in zip(found, go_on(dataset, run, stage, [one["state"] for one in found]), strict=True):
+            one["resumed"] = rows
     return stages
 
 

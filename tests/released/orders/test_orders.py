@@ -50,7 +50,7 @@ def test_states_resume_on_their_own_layout(name, stages, load):
     run = RUNS[name]
     dataset = record.build(run, load)
     for stage, kept in enumerate(stages):
-        assert record.go_on(dataset, run, stage, column(kept, "state")) == column(kept, "after")
+        assert record.go_on(dataset, run, stage, column(kept, "state")) == column(kept, "resumed")
 
 
 @pytest.mark.parametrize(("name", "stages"), [one for one in recorded("runs") if len(one.values[1]) > 1])

@@ -24,7 +24,7 @@ _SUMMARIES = {
     "push": "upload the rows to a dataset repository on the Hub",
 }
 LOADER_OPTIONS = (
-    *("format", "columns", "filters", "id_column", "drop_null", "schema", "partitioning", "on_bad_rows"),
+    *("format", "columns", "filters", "id_column", "drop_null", "schema", "nested", "partitioning", "on_bad_rows"),
     *("max_row_bytes", "index_dir", "field", "sep", "names", "skiprows", "decimal", "encoding"),
 )
 
@@ -68,6 +68,7 @@ def _add_loading(command: argparse.ArgumentParser, writes: bool) -> None:
     add("--id-column", metavar="NAME")
     add("--drop-null", type=_names, action="extend", metavar="A,B")
     add("--schema", choices=["auto", "full"])
+    add("--nested", choices=["auto", "exact", "union"], help="which JSON objects whose keys differ come as written")
     add("--partitioning", choices=["hive"])
     add("--on-bad-rows", choices=["error", "warn", "skip"])
     add("--max-row-bytes", metavar="SIZE")

@@ -26,6 +26,7 @@ from hf_reshard.ops.session import Session
 from hf_reshard.ops.source import Source
 from hf_reshard.ops.view import View
 from hf_reshard.reports.layout import text_table
+from hf_reshard.rows import Types
 from hf_reshard.schema import jsontext
 from hf_reshard.sizes import format_size, whole_number
 from hf_reshard.storage.compression import CODEC_SUFFIXES
@@ -122,7 +123,7 @@ def sample(arguments: Namespace) -> None:
             if os.path.samefile(file.url, output):
                 raise ValueError(f"{output} is one of the files being sampled; choose another output")
     drawn = dataset.sample(n, seed=arguments.seed, per_file=arguments.per_file, max_bytes=_budget(arguments))
-    rows = list(Session(drawn._plan, 0, (0, 1)).rows(View(Features(), False)))  # media stays as it is stored
+    rows = list(Session(drawn._plan, 0, (0, 1)).rows(View(Types(Features(), False))))  # media stays as it is stored
     if output:
         with open(output, "wb") as stream:
             stream.writelines(map(_safe_json, rows))
@@ -148,12 +149,13 @@ def index(arguments: Namespace) -> None:
     # With no columns declared, loading only lists the files; the schema is found below, in parallel.
     for name in ("columns", "filters", "rename", "drop_null", "id_column"):
         setattr(arguments, name, None)
-    groups = [source.files for source in _sources(_load(arguments, features=Features()))]
+    dataset = _load(arguments, features=Features())
+    groups = [source.files for source in _sources(dataset)]
     num_proc = whole_number(arguments.num_proc or min(os.cpu_count() or 1, 16), "--num-proc", 1)
     warnings.filterwarnings("error", "The index at .* can't be written")  # elsewhere that only costs time
     with _executor(arguments) as cluster, pool(num_proc, cluster) as executor:
         for files in groups:
-            rows, size = build_index(files, executor), sum(file.size for file in files.files)
+            rows, size = build_index(files, dataset._op.nested, executor), sum(file.size for file in files.files)
             print(f"indexed {len(files.files)} file(s), {format_size(size)}, {rows} rows")
 
 

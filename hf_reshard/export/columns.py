@@ -11,7 +11,7 @@ import pyarrow as pa
 from datasets import Features
 
 from hf_reshard.schema.arrays import shape_of_table
-from hf_reshard.schema.shape import Shape, merged
+from hf_reshard.schema.shape import Nested, Shape, merged
 from hf_reshard.schema.unify import is_list, shape_of, unify
 
 
@@ -26,9 +26,9 @@ class Columns:
         return Columns(shape_of(features or Features()))
 
     @staticmethod
-    def of(table: pa.Table, nulls_matter: bool) -> Columns:
+    def of(table: pa.Table, nulls_matter: bool, nested: Nested) -> Columns:
         solid = (name for name in table.column_names if not any(map(has_null, table[name].chunks)))
-        return Columns(shape_of_table(table), frozenset(solid) if nulls_matter else None)
+        return Columns(shape_of_table(table).keeping_keys(nested), frozenset(solid) if nulls_matter else None)
 
     def __or__(self, other: Columns) -> Columns:
         known = [solid for solid in (self.solid, other.solid) if solid is not None]

@@ -14,7 +14,7 @@ from hf_reshard.export.columns import Columns
 from hf_reshard.export.driver import Workers, write_jobs
 from hf_reshard.export.mds import MdsWriter
 from hf_reshard.export.megatron import MegatronWriter
-from hf_reshard.export.parts import Cut, Rows
+from hf_reshard.export.parts import Cut, Epoch
 from hf_reshard.export.place import Place, Staging
 from hf_reshard.export.task import Job, Shard
 from hf_reshard.export.writers import Format, JsonLinesWriter, ParquetWriter, Writer
@@ -71,7 +71,12 @@ class _Manifest:
 
 
 def export(
-    targets: Mapping[Place, Rows], format: str, shard_size: Any, compression: str | None, workers: Workers, resume: bool
+    targets: Mapping[Place, Epoch],
+    format: str,
+    shard_size: Any,
+    compression: str | None,
+    workers: Workers,
+    resume: bool,
 ) -> list[Exported]:
     """Write each chain to its folder, all under one schema."""
     if format not in WRITERS:

@@ -18,7 +18,7 @@ from huggingface_hub.errors import HfHubHTTPError
 from hf_reshard.errors import UnsupportedError
 from hf_reshard.export.card import Card, Pushed, matching
 from hf_reshard.export.driver import Workers, write_jobs
-from hf_reshard.export.parts import Rows
+from hf_reshard.export.parts import Epoch
 from hf_reshard.export.repository import CARD, LEGACY_INFOS, Repository, Snapshot, Uploads
 from hf_reshard.export.task import Job, Shard
 from hf_reshard.export.writers import Format, ParquetWriter, numeral
@@ -74,7 +74,7 @@ class Push:
                 raise ValueError(f"num_shards names {split!r}, which is not among the splits {splits}")
 
 
-def push(splits: Mapping[str, Rows], how: Push, counts: Mapping[str, int], token: Any, workers: Workers) -> CommitInfo:
+def push(splits: Mapping[str, Epoch], how: Push, counts: Mapping[str, int], token: Any, workers: Workers) -> CommitInfo:
     """`counts` gives the number of files for those splits that must have one."""
     how.check(list(splits), counts)
     size = parse_size(config.MAX_SHARD_SIZE if how.max_shard_size is None else how.max_shard_size, "max_shard_size")

@@ -32,7 +32,7 @@ class Cut(NamedTuple):
 
 
 @dataclass(frozen=True, eq=False)
-class Rows:
+class Epoch:
     """One epoch of a chain."""
 
     plan: Plan

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from hf_reshard.export.driver import Workers, write_jobs
-from hf_reshard.export.parts import Cut, Rows
+from hf_reshard.export.parts import Cut, Epoch
 from hf_reshard.export.place import Place
 from hf_reshard.export.task import Job, Progress
 from hf_reshard.export.writers import Format
@@ -46,7 +46,7 @@ def codec_for(target: Any, compression: str | None) -> str | None:
     return CODEC_SUFFIXES.get(os.path.splitext(os.fsdecode(target))[1].lower()) if _is_path(target) else None
 
 
-def write_file(rows: Rows, target: Any, format: Format, storage_options: dict[str, Any] | None) -> int:
+def write_file(rows: Epoch, target: Any, format: Format, storage_options: dict[str, Any] | None) -> int:
     """Write to a path, a URL or a binary file object. Returns the number of bytes."""
 
     def make(folder: str) -> str:
@@ -56,7 +56,7 @@ def write_file(rows: Rows, target: Any, format: Format, storage_options: dict[st
     return deliver(rows, target, storage_options, make)
 
 
-def deliver(rows: Rows, target: Any, storage_options: dict[str, Any] | None, make: Callable[[str], str]) -> int:
+def deliver(rows: Epoch, target: Any, storage_options: dict[str, Any] | None, make: Callable[[str], str]) -> int:
     """Put at `target` the file that `make` writes in a scratch folder."""
     place = beside = None
     if _is_path(target):

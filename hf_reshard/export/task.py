@@ -20,12 +20,12 @@ from datasets.features.features import require_storage_embed
 from datasets.table import embed_table_storage
 
 from hf_reshard.export.columns import Columns
-from hf_reshard.export.parts import Cut, Rows
+from hf_reshard.export.parts import Cut, Epoch
 from hf_reshard.export.writers import Format, Writer
 from hf_reshard.formats.tally import Tally
 from hf_reshard.ops.streams.chunk import Chunk, Cursor, Feed
+from hf_reshard.rows import Types
 from hf_reshard.schema.arrays import conform_table
-from hf_reshard.schema.convert import to_table
 from hf_reshard.schema.unify import features_of
 from hf_reshard.sizes import MIB
 
@@ -71,7 +71,7 @@ class Store(Protocol):
 
 @dataclass(frozen=True)
 class Job:
-    rows: Rows
+    rows: Epoch
     cut: Cut
     format: Format
     store: Store
@@ -124,7 +124,9 @@ class _Pass:
         try:
             for table, chunk in self._tables():
                 before = progress.columns
-                progress.columns |= Columns.of(table, self._job.format.writer.nulls_matter)
+                progress.columns |= Columns.of(
+                    table, self._job.format.writer.nulls_matter, self._job.rows.plan.op.nested
+                )
                 widened = group and progress.signature is None and progress.columns is not before
                 if widened and _json_fields(progress.columns.schema) != _json_fields(before.schema):
                     return Progress(progress.columns)  # the rows in hand must be converted anew, and are still few
@@ -152,13 +154,11 @@ class _Pass:
         feed, step, wanted = Feed(stream.read(start, stream.span[1])), 8, min(self._group_bytes // 2, 4 * MIB)
         schema, embeds = None, False
         while ahead := feed.peek():
-            chunk = feed.exactly(min(step, 1024)) if isinstance(ahead[0].data, list) else feed.some(step)
+            found, used = ahead
+            chunk = feed.exactly(min(step, max(len(found) - used, 1024)))
             assert chunk
-            table = chunk.data
-            if isinstance(table, list):
-                known = progress.columns.features
-                complete = op.features is not None
-                table = to_table(table, known if complete else Features({**op.hints, **known}), complete=complete)
+            known, complete = progress.columns.features, op.features is not None
+            table = chunk.data.arrow(Types(known if complete else Features({**op.hints, **known}), complete, op.nested))
             if job.embed and not (schema and table.schema.equals(schema, check_metadata=True)):
                 schema, embeds = table.schema, require_storage_embed(features_of(table.schema))
             if embeds:

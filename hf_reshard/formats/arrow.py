@@ -1,12 +1,12 @@
 """Arrow IPC, as a file (Feather) or as a stream (the `datasets` cache), read one record batch at a time."""
 
 import struct
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 
 import pyarrow as pa
 
 from hf_reshard.errors import DataError
-from hf_reshard.formats.base import Interval, Request
+from hf_reshard.formats.base import Probe, Request
 from hf_reshard.formats.columnar import ColumnarReader
 from hf_reshard.schema.arrays import shape_of_table
 from hf_reshard.schema.shape import Shape, merged
@@ -123,11 +123,11 @@ class ArrowReader(ColumnarReader):
             for row in range(max(start - first, 0), len(table), rows):
                 yield first + row, table[row : row + rows]
 
-    def probe(self, windows: Sequence[Interval] | None) -> Shape:
+    def probe(self, probe: Probe) -> Shape:
         try:
             schema = self._schema()
             # Integers' values decide how they unify with other types, and Arrow keeps no statistics.
-            groups = range(len(self._batches)) if windows is None and "int64" in str(schema.types) else ()
+            groups = range(len(self._batches)) if probe.windows is None and "int64" in str(schema.types) else ()
             tables = (self._table(range(group, group + 1), schema) for group in groups)
             return merged([shape_of_table(pa.Table.from_batches([], schema)), *map(shape_of_table, tables)])
         except (pa.ArrowException, DataError, IndexError) as error:

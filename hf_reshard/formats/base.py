@@ -6,20 +6,20 @@ The fraction bits give rows their own positions even where many share a byte, as
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
-from operator import itemgetter
-from typing import Any, NamedTuple, Protocol, TypeAlias
+from typing import Any, NamedTuple, Protocol
 
-import pyarrow as pa
+import numpy as np
 
 from hf_reshard.formats.tally import Tally
-from hf_reshard.schema.conform import Row, Schema
-from hf_reshard.schema.shape import Shape
+from hf_reshard.rows import Rows
+from hf_reshard.schema.conform import Schema
+from hf_reshard.schema.shape import Nested, Shape
 from hf_reshard.sizes import KIB, MIB
 from hf_reshard.storage.files import File
 
-Data: TypeAlias = list[Row] | pa.Table
 Interval = tuple[int, int]
 
 
@@ -52,6 +52,8 @@ class Request:
     streams: int = 1  # how many readings are open at once; they share one memory budget
     prune: Any = None  # a pyarrow expression; units that can't match it may be left unread
     sampling: bool = False  # a few small windows are wanted, and no scan may be made to find them
+    values_now: bool = False  # the rows will be looked at straight away, so leaving them undecoded gains nothing
+    sources: int = 1  # how many sources of a blend are read in turn
 
     def read_size(self, file: File) -> int:
         if file.remote:
@@ -59,30 +61,36 @@ class Request:
         return self.parse_size
 
     @property
+    def most_rows(self) -> int:
+        """In a block. A row that has one key of thousands still gets a null for every other."""
+        return max(2**21 // (len(self.schema.features) + 1), 1)
+
+    @property
     def parse_size(self) -> int:
         # Rows are fastest while a block stays in the CPU's cache; Arrow pays a set-up cost for each block.
-        return max(min(MIB if self.arrow else 256 * KIB, MIB // self.streams), 32 * KIB)
+        return max(min(MIB if self.arrow else 256 * KIB, 4 * MIB // self.streams), 32 * KIB)
+
+
+@dataclass
+class Probe:
+    """One look at a file for its shape."""
+
+    windows: Sequence[Interval] | None = None  # None for all rows
+    nested: Nested = Nested.AUTO
+    limit: float = math.inf  # it stops once this many bytes of text have been seen
+    decoded: int = 0  # how many have
 
 
 class Block(NamedTuple):
     """Consecutive rows, conformed to the schema."""
 
-    data: Data
+    data: Rows
     position: Callable[[int], int]  # of the i-th row
     place: Callable[[int], int]  # the i-th row's byte offset or row number, for ids
 
-    def take(self, kept: Any) -> Block:
+    def take(self, kept: np.ndarray) -> Block:
         position, place = self.position, self.place
-        return Block(take(self.data, kept), lambda i: position(int(kept[i])), lambda i: place(int(kept[i])))
-
-
-def take(data: Data, kept: Any) -> Data:
-    if isinstance(kept, range):
-        return data[kept.start : kept.stop]
-    if isinstance(data, list):
-        kept = kept if isinstance(kept, list) else kept.tolist()
-        return list(itemgetter(*kept)(data)) if len(kept) > 1 else [data[i] for i in kept]
-    return data.take(pa.array(kept, pa.int64())) if data.num_columns else data[: len(kept)]
+        return Block(self.data.take(kept), lambda i: position(int(kept[i])), lambda i: place(int(kept[i])))
 
 
 class Estimate(NamedTuple):
@@ -117,8 +125,8 @@ class Reader(Protocol):
     def cost(self, lo: int, hi: int, request: Request) -> int:
         """About how many bytes `read` would fetch."""
 
-    def probe(self, windows: Sequence[Interval] | None) -> Shape:
-        """The shape of the rows in `windows` (in those that are cheap to reach), or of all rows."""
+    def probe(self, probe: Probe) -> Shape:
+        """The shape of the rows in the probe's windows (in those that are cheap to reach), or of all rows."""
 
     def estimate(self) -> Estimate: ...
 

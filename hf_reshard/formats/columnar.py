@@ -9,11 +9,14 @@ from itertools import accumulate
 import pyarrow as pa
 
 from hf_reshard.errors import DataError
-from hf_reshard.formats.base import Block, Estimate, Interval, Request
-from hf_reshard.formats.textual import Parsed, conformed
-from hf_reshard.schema.arrays import Misfit, conform_table
+from hf_reshard.formats.base import Block, Estimate, Interval, Probe, Request
+from hf_reshard.formats.textual import conformed
+from hf_reshard.rows import ArrowRows
+from hf_reshard.schema.arrays import Misfit, conform_table, has_dictionary, has_json
+from hf_reshard.schema.conform import Schema
 from hf_reshard.schema.convert import to_rows
 from hf_reshard.schema.shape import Shape
+from hf_reshard.schema.unify import portable
 from hf_reshard.storage.files import SHIFT, File
 
 
@@ -33,7 +36,7 @@ class ColumnarReader(ABC):
         """Tables that cover rows [start, stop), each with the number of its first row. They may hold more."""
 
     @abstractmethod
-    def probe(self, windows: Sequence[Interval] | None) -> Shape: ...
+    def probe(self, probe: Probe) -> Shape: ...
 
     def group_of(self, row: int) -> int:
         return bisect_right(self.firsts, row) - 1
@@ -55,8 +58,9 @@ class ColumnarReader(ABC):
         try:
             for first, table in self.tables(start, stop, request) if start < stop else ():
                 skip = max(start - first, 0)
-                if len(part := table[skip : stop - first]):
-                    yield from self._conform(part, first + skip, request)
+                wanted, step = min(stop - first, len(table)), _block_rows(table, request)
+                for row in range(skip, wanted, step):
+                    yield from self._conform(table[row : min(row + step, wanted)], first + row, request)
                 if first + len(table) >= stop:
                     return
         except (pa.ArrowException, OSError) as error:
@@ -65,25 +69,27 @@ class ColumnarReader(ABC):
             raise DataError(f"{self.file.name}, from row {start}: damaged data ({error})") from error
 
     def _conform(self, table: pa.Table, first: int, request: Request) -> Iterator[Block]:
-        schema, number = request.schema, partial(int.__add__, first)
-        block = Block(table, lambda i: self.position(first + i), number)
+        schema, number = request.schema.for_structs, partial(int.__add__, first)
+
+        def position(row: int) -> int:
+            return self.position(first + row)
+
         complete = schema.closed or schema.features.keys() >= set(table.column_names)
-        # Going through Json text would turn a date or bytes into text, which rows need not suffer.
-        if complete and (request.arrow or not schema.has_json):
+        if complete and (request.arrow or not _becomes_json(table.schema, schema)):
             try:
-                table = conform_table(table, schema.arrow)
+                table = conform_table(table, schema.arrow, keep_dictionaries=True)
             except Misfit:
                 pass
             else:
-                yield block._replace(data=table)
+                yield Block(ArrowRows(table), position, number)
                 return
-        parsed = conformed(Parsed(to_rows(table)), schema)
+        parsed = conformed(to_rows(table), schema)
         for path in parsed.drift:
             request.tally.drift(self.file.name, path)
         for row, cause in parsed.bad:
             request.tally.bad_row(f"{self.file.name}, row {first + row}", cause, request.on_bad_rows)
-        if parsed.kept:
-            yield block.take(parsed.kept)._replace(data=parsed.data)
+        if kept := parsed.kept:
+            yield Block(parsed.data, lambda i: position(kept[i]), lambda i: number(kept[i]))
 
     def advance(self, lo: int, hi: int, limit: int | None) -> tuple[int, int]:
         start, stop = self.rows_before(lo), self.rows_before(hi)
@@ -110,3 +116,21 @@ class ColumnarReader(ABC):
 
     def prepare(self) -> None:  # noqa: B027
         """Opening the file found all there is to know."""
+
+
+def _block_rows(table: pa.Table, request: Request) -> int:
+    """Few enough that a block is a few megabytes once its dictionaries are decoded and its missing columns added."""
+    if any(map(has_dictionary, table.schema.types)):
+        return min(16 * ArrowRows(table).handful, request.most_rows)
+    return request.most_rows
+
+
+def _becomes_json(stored: pa.Schema, schema: Schema) -> bool:
+    """Going through Json text would turn a date or bytes into text, which rows need not suffer."""
+    wanted = schema.arrow
+    return schema.has_json and any(
+        column.name in schema.features
+        and has_json(kind := wanted.field(column.name).type)
+        and kind != portable(column.type)
+        for column in stored
+    )

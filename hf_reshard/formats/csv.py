@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import asdict
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -18,18 +18,23 @@ from hf_reshard.formats.encoding import Encoding, not_text
 from hf_reshard.formats.framing import Lines, Offsets, QuotedLines
 from hf_reshard.formats.records import Run
 from hf_reshard.formats.textual import Parsed, TextualReader, conformed
+from hf_reshard.rows import ArrowRows
 from hf_reshard.schema.conform import Schema
 from hf_reshard.schema.convert import rows_from_columns
-from hf_reshard.schema.shape import Shape
+from hf_reshard.schema.shape import Nested, Shape
 from hf_reshard.schema.unify import cell_marks
 from hf_reshard.sizes import KIB, MIB
 from hf_reshard.storage import reading
 from hf_reshard.storage.files import SHIFT
 
 
-class CsvReader(TextualReader):
-    block_scale = 8  # each block costs a dozen calls into pyarrow
+class _Cells(NamedTuple):
+    text: pa.Table
+    kept: Any  # as in `Parsed`
+    bad: list[tuple[int, str]]
 
+
+class CsvReader(TextualReader):
     def __init__(self, content: Content, encoding: Encoding, options: FormatOptions, start: int, tabs: bool) -> None:
         def detect() -> dict[str, Any]:
             for size in (64 * KIB, 4 * MIB):
@@ -41,9 +46,14 @@ class CsvReader(TextualReader):
         file = content.file
         small = len(content.held) == file.size
         self.dialect = Dialect(**(detect() if small else content.index.once(file, f"csv-{tabs}-{options}", detect)))
+        self.probe_bytes = min(max(len(self.dialect.names) * KIB, self.probe_bytes), 8 * MIB)
         for note in self.dialect.notes:
             warn(f"{file.name}: {note}")
         super().__init__(content, encoding, options, self.dialect.start, f"csv{self.dialect.sep}{options.quotechar}")
+
+    def block_bytes(self, request: Request) -> int:
+        # Each block costs a dozen calls into pyarrow, and a few more for each column.
+        return max(2 * MIB // request.streams, request.parse_size, self.probe_bytes)
 
     def framing(self) -> QuotedLines:
         return QuotedLines(self.dialect.sep.encode(), (self.options.quotechar or "").encode())
@@ -100,14 +110,13 @@ class CsvReader(TextualReader):
             ),
         )
 
-    def _cells(self, run: Run) -> Parsed:
-        """A table of text."""
+    def _cells(self, run: Run) -> _Cells:
         records = self.rows_in(run)
         try:
             # pyarrow checks UTF-8 as it splits, several times faster than Python decodes it.
             table = self._split(run.data if self.encoding.name in (None, "utf-8") else self.encoding.utf8(run.data))
             if len(table) == len(records):
-                return Parsed(table, records)
+                return _Cells(table, records, [])
         except (pa.ArrowInvalid, UnicodeDecodeError):
             pass
         texts, good, kept, bad, width = run.records(), [], [], [], len(self.dialect.names)
@@ -122,17 +131,17 @@ class CsvReader(TextualReader):
                 kept.append(record)
             else:
                 bad.append((record, f"a ragged row, with {found} fields where the header has {width}"))
-        return Parsed(self._split(b"".join(good)), kept, bad)
+        return _Cells(self._split(b"".join(good)), kept, bad)
 
     def parse(self, run: Run, request: Request) -> Parsed:
-        parsed, schema = self._cells(run), request.schema
-        text: pa.Table = parsed.data
+        (text, kept, bad), schema = self._cells(run), request.schema
         cells = {
             name: column.chunk(0) if column.num_chunks == 1 else column.combine_chunks()
             for name, column in zip(text.column_names, text.columns, strict=True)
         }
+        absent = pa.nulls(len(text), pa.string())
         arrays = [
-            csv_cells.convert(cells.get(name, pa.nulls(len(text), pa.string())), column.type, self.dialect.decimal)
+            csv_cells.convert(cells.get(name, absent), column.type, self.dialect.decimal)
             if name not in cells or isinstance(schema.features[name], Value)
             else None
             for name, column in zip(schema.arrow.names, schema.arrow, strict=True)
@@ -142,10 +151,9 @@ class CsvReader(TextualReader):
             and all(array is not None for array in arrays)
             and (schema.closed or cells.keys() <= schema.features.keys())
         ):
-            table = pa.Table.from_arrays(arrays, schema=schema.arrow)
-            return parsed._replace(data=table)
+            return Parsed(ArrowRows(pa.Table.from_arrays(arrays, schema=schema.arrow)), kept, bad)
         columns = {name: self._values(name, column.to_pylist(), schema) for name, column in cells.items()}
-        return conformed(parsed._replace(data=rows_from_columns(columns)), schema)
+        return conformed(rows_from_columns(columns), schema, kept, bad)
 
     def _values(self, name: str, cells: list[str | None], schema: Schema) -> list[Any]:
         feature = schema.features.get(name)
@@ -166,22 +174,22 @@ class CsvReader(TextualReader):
     def empty_shape(self) -> Shape:
         return Shape(fields={name: Shape() for name in self.dialect.names})
 
-    def observe(self, found: Iterator[Run], shape: Shape) -> None:
+    def observe(self, found: Iterator[Run], shape: Shape, nested: Nested) -> None:
         for run in found:
-            table: pa.Table = self._cells(run).data
-            for name, column in (shape.fields or {}).items():
+            for column, cells in zip((shape.fields or {}).values(), self._cells(run).text.columns, strict=True):
                 if "cell:string" not in column.marks:
-                    column.marks |= csv_cells.marks_of(table[name].combine_chunks(), self.dialect.decimal)
+                    column.marks |= csv_cells.marks_of(cells.combine_chunks(), self.dialect.decimal)
 
     def probe_runs(self, lo: int, hi: int) -> Iterator[Run]:
         if not lo:
-            yield from self.runs(lo, hi)
+            yield from self.runs(lo, hi, self.scan_sizes(self.probe_bytes))
         elif self.content.direct:
             # A guess at where a row starts, good enough for a probe if every row then has the right width.
             for line in self.framed(lo, lo, hi, Lines(b"\n"), lambda _: (0, -1), self.scan_sizes(MIB)):
                 ends = self.framing().feed(line.data) if line.data else np.empty(0, int)
-                if len(ends) and (line.offset or 0) >= self.start:
-                    run = Run(line.data[: ends[-1]], line.first, line.offset, line.segment, line.shift, None, ends)
+                first, offset = line.places.first, line.places.offset
+                if len(ends) and (offset or 0) >= self.start:
+                    run = Run(line.data[: ends[-1]], first, offset, line.segment, line.shift, None, ends)
                     if not self._cells(run).bad:
                         yield run
 

@@ -9,11 +9,12 @@ from hf_reshard.formats.base import FormatOptions, Request
 from hf_reshard.formats.content import Content
 from hf_reshard.formats.encoding import Encoding
 from hf_reshard.formats.framing import JsonScanner, JsonValues, Offsets
-from hf_reshard.formats.jsonl import observe_objects, parse_objects
+from hf_reshard.formats.json_rows import block_bytes, parse_objects
+from hf_reshard.formats.json_shapes import observe_objects
 from hf_reshard.formats.records import Run
 from hf_reshard.formats.textual import Parsed, TextualReader
 from hf_reshard.schema import jsontext
-from hf_reshard.schema.shape import Shape
+from hf_reshard.schema.shape import Nested, Shape
 from hf_reshard.sizes import KIB, MIB
 from hf_reshard.storage.files import SHIFT
 
@@ -46,11 +47,14 @@ class JsonReader(TextualReader):
     def blank(self, run: Run) -> Offsets:
         return np.flatnonzero([not text or text.isspace() for text in self._texts(run)])
 
-    def parse(self, run: Run, request: Request) -> Parsed:
-        return parse_objects(self._texts(run), request, self.encoding)
+    def block_bytes(self, request: Request) -> int:
+        return block_bytes(request)
 
-    def observe(self, found: Iterator[Run], shape: Shape) -> None:
-        observe_objects(map(self._texts, found), shape, self.encoding)
+    def parse(self, run: Run, request: Request) -> Parsed:
+        return parse_objects(self._texts(run), run.data, run.places, request, self.encoding)
+
+    def observe(self, found: Iterator[Run], shape: Shape, nested: Nested) -> None:
+        observe_objects(map(self._texts, found), shape, self.encoding, nested)
 
 
 def _find_array(content: Content, encoding: Encoding, field: str) -> int:

@@ -3,7 +3,7 @@
 import json
 import posixpath
 import struct
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from contextlib import contextmanager
 from itertools import accumulate, pairwise
 from typing import Any
@@ -13,11 +13,11 @@ import pyarrow as pa
 from datasets import Features
 
 from hf_reshard.errors import DataError, UnsupportedError, printable
-from hf_reshard.formats.base import Estimate, Interval, Request
+from hf_reshard.formats.base import Estimate, Interval, Probe, Request
 from hf_reshard.formats.columnar import ColumnarReader
 from hf_reshard.formats.mds_encodings import decoder, feature_of
 from hf_reshard.schema.convert import to_table
-from hf_reshard.schema.shape import Shape
+from hf_reshard.schema.shape import Nested, Shape
 from hf_reshard.schema.unify import shape_of
 from hf_reshard.sizes import KIB, MIB
 from hf_reshard.storage import compression, reading
@@ -198,7 +198,7 @@ class MdsReader(ColumnarReader):
                 except Exception:
                     with self._parsing(f"row {start + row + len(rows)}"):
                         raise
-            yield start + row, to_table(rows, features)
+            yield start + row, to_table(rows, features, nested=Nested.UNION)
             row = end
 
     def unit(self, position: int) -> Interval | None:
@@ -215,7 +215,7 @@ class MdsReader(ColumnarReader):
     def estimate(self) -> Estimate:
         return super().estimate()._replace(unit=self.file.size if self._codec else 0)
 
-    def probe(self, windows: Sequence[Interval] | None) -> Shape:
+    def probe(self, probe: Probe) -> Shape:
         return shape_of(self._features)
 
 

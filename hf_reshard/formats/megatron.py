@@ -2,7 +2,7 @@
 
 import struct
 from bisect import bisect_left
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from functools import lru_cache
 
 import numpy as np
@@ -10,7 +10,7 @@ import pyarrow as pa
 from datasets import Features, List, Value
 
 from hf_reshard.errors import DataError
-from hf_reshard.formats.base import Estimate, Interval, Request
+from hf_reshard.formats.base import Estimate, Probe, Request
 from hf_reshard.formats.columnar import ColumnarReader
 from hf_reshard.pinned import Pinned
 from hf_reshard.schema.shape import Shape
@@ -97,5 +97,5 @@ class MegatronReader(ColumnarReader):
     def estimate(self) -> Estimate:
         return Estimate(self._count, TOKEN_EXPANSION * self.file.size, 0)
 
-    def probe(self, windows: Sequence[Interval] | None) -> Shape:
+    def probe(self, probe: Probe) -> Shape:
         return shape_of(Features({"input_ids": List(Value(self._dtype.name))}))

@@ -1,15 +1,17 @@
 """Parquet: only the row groups and columns that are needed, in bounded memory."""
 
-from collections.abc import Iterator, Sequence
-from functools import cached_property, lru_cache
+from collections import deque
+from collections.abc import Callable, Iterator
+from functools import cached_property, lru_cache, partial
 from typing import Any
 
 import pyarrow as pa
 import pyarrow.parquet as pq
 
 from hf_reshard.errors import DataError
-from hf_reshard.formats.base import Interval, Request
+from hf_reshard.formats.base import Interval, Probe, Request
 from hf_reshard.formats.columnar import ColumnarReader
+from hf_reshard.formats.parquet_batches import Batches
 from hf_reshard.pinned import Pinned
 from hf_reshard.schema.shape import EXACT_FLOAT, Shape
 from hf_reshard.schema.unify import features_of, marked_feature, shape_of
@@ -19,6 +21,8 @@ from hf_reshard.storage.files import File
 from hf_reshard.storage.index import Index
 
 USUAL_PAGE_BYTES: Pinned[int] = MIB  # a sample's budget allows for one page of each column that it starts
+_OPEN_READERS_BYTES = 112 * MIB  # for the sources of one blend together
+_MOST_VISITS = 64
 
 
 def _tail(file: File, index: Index) -> bytes:
@@ -47,6 +51,7 @@ class ParquetReader(ColumnarReader):
             self._schema = self._metadata.schema.to_arrow_schema()
         except (pa.ArrowException, OSError) as error:
             raise DataError(f"{file.name}: can't be read as Parquet ({error})") from None
+        self._batches = Batches(self._metadata)
         # The row groups' counts are right in files whose overall count is not.
         self._groups = [self._metadata.row_group(i) for i in range(self._metadata.num_row_groups)]
         stored = [sum(g.column(i).total_compressed_size for i in range(g.num_columns)) for g in self._groups]
@@ -58,9 +63,17 @@ class ParquetReader(ColumnarReader):
         """Each stored column's path."""
         return self._open(reading.RangeFile(self.file), 0).reader.column_paths
 
-    def _open(self, source: reading.RangeFile, buffer_size: int) -> pq.ParquetFile:
+    def _open(
+        self, source: reading.RangeFile, buffer_size: int, dictionaries: list[int] | None = None
+    ) -> pq.ParquetFile:
         # pre_buffer would hold whole row groups: 900 MB against 213 on 200 MB groups.
-        return pq.ParquetFile(source, metadata=self._metadata, pre_buffer=False, buffer_size=buffer_size)
+        return pq.ParquetFile(
+            source,
+            metadata=self._metadata,
+            pre_buffer=False,
+            buffer_size=buffer_size,
+            read_dictionary=dictionaries or None,
+        )
 
     def _columns(self, request: Request) -> list[int] | None:
         schema = request.schema
@@ -127,17 +140,34 @@ class ParquetReader(ColumnarReader):
             source = reading.RangeFile(file)
             for offset, data in held:
                 source.hold(offset, data)
-            row_size = sum(self._groups[g].total_byte_size for g in bundle) / (end - first)
-            rows = max(min(int(4 * request.parse_size / (row_size + 64)), stop - first), 1)
             needed = self.group_cost(bundle[0], min(stop, end) - first, request) // len(columns or self._leaves)
             buffer_size = 0 if held else min(limit // 4, max(needed // 2, 64 * KIB)) if file.remote else 64 * KIB
-            reader = self._open(source, buffer_size).reader
-            # On Python file objects, pyarrow's threads sometimes abort the process at exit.
-            for batch in reader.iter_batches(rows, bundle, column_indices=columns, use_threads=False):
-                yield first, pa.Table.from_batches([batch])
-                first += len(batch)
-            if first != end:
-                raise DataError(f"{file.name}: row group {bundle[-1]} ends at row {first}, but the footer says {end}")
+            for group in bundle:
+                decode = partial(self._decode, source, buffer_size, group, columns, request)
+                crowded = (held or not file.remote) and self._open_bytes(group, columns, request) > _OPEN_READERS_BYTES
+                yield from _in_visits(decode, start, _OPEN_READERS_BYTES // request.sources) if crowded else decode()
+
+    def _decode(
+        self, source: reading.RangeFile, buffer_size: int, group: int, columns: list[int] | None, request: Request
+    ) -> Iterator[tuple[int, pa.Table]]:
+        """A row group from its start: tables, each with the number of its first row."""
+        first, end = self.firsts[group : group + 2]
+        size = min(4 * request.parse_size, _OPEN_READERS_BYTES // 4 // request.sources)
+        for table in self._batches.of_group(
+            lambda these: self._open(source, buffer_size, these).reader, group, columns, size
+        ):
+            yield first, table
+            first += len(table)
+        if first != end:
+            raise DataError(f"{self.file.name}: row group {group} ends at row {first}, but the footer says {end}")
+
+    def _open_bytes(self, group: int, columns: list[int] | None, request: Request) -> int:
+        """What open readers take if all of a blend's sources are like this one: a page or three for each column."""
+        if request.sources < 16:
+            return 0
+        footer = self._groups[group]
+        sizes = (footer.column(leaf).total_uncompressed_size for leaf in columns or range(footer.num_columns))
+        return request.sources * sum(3 * min(size, MIB) for size in sizes)
 
     def group_cost(self, group: int, rows: int, request: Request) -> int:
         if (matching := self._matching(request)) is not None and group not in matching:
@@ -146,7 +176,7 @@ class ParquetReader(ColumnarReader):
         ranges = self._ranges(group, self._columns(request))
         return sum(min(hi - lo, int((hi - lo) * part) + USUAL_PAGE_BYTES) for lo, hi in ranges)
 
-    def probe(self, windows: Sequence[Interval] | None) -> Shape:
+    def probe(self, probe: Probe) -> Shape:
         try:
             shape = Shape.load(_schema_shape(self._schema.serialize().to_pybytes()))
         except DataError as error:
@@ -159,6 +189,34 @@ class ParquetReader(ColumnarReader):
                     if statistics is not None and statistics.has_min_max:
                         target.marks |= _facts(statistics.min, statistics.max)
         return shape
+
+
+def _in_visits(
+    decode: Callable[[], Iterator[tuple[int, pa.Table]]], row: int, size: int
+) -> Iterator[tuple[int, pa.Table]]:
+    """The tables of `decode` from `row` on, with its reader closed in between: an open one takes megabytes.
+
+    Each visit starts again at the row group's head, and keeps `size` bytes. Once the head is so far back that this
+    costs too much time, the reader stays open.
+    """
+    while True:
+        tables, kept, held, passed = decode(), deque[tuple[int, pa.Table]](), 0, 0
+        for first, table in tables:
+            if first + len(table) <= row:
+                passed += table.nbytes
+                continue
+            kept.append((max(first, row), table.slice(max(row - first, 0))))
+            row = first + len(table)
+            if (held := held + table.nbytes) >= size:
+                break
+        finished = held < size or passed > _MOST_VISITS * size
+        rest = tables if finished else iter(())
+        del tables
+        while kept:
+            yield kept.popleft()
+        yield from rest
+        if finished:
+            return
 
 
 @lru_cache(maxsize=64)

@@ -8,7 +8,7 @@ from hf_reshard.errors import DataError, printable, warn
 _log = logging.getLogger("hf_reshard")
 
 
-@dataclass
+@dataclass(eq=False)
 class Tally:
     quiet: bool = False  # for passes that only count or probe, so that no row is reported twice
     skipped: int = 0
@@ -17,18 +17,25 @@ class Tally:
     drifted: set[str] = field(default_factory=set)
 
     def bad_row(self, where: str, cause: str, policy: str) -> None:
-        message = printable(f"{where}: {cause}")
         if policy == "error":
-            raise DataError(f'{message}; pass on_bad_rows="skip" to go on')
+            raise self.error(where, cause)
+        message = printable(f"{where}: {cause}")
         self.skipped += 1
         if len(self.examples) < (5 if policy == "warn" else 1):
             self.examples.append(message)
             if policy == "warn" and self.skipped == 1 and not self.quiet:
                 _log.warning("skipping bad rows, the first at %s", message)
 
+    @staticmethod
+    def error(where: str, cause: str) -> DataError:
+        return DataError(printable(f'{where}: {cause}; pass on_bad_rows="skip" to go on'))
+
+    def is_news(self, path: str) -> bool:
+        """Whether drift in this field would be reported. Data whose keys never settle must not bury the log."""
+        return path not in self.drifted and len(self.drifted) < 20 and not self.quiet
+
     def drift(self, file: str, path: str) -> None:
-        # Data whose keys never settle must not bury the log.
-        if path not in self.drifted and len(self.drifted) < 20 and not self.quiet:
+        if self.is_news(path):
             self.drifted.add(path)
             warn(
                 f"{file}: field {path!r} has a key or type that the schema probe did not see, and is delivered as "

@@ -10,7 +10,8 @@ from hf_reshard.formats.encoding import not_text
 from hf_reshard.formats.framing import Offsets
 from hf_reshard.formats.records import Run
 from hf_reshard.formats.textual import LineReader, Parsed, conformed
-from hf_reshard.schema.shape import Shape
+from hf_reshard.rows import ArrowRows, DictRows
+from hf_reshard.schema.shape import Nested, Shape
 
 
 class TextReader(LineReader):
@@ -23,7 +24,7 @@ class TextReader(LineReader):
     def probe_runs(self, lo: int, hi: int) -> Iterator[Run]:
         return iter(())
 
-    def observe(self, found: Iterator[Run], shape: Shape) -> None:
+    def observe(self, found: Iterator[Run], shape: Shape, nested: Nested) -> None:
         """Every line is text, so there is nothing to learn."""
 
     def parse(self, run: Run, request: Request) -> Parsed:
@@ -40,10 +41,10 @@ class TextReader(LineReader):
                     bad.append((number, not_text(error)))
         schema = request.schema.arrow
         if schema.names != ["text"] or schema.types != [pa.string()]:
-            return conformed(Parsed([{"text": line} for line in lines], kept, bad), request.schema)
+            return conformed([{"text": line} for line in lines], request.schema, kept, bad)
         if request.arrow:
-            return Parsed(pa.table([lines], schema=schema), kept, bad)
-        return Parsed([{"text": line} for line in lines], kept, bad)
+            return Parsed(ArrowRows(pa.table([lines], schema=schema)), kept, bad)
+        return Parsed(DictRows([{"text": line} for line in lines]), kept, bad)
 
     def _lines(self, data: bytes) -> list[str]:
         text, newline = self.encoding.utf8(data).decode(), self.newline.decode()

@@ -1,5 +1,6 @@
 """What JSON Lines, JSON, CSV and text share: finding an interval's records, counting them, and bad rows."""
 
+import sys
 from abc import ABC, abstractmethod
 from bisect import bisect_left, bisect_right
 from collections.abc import Callable, Iterator, Sequence
@@ -8,15 +9,16 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from hf_reshard.formats.base import Block, Data, Estimate, FormatOptions, Interval, Request
+from hf_reshard.formats.base import Block, Estimate, FormatOptions, Interval, Probe, Request
 from hf_reshard.formats.content import Content
 from hf_reshard.formats.encoding import Encoding
 from hf_reshard.formats.framing import Framing, Lines, Offsets
-from hf_reshard.formats.records import Begin, Run, runs
+from hf_reshard.formats.records import Begin, Places, Run, runs
 from hf_reshard.pinned import Pinned
 from hf_reshard.progress import progress
-from hf_reshard.schema.conform import Schema
-from hf_reshard.schema.shape import Shape
+from hf_reshard.rows import DictRows, Rows
+from hf_reshard.schema.conform import Row, Schema
+from hf_reshard.schema.shape import Nested, Shape
 from hf_reshard.sizes import KIB, MIB
 from hf_reshard.storage import compression
 from hf_reshard.storage.compression import Segment
@@ -41,7 +43,7 @@ class Sizes(NamedTuple):
 
 
 class Parsed(NamedTuple):
-    data: Data
+    data: Rows
     kept: Any = None  # the record that each row came from; None if every record gave a row
     bad: Sequence[tuple[int, str]] = ()  # (record, cause)
     drift: Sequence[str] = ()
@@ -49,7 +51,7 @@ class Parsed(NamedTuple):
 
 class TextualReader(ABC):
     columnar = False
-    block_scale = 1
+    probe_bytes = 256 * KIB  # how much text a probe looks at at a time
 
     def __init__(self, content: Content, encoding: Encoding, options: FormatOptions, start: int, kind: str) -> None:
         """Records begin at byte `start`. `kind` tells this way of framing the file from others, in the index."""
@@ -67,7 +69,7 @@ class TextualReader(ABC):
     def parse(self, run: Run, request: Request) -> Parsed: ...
 
     @abstractmethod
-    def observe(self, found: Iterator[Run], shape: Shape) -> None:
+    def observe(self, found: Iterator[Run], shape: Shape, nested: Nested) -> None:
         """Add the rows to `shape`, passing over bad ones: reading reports those."""
 
     def blank(self, run: Run) -> Offsets:
@@ -77,29 +79,33 @@ class TextualReader(ABC):
         return suspects[np.array([not data[starts[i] : ends[i]].strip() for i in suspects.tolist()], bool)]
 
     def read(self, lo: int, hi: int, request: Request) -> Iterator[Block]:
-        size = min(request.parse_size * self.block_scale, max(2 * MIB // request.streams, request.parse_size))
-        for run in self.runs(
-            lo, hi, Sizes(max(request.read_size(self.file), size), size, request.places, request.sampling)
-        ):
-            parsed = Parsed([], [], [(0, run.problem)]) if run.problem else self.parse(run, request)
-            for path in parsed.drift:
-                request.tally.drift(self.file.name, path)
-            data, kept = parsed.data, parsed.kept
-            if parsed.bad and request.on_bad_rows == "error":
-                # The rows before a bad one are good, and a take() may need no more.
-                assert kept is not None
-                data = data[: bisect_left(kept, parsed.bad[0][0])]
-            if len(data) and kept is None:
-                yield Block(data, run.position, run.place)
-            elif len(data):
-                yield Block(data, partial(_via, run.position, kept), partial(_via, run.place, kept))
-            for record, cause in parsed.bad:
-                request.tally.bad_row(self.where(run, record), cause, request.on_bad_rows)
+        size = self.block_bytes(request)
+        sizes = Sizes(max(request.read_size(self.file), size), size, request.places, request.sampling)
+        for whole in self.runs(lo, hi, sizes):
+            # A compressed file gives megabytes at a time, and a short row grows to the schema's whole width.
+            for run in whole.parts(size, request.most_rows):
+                parsed = Parsed(DictRows([]), [], [(0, run.problem)]) if run.problem else self.parse(run, request)
+                run.data = b""  # the generators beneath still hold the run
+                yield from self._blocks(parsed, run.places, request)
 
-    def where(self, run: Run, record: int) -> str:
-        if run.offset is None:
-            return f"{self.file.name}, near compressed byte {run.position(record) >> SHIFT}"
-        return f"{self.file.name}, byte {run.place(record)}"
+    def block_bytes(self, request: Request) -> int:
+        """How much text is parsed at a time."""
+        return request.parse_size
+
+    def _blocks(self, parsed: Parsed, places: Places, request: Request) -> Iterator[Block]:
+        for path in parsed.drift:
+            request.tally.drift(self.file.name, path)
+        data, kept = parsed.data, parsed.kept
+        if parsed.bad and request.on_bad_rows == "error":
+            # The rows before a bad one are good, and a take() may need no more.
+            assert kept is not None
+            data = data.slice(0, bisect_left(kept, parsed.bad[0][0]))
+        if len(data) and kept is None:
+            yield Block(data, places.position, places.place)
+        elif len(data):
+            yield Block(data, partial(_via, places.position, kept), partial(_via, places.place, kept))
+        for record, cause in parsed.bad:
+            request.tally.bad_row(f"{self.file.name}, {places.describe(record)}", cause, request.on_bad_rows)
 
     def runs(self, lo: int, hi: int, sizes: Sizes | None = None) -> Iterator[Run]:
         framing = self.framing()
@@ -184,7 +190,7 @@ class TextualReader(ABC):
         for run in self.runs(lo, hi, self.scan_sizes(256 * KIB if limit is None else 32 * KIB)) if lo < hi else ():
             records = self.rows_in(run)
             if limit is not None and total + len(records) >= limit:
-                return run.position(int(records[limit - total - 1])) + 1, limit
+                return run.places.position(int(records[limit - total - 1])) + 1, limit
             total += len(records)
         return hi, total
 
@@ -210,9 +216,9 @@ class TextualReader(ABC):
             with progress(f"Scanning {self.file.name}", position - origin >> SHIFT) as bar:
                 for run in self.framed(origin, origin, self._end, self.framing(), begin, sizes):
                     records = self.rows_in(run)
-                    span = run.position(int(records[-1])) - run.first if len(records) else 0
+                    span = run.places.position(int(records[-1])) - run.places.first if len(records) else 0
                     for row in range(0, len(records), max(len(records) * spacing // (span + 1), 1)):
-                        if (here := run.position(int(records[row]))) >= marks[-1][0] + spacing // 2:
+                        if (here := run.places.position(int(records[row]))) >= marks[-1][0] + spacing // 2:
                             bar.update(here - marks[-1][0] >> SHIFT)
                             marks.append((here, total + row))
                     total += len(records)
@@ -233,10 +239,18 @@ class TextualReader(ABC):
             start = compression.restart(self.file, codec, self.index, lo) if codec and self._can_seek() else 0
         return (hi >> SHIFT) - start
 
-    def probe(self, windows: Sequence[Interval] | None) -> Shape:
+    def probe(self, probe: Probe) -> Shape:
+        def within_limit() -> Iterator[Run]:
+            for lo, hi in probe.windows or [(0, self._end)]:
+                for whole in self.probe_runs(lo, hi):
+                    for run in whole.parts(self.probe_bytes, sys.maxsize) if not whole.problem else ():
+                        yield run
+                        probe.decoded += len(run.data)
+                        if probe.decoded > probe.limit:
+                            return
+
         shape = self.empty_shape()
-        for lo, hi in windows or [(0, self._end)]:
-            self.observe((run for run in self.probe_runs(lo, hi) if not run.problem), shape)
+        self.observe(within_limit(), shape, probe.nested)
         return shape
 
     def empty_shape(self) -> Shape:
@@ -289,10 +303,13 @@ class LineReader(TextualReader):
         return Lines(self.newline)
 
 
-def conformed(parsed: Parsed, schema: Schema) -> Parsed:
-    """The slow path: rows conformed one by one. A misfit is a bad row under features=, and drift otherwise."""
-    rows, kept, bad, drift = [], [], list(parsed.bad), dict.fromkeys(parsed.drift)
-    for record, row in zip(range(len(parsed.data)) if parsed.kept is None else parsed.kept, parsed.data, strict=True):
+def conformed(found: list[Row], schema: Schema, records: Any = None, bad: Sequence[tuple[int, str]] = ()) -> Parsed:
+    """The slow path: rows conformed one by one. A misfit is a bad row under features=, and drift otherwise.
+
+    `records` and `bad` are as `kept` and `bad` in `Parsed`.
+    """
+    rows, kept, bad, drift = [], [], list(bad), dict[str, None]()
+    for record, row in zip(range(len(found)) if records is None else records, found, strict=True):
         misfits: list[str] = []
         row = schema.conform(row, misfits)
         if misfits and schema.declared:
@@ -301,7 +318,7 @@ def conformed(parsed: Parsed, schema: Schema) -> Parsed:
         drift.update(dict.fromkeys(misfits))
         rows.append(row)
         kept.append(record)
-    return Parsed(rows, kept, sorted(bad), list(drift))
+    return Parsed(DictRows(rows), kept, sorted(bad), list(drift))
 
 
 def _via(function: Callable[[int], int], kept: Any, row: int) -> int:

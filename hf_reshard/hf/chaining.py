@@ -31,6 +31,7 @@ from hf_reshard.ops.slice import Slice
 from hf_reshard.ops.source import Source
 from hf_reshard.ops.streams.weave import Scatter
 from hf_reshard.ops.view import View
+from hf_reshard.rows import Types
 from hf_reshard.schema.convert import to_table
 from hf_reshard.schema.unify import features_of
 from hf_reshard.sizes import whole_number
@@ -158,7 +159,9 @@ class Chaining(Reading):
             raise ValueError(f"there is already a column {name!r}")
         values = column.tolist() if hasattr(column, "tolist") else list(column)
         plain = self.with_format(None)
-        added = plain._then(Map(self._op, Call(_AddColumn(name, values), View(Features(), False), with_indices=True)))
+        added = plain._then(
+            Map(self._op, Call(_AddColumn(name, values), View(Types(Features(), False)), with_indices=True))
+        )
         if self.features is not None:
             added = added.cast(
                 Features({**self.features, **features_of(to_table([{name: v} for v in values], None).schema)})

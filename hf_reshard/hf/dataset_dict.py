@@ -11,7 +11,7 @@ from datasets import IterableDatasetDict
 
 from hf_reshard.export import folder
 from hf_reshard.export.driver import Workers
-from hf_reshard.export.parts import Rows
+from hf_reshard.export.parts import Epoch
 from hf_reshard.export.place import Place
 from hf_reshard.hf.writing import Writing
 
@@ -54,7 +54,7 @@ class ShardedDatasetDict(IterableDatasetDict):
     split_by_node = _on_each("split_by_node")
     pack = _on_each("pack")
 
-    def _all_rows(self) -> dict[str, Rows]:
+    def _all_rows(self) -> dict[str, Epoch]:
         for split, dataset in self.items():
             if not isinstance(dataset, Writing):
                 raise TypeError(f"split {split!r} is a {type(dataset).__name__}, not a ShardedDataset; write it apart")

@@ -14,13 +14,12 @@ from hf_reshard.hf.options import Options
 from hf_reshard.ops.base import Op, Run
 from hf_reshard.ops.batch import Joining
 from hf_reshard.ops.files import Files
-from hf_reshard.ops.view import View
 from hf_reshard.plan.seeds import derive
 from hf_reshard.plan.shares import Share, share
 from hf_reshard.schema import jsontext
 from hf_reshard.schema.arrays import Misfit, conform_table, widened
 from hf_reshard.schema.shape import merged
-from hf_reshard.schema.unify import is_list, shape_of, unify
+from hf_reshard.schema.unify import is_list, unify
 
 
 class Wider(Exception):
@@ -35,7 +34,7 @@ def digest(groups: Mapping[str, Files], given: Mapping[str, Any], options: Optio
 
 def common_features(ops: Mapping[str, Op]) -> Features:
     every = [op.hints for op in ops.values()]
-    return every[0] if all(f == every[0] for f in every) else unify(merged(map(shape_of, every)))
+    return every[0] if all(f == every[0] for f in every) else unify(merged(op.shape for op in ops.values()))
 
 
 def parts(op: Op, num_proc: int) -> list[Share]:
@@ -45,17 +44,17 @@ def parts(op: Op, num_proc: int) -> list[Share]:
 
 
 def tables(op: Op, shares: list[Share], features: Features) -> Iterator[pa.Table]:
-    run, view, schema = Run(arrow=True), View(op.hints, True), features.arrow_schema
+    run, types, schema = Run(arrow=True), op.types._replace(complete=True), features.arrow_schema
     for part in shares:
         stream = op.open(run, part)
         for chunk in stream.read(*stream.span):
-            table = view.table(chunk.data)
+            table = chunk.data.arrow(types)
             try:
                 if not set(table.column_names) <= set(features):
                     raise Misfit
                 yield conform_table(table, schema)
             except Misfit:
-                raise Wider(widened(features, table)) from None
+                raise Wider(widened(features, table, op.nested)) from None
     run.tally.report()
 
 

@@ -16,6 +16,7 @@ from hf_reshard.formats.detect import FORMATS
 from hf_reshard.ops.recipe import Recipe
 from hf_reshard.ops.tidy import Tidy
 from hf_reshard.plan.shares import Sharding
+from hf_reshard.schema.shape import Nested
 from hf_reshard.sizes import parse_size, whole_number
 
 _RECIPE = ("splits", "split_by", "sizes", "pack", "seed", "mode", "margin", "stopping_strategy", "source_column")
@@ -25,7 +26,7 @@ _IGNORED = ("chunksize", "batch_size", "block_size", "use_threads", "writer_batc
 _OWN = (
     *("format", "num_shards", "shard_size", "columns", "filters", "rename", "id_column", "drop_null", "schema"),
     *("partitioning", "on_bad_rows", "max_row_bytes", "index_dir", "weights", "field", "sep", "header", "names"),
-    *("skiprows", "quotechar", "decimal", "encoding", "keep_linebreaks"),
+    *("skiprows", "quotechar", "decimal", "encoding", "keep_linebreaks", "nested"),
 )
 OUR_OPTIONS = (*_OWN, *_RECIPE, *_ALIASES, *_IGNORED)
 
@@ -118,7 +119,10 @@ def _tidy(given: Mapping[str, Any], features: Features | None) -> Tidy:
         raise ValueError("columns=[] leaves nothing to read")
     if not isinstance(id_column := given.get("id_column"), str | None):
         raise ValueError(f"id_column={id_column!r} must be a column name")
-    return Tidy(features, rename, id_column, names_of(given.get("drop_null", ()), "drop_null"), filters, columns)
+    nested = Nested(_choice(given, "nested", "auto", "exact", "union"))
+    return Tidy(
+        features, rename, id_column, names_of(given.get("drop_null", ()), "drop_null"), filters, columns, nested
+    )
 
 
 def parse_options(options: Mapping[str, Any], features: Features | None) -> Options:

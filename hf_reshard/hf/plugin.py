@@ -7,7 +7,7 @@ from typing import Any
 
 from hf_reshard.hf import _compat
 
-CACHE_VERSION = "reshard-1"  # enters the cache path: raise it when the same files would give other rows
+CACHE_VERSION = "reshard-2"  # enters the cache path: raise it when the same files would give other rows
 
 
 def _later(module: str, name: str) -> Callable[..., Any]:

@@ -33,7 +33,7 @@ class Reading(IterableDataset):
         info, features = copy.copy(info), plan.op.features
         info.features = features and features.copy()
         _compat.init_iterable(self, info, split, format, tokens)
-        self._plan, self._view = plan, View(plan.op.hints, features is not None, format, tokens)
+        self._plan, self._view = plan, View(plan.op.types, format, tokens)
         # In shared memory, so that persistent DataLoader workers see set_epoch(), and we see that they exist.
         self._epoch = _compat.shared_with_workers(_UNSET)
         self._in_workers = _compat.shared_with_workers(0)

@@ -12,14 +12,14 @@ import pyarrow as pa
 from hf_reshard.errors import warn
 from hf_reshard.export import folder, frames, single
 from hf_reshard.export.driver import Workers
-from hf_reshard.export.parts import Rows
+from hf_reshard.export.parts import Epoch
 from hf_reshard.export.place import Place
 from hf_reshard.export.writers import CsvWriter, Format, JsonLinesWriter, ParquetWriter
-from hf_reshard.formats.base import Data
 from hf_reshard.hf.reading import Reading
-from hf_reshard.ops.streams.chunk import Chunk, Feed, concat
+from hf_reshard.ops.streams.chunk import Chunk, Feed
 from hf_reshard.progress import progress
-from hf_reshard.schema.convert import columns_from_rows, to_rows
+from hf_reshard.rows import Rows, concat
+from hf_reshard.schema.convert import columns_from_rows
 from hf_reshard.sizes import whole_number
 
 if TYPE_CHECKING:
@@ -27,8 +27,8 @@ if TYPE_CHECKING:
 
 
 class Writing(Reading):
-    def _all_rows(self) -> Rows:
-        return Rows(self._plan, self.epoch, self._view.tokens)
+    def _all_rows(self) -> Epoch:
+        return Epoch(self._plan, self.epoch, self._view.tokens)
 
     def export(
         self,
@@ -121,19 +121,18 @@ class Writing(Reading):
 
     def to_list(self) -> list[dict[str, Any]]:
         """All rows, with media left encoded."""
-        return [row for chunk in self._chunks(False) for row in chunk.rows]
+        return [row for chunk in self._chunks(False) for row in chunk.data.dicts()]
 
     def to_dict(self, batch_size: int | None = None, batched: bool = False) -> Any:
         """A list of values for each column, or with `batched` an iterator of such dicts."""
         if batched:
-            batches = self._batches(batch_size, False)
-            return (columns_from_rows(data if isinstance(data, list) else to_rows(data)) for data in batches)
-        return columns_from_rows(self.to_list()) or {name: [] for name in self._view.hints}
+            return (columns_from_rows(list(data.dicts())) for data in self._batches(batch_size, False))
+        return columns_from_rows(self.to_list()) or {name: [] for name in self._view.types.hints}
 
     def to_pandas(self, batch_size: int | None = None, batched: bool = False) -> Any:
         """A `DataFrame`, or with `batched` an iterator of them. Integers beside nulls stay integers."""
         if batched:
-            return (frames.pandas_frame(self._view.table(data)) for data in self._batches(batch_size, True))
+            return (frames.pandas_frame(data.arrow(self._view.types)) for data in self._batches(batch_size, True))
         return frames.pandas_frame(self._whole_table())
 
     def to_polars(
@@ -147,7 +146,7 @@ class Writing(Reading):
             return frame.rechunk() if rechunk else frame
 
         if batched:
-            return (convert(self._view.table(data)) for data in self._batches(batch_size, True))
+            return (convert(data.arrow(self._view.types)) for data in self._batches(batch_size, True))
         return convert(self._whole_table())
 
     def _chunks(self, arrow: bool) -> Iterator[Chunk]:
@@ -160,11 +159,11 @@ class Writing(Reading):
                 yield chunk
         run.tally.report()
 
-    def _batches(self, batch_size: int | None, arrow: bool) -> Iterator[Data]:
+    def _batches(self, batch_size: int | None, arrow: bool) -> Iterator[Rows]:
         feed, size = Feed(self._chunks(arrow)), whole_number(batch_size or 1000, "batch_size", 1)
         while chunk := feed.exactly(size):
             yield chunk.data
 
     def _whole_table(self) -> pa.Table:
         parts = [chunk.data for chunk in self._chunks(True)]
-        return self._view.table(concat(parts)) if parts else self._view.hints.arrow_schema.empty_table()
+        return concat(parts).arrow(self._view.types) if parts else self._view.types.hints.arrow_schema.empty_table()

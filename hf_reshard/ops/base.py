@@ -24,6 +24,9 @@ from hf_reshard.plan.blocks import Part
 from hf_reshard.plan.seeds import derive, permutation
 from hf_reshard.plan.shares import Node, Sharding, Share, wrapped
 from hf_reshard.progress import progress
+from hf_reshard.rows import Types
+from hf_reshard.schema.shape import Nested, Shape
+from hf_reshard.schema.unify import shape_of
 from hf_reshard.sizes import MIB
 
 WINDOW_BYTES: Pinned[int] = 96 * MIB  # of decoded rows in a shuffle window; a blend's sources share it
@@ -43,6 +46,7 @@ class Run:
     scatter: Scatter | None = None  # a shuffle above wants the rows spread
     unshuffled: bool = False  # order doesn't matter, so shuffles may be left out
     any_rows: bool = False  # see Mix
+    held: bool = False  # the rows will wait in a shuffle window
     sampling: bool = False
     sharding: Sharding | None = None
     fanout: int = 1  # how many sources of a blend share this consumer
@@ -97,6 +101,25 @@ class Op(ABC):
     def hints(self) -> Features:
         """The features, or after a map() those that its columns probably still have."""
         return self.features or Features()
+
+    @cached_property
+    def nested(self) -> Nested:
+        """The loader's option; of several sources, the one that keeps the most as written."""
+        return max((op.nested for op in self.inputs), key=list(Nested).index, default=Nested.AUTO)
+
+    @cached_property
+    def reads_json(self) -> bool:
+        """Whether its structs may be JSON objects, which `nested` applies to."""
+        return any(op.reads_json for op in self.inputs)
+
+    @property
+    def shape(self) -> Shape:
+        """Of its hints, for unifying them with those of other operations."""
+        return shape_of(self.hints).keeping_keys(self.nested if self.reads_json else Nested.UNION)
+
+    @cached_property
+    def types(self) -> Types:
+        return Types(self.hints, self.features is not None, self.nested)
 
     @cached_property
     def size(self) -> int:
@@ -240,7 +263,7 @@ def spread(stream: Stream, run: Run, share: Share) -> Stream:
 def mixed(run: Run, shuffle: Scatter, open_scattered: Callable[[Run], Stream]) -> Stream:
     """A shuffle: shards scattered beneath, and a window over them."""
     seed = derive(shuffle.seed, run.epoch, run.scatter and run.scatter.seed)
-    stream = open_scattered(run.but(scatter=shuffle._replace(seed=seed), streams=run.streams * 16))
+    stream = open_scattered(run.but(scatter=shuffle._replace(seed=seed), streams=run.streams * 16, held=True))
     return Mix(stream, seed, shuffle.rows, max(WINDOW_BYTES // run.fanout, SMALLEST_WINDOW_BYTES), run.any_rows)
 
 

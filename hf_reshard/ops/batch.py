@@ -11,6 +11,7 @@ from hf_reshard.ops.streams.base import Stream, Through
 from hf_reshard.ops.streams.chunk import Chunk, Cursor, Feed, joined
 from hf_reshard.ops.streams.weave import rotated
 from hf_reshard.plan.shares import Share
+from hf_reshard.rows import DictRows
 from hf_reshard.schema.convert import columns_from_rows
 
 
@@ -62,13 +63,13 @@ class _Batched(Joined):
         op, feed = self._op, Feed(self.parent.read(a, b))
         while group := (self._equal(feed) if op.by else feed.exactly(op.batch_size or 1)):
             if op.by or not op.drop_last or len(group) == op.batch_size:
-                yield Chunk([columns_from_rows(group.rows)], lambda _, end=group.end: end)  # type: ignore[misc]
+                yield Chunk(DictRows([columns_from_rows(group.dicts())]), lambda _, end=group.end: end)  # type: ignore[misc]
 
     def _equal(self, feed: Feed) -> Chunk | None:
         """The next rows that agree in the `by` columns."""
         parts, key = [], None
         while part := feed.some(256):
-            keys = [[row[name] for name in self._op.by] for row in part.rows]
+            keys = [[row[name] for name in self._op.by] for row in part.data.dicts()]
             key = keys[0] if key is None else key
             same = next((number for number, other in enumerate(keys) if other != key), len(keys))
             parts += [part.part(0, same)] * bool(same)

@@ -3,35 +3,39 @@
 from abc import abstractmethod
 from collections.abc import Callable
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 
 import pyarrow as pa
-from datasets import Features
+from datasets import Features, List, Value
 from datasets.table import cast_array_to_feature
 
 from hf_reshard.errors import DataError
-from hf_reshard.formats.base import Data
 from hf_reshard.ops.base import RowStep, Run
-from hf_reshard.ops.streams.base import Rowwise, Stream
-from hf_reshard.ops.streams.chunk import Chunk
+from hf_reshard.ops.streams.base import Stream, edited
+from hf_reshard.rows import Edit
 from hf_reshard.schema.arrays import Misfit, conform_table, has_json, values_of
-from hf_reshard.schema.conform import conformer
-from hf_reshard.schema.convert import to_rows, to_table
+from hf_reshard.schema.conform import Row, conformer
+from hf_reshard.schema.convert import to_table
 from hf_reshard.schema.unify import Feature, describe, type_of
 
 
 @dataclass(frozen=True, eq=False)
-class _OnData(RowStep):
+class _Editing(RowStep):
     def over(self, run: Run, open_parent: Callable[[Run], Stream]) -> Stream:
-        return Rowwise(open_parent(run), lambda chunk: Chunk(self.apply(chunk.data), chunk.after))
+        on_table = partial(self.on_table, for_arrow=run.arrow)
+        return edited(open_parent(run), Edit(self.on_dicts, on_table, self.parent.types))
 
     @abstractmethod
-    def apply(self, data: Data) -> Data: ...
+    def on_dicts(self, rows: list[Row]) -> list[Row]: ...
+
+    @abstractmethod
+    def on_table(self, table: pa.Table, for_arrow: bool) -> pa.Table:
+        """As in `Edit`. `for_arrow`: whether the rows will be given as a table."""
 
 
 @dataclass(frozen=True, eq=False)
-class Project(_OnData):
+class Project(_Editing):
     """Keeps only `select` (if given), drops `remove`, and renames."""
 
     select: tuple[str, ...] | None = None
@@ -59,24 +63,29 @@ class Project(_OnData):
         kept = [name for name in hints if name not in self.remove and name in (self.select or hints)]
         return self.features or Features({renamed.get(name, name): hints[name] for name in kept})
 
-    def apply(self, data: Data) -> Data:
-        if not isinstance(data, list):
-            mapping = self.mapping(data.column_names)
-            table = data.select(list(mapping)).rename_columns(list(mapping.values()))
-            return table.replace_schema_metadata(self.hints.arrow_schema.metadata)
-        rows, keys, pairs = [], None, {}.items()  # type: ignore[var-annotated]
-        for row in data:
+    def on_table(self, table: pa.Table, for_arrow: bool) -> pa.Table:
+        mapping = self.mapping(table.column_names)
+        table = table.select(list(mapping)).rename_columns(list(mapping.values()))
+        return table.replace_schema_metadata(self._metadata)
+
+    @cached_property
+    def _metadata(self) -> Any:
+        return self.hints.arrow_schema.metadata
+
+    def on_dicts(self, rows: list[Row]) -> list[Row]:
+        found, keys, pairs = [], None, {}.items()  # type: ignore[var-annotated]
+        for row in rows:
             if row.keys() != keys:
                 keys, pairs = row.keys(), self.mapping(row).items()
-            rows.append({new: row[old] for old, new in pairs})
-        return rows
+            found.append({new: row[old] for old, new in pairs})
+        return found
 
     def describe(self) -> str:
         return f"columns(select={self.select}, remove={self.remove}, rename={dict(self.rename)})"
 
 
 @dataclass(frozen=True, eq=False)
-class Cast(_OnData):
+class Cast(_Editing):
     """Casts the columns in `target`. With `whole`, they are the only columns."""
 
     target: Features
@@ -97,23 +106,31 @@ class Cast(_OnData):
         known = self.parent.features or {}
         return {name: feature for name, feature in self.target.items() if known.get(name) != feature}
 
-    def apply(self, data: Data) -> Data:
-        if not isinstance(data, list):
-            try:
-                if self.features is not None and (self.whole or set(data.column_names) <= set(self.features)):
-                    return conform_table(data, self.features.arrow_schema)
-            except Misfit:
-                pass
-            data = to_rows(data)
+    @cached_property
+    def _schema(self) -> pa.Schema:
+        return self.hints.arrow_schema
+
+    def on_table(self, table: pa.Table, for_arrow: bool) -> pa.Table:
+        fits = self.features is not None and (self.whole or set(table.column_names) <= set(self.features))
+        if not fits or not (for_arrow or all(map(_is_plain, self._changed.values()))):
+            raise Misfit
+        return conform_table(table, self._schema)
+
+    def on_dicts(self, rows: list[Row]) -> list[Row]:
         if self.whole:
-            data = [{name: row.get(name) for name in self.target} for row in data]
+            rows = [{name: row.get(name) for name in self.target} for row in rows]
         for name, feature in self._changed.items():
-            for row, value in zip(data, _cast([row.get(name) for row in data], name, feature), strict=True):
+            for row, value in zip(rows, _cast([row.get(name) for row in rows], name, feature), strict=True):
                 row[name] = value
-        return data
+        return rows
 
     def describe(self) -> str:
         return f"cast({list(self.target)})"
+
+
+def _is_plain(feature: Feature) -> bool:
+    """Whether its Arrow type says all there is to it, as it doesn't for a label or for Json."""
+    return _is_plain(feature.feature) if isinstance(feature, List) else isinstance(feature, Value)
 
 
 def _cast(values: list[Any], name: str, feature: Feature) -> list[Any]:

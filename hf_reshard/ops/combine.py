@@ -5,19 +5,21 @@ from dataclasses import dataclass, replace
 from fractions import Fraction
 from functools import cached_property
 
+import pyarrow as pa
 from datasets import Features
 
 from hf_reshard.ops.base import Op, Run, reordered, spread
-from hf_reshard.ops.streams.base import Grain, Profile, Rowwise, Stream, between
+from hf_reshard.ops.streams.base import Grain, Profile, Stream, between, edited
 from hf_reshard.ops.streams.chain import Chain
 from hf_reshard.ops.streams.chunk import Chunk, Cursor, Feed, Span
 from hf_reshard.ops.streams.numbered import Numbered
 from hf_reshard.plan.blocks import Part
 from hf_reshard.plan.shares import Share
-from hf_reshard.schema.arrays import Misfit, conform_table
-from hf_reshard.schema.conform import Schema
-from hf_reshard.schema.shape import merged
-from hf_reshard.schema.unify import shape_of, unify
+from hf_reshard.rows import DictRows, Edit
+from hf_reshard.schema.arrays import Misfit, conform_table, has_json
+from hf_reshard.schema.conform import Row, Schema
+from hf_reshard.schema.shape import Nested, merged
+from hf_reshard.schema.unify import type_of, unify
 
 
 @dataclass(frozen=True, eq=False)
@@ -32,7 +34,7 @@ class Combination(Op):
     def hints(self) -> Features:
         if all(source.hints == self.sources[0].hints for source in self.sources):
             return self.sources[0].hints
-        return unify(merged(shape_of(source.hints) for source in self.sources))
+        return unify(merged(source.shape for source in self.sources))
 
     @property
     def features(self) -> Features | None:
@@ -46,31 +48,34 @@ class Combination(Op):
 
     def conformed(self, stream: Stream, number: int, run: Run, label: dict[str, str] | None = None) -> Stream:
         """A source's rows under the common features, with `label`'s columns added."""
-        own, features = self.sources[number].features, self.features
+        source, features, label = self.sources[number], self.features, label or {}
+        own = source.features
         if not label and (features is None or own == features and list(own or ()) == list(features)):
             return stream
-        schema, blank = Schema(features or Features()), dict.fromkeys(features or ())
+        schema = Schema(features or Features(), nested=source.nested if source.reads_json else Nested.UNION)
         changed = [name for name in own or () if features is not None and features[name] != (own or {})[name]]
+        # Going through Json text would turn a date or bytes into text, which rows need not suffer.
+        in_arrow = features is not None and (run.arrow or not any(has_json(type_of(features[n])) for n in changed))
+        blank = dict.fromkeys(features or ())
 
-        def apply(chunk: Chunk) -> Chunk:
-            data = chunk.data
-            if not isinstance(data, list) and features is not None and set(data.column_names) <= set(features):
-                try:
-                    for name, value in (label or {}).items():
-                        data = data.append_column(name, [[value] * len(data)])
-                    return Chunk(conform_table(data, schema.arrow), chunk.after)
-                except Misfit:
-                    pass
-            rows, misfits = [{**blank, **row, **(label or {})} for row in chunk.rows], list[str]()
+        def on_table(table: pa.Table) -> pa.Table:
+            if not in_arrow or not set(table.column_names) <= blank.keys():
+                raise Misfit
+            for name, value in label.items():
+                table = table.append_column(name, pa.repeat(value, len(table)))
+            return conform_table(table, schema.arrow)
+
+        def on_dicts(rows: list[Row]) -> list[Row]:
+            rows, misfits = [{**blank, **row, **label} for row in rows], list[str]()
             for name in changed:
                 conform = schema.columns[name]
                 for row in rows:
                     row[name] = None if row[name] is None else conform(row[name], misfits)
             for path in misfits[:1]:
                 run.tally.drift(f"source {number}", path)
-            return Chunk(rows, chunk.after)
+            return rows
 
-        return Rowwise(stream, apply)
+        return edited(stream, Edit(on_dicts, on_table, source.types))
 
     def blocks_of_sources(self, part: Part) -> Op | None:
         sources = tuple(source for source in (op.with_blocks(part) for op in self.sources) if source)
@@ -131,14 +136,14 @@ class _Zipped(Stream):
         while any(parts := [feed.exactly(256) for feed in feeds]):
             rows = [dict(self._blank) for _ in range(max(len(part or ()) for part in parts))]
             for part in filter(None, parts):
-                for row, more in zip(rows, part.rows, strict=False):
+                for row, more in zip(rows, part.data.dicts(), strict=False):
                     row.update(more)
 
             def after(i: int, parts: list[Chunk | None] = parts, before: Cursor = a) -> Cursor:
                 return [p.after(min(i, len(p) - 1)) if p else at for p, at in zip(parts, before, strict=True)]
 
             a = after(len(rows) - 1)
-            yield Chunk(rows, after)
+            yield Chunk(DictRows(rows), after)
 
     def _ends(self, a: Cursor, b: Cursor) -> list[int]:
         return [x[0] + stream.advance(x, y, None)[1] for stream, x, y in zip(self._streams, a, b, strict=True)]

@@ -123,6 +123,14 @@ class Files:
         versions = derive([(file.location, file.size, file.version) for file in self.files], repr(self.options))
         return File("dataset", self.starts[-1] >> SHIFT, f"{versions:x}", "dataset")
 
+    @cached_property
+    def any_compressed(self) -> bool:
+        """By their names; a file whose name says nothing may be."""
+        return any(self.kind(number) in ("compressed", None) for number in range(len(self.files)))
+
+    def known(self, kind: str) -> Any | None:
+        return self.index.get(self._whole, kind)
+
     def once(self, kind: str, compute: Callable[[], Any]) -> Any:
         """A fact about all the files together, kept in the index."""
         return self.index.once(self._whole, kind, compute)

@@ -2,53 +2,54 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from functools import cache
-from itertools import compress
+from functools import partial
 from typing import Any
 
+import numpy as np
 import pyarrow as pa
 
-from hf_reshard.ops.function import Call, Calling
+from hf_reshard.ops.base import Run
+from hf_reshard.ops.function import Calling
 from hf_reshard.ops.streams.base import Rowwise, Stream
-from hf_reshard.ops.streams.chunk import Chunk, Feed
+from hf_reshard.ops.streams.chunk import Chunk, Feed, paced
+from hf_reshard.rows import DictRows
+
+_WATCHED_ROWS = 32
 
 
 @dataclass(frozen=True, eq=False)
 class Filter(Calling):
     label: str = "filter"
 
-    def wrap(self, stream: Stream) -> Stream:
-        return _Filtered(stream, self.call)
+    def wrap(self, stream: Stream, run: Run) -> Stream:
+        return Rowwise(stream, partial(self._filtered, held=run.held), drops=True)
 
     def describe(self) -> str:
         return f"{self.label}({', '.join(self.call.arguments())})"
 
-
-class _Filtered(Rowwise):
-    def __init__(self, parent: Stream, call: Call) -> None:
-        super().__init__(parent, self._keep, drops=True, slow=call.batch_size is None)
-        self._call = call
-
-    def _applied(self, chunks: Iterator[Chunk]) -> Iterator[Chunk]:
-        if size := self._call.batch_size:
-            feed = Feed(chunks)
-            chunks = iter(lambda: feed.exactly(size), None)
-        return super()._applied(chunks)
+    def _filtered(self, chunks: Iterator[Chunk], held: bool) -> Iterator[Chunk]:
+        """Rows that will wait in a shuffle window go on undecoded: decoding them again costs less than holding them."""
+        call, feed = self.call, Feed(chunks)
+        if size := call.batch_size:
+            yield from (self._keep(batch) for batch in iter(lambda: feed.exactly(size), None))
+            return
+        if held and call.view.plain and (head := feed.exactly(_WATCHED_ROWS)):
+            rows = head.dicts()
+            yield self._keep(Chunk(DictRows(rows), head.after))
+            held = rows == head.dicts()  # what a function changes in its rows would be lost with the dicts
+        for chunk in paced(feed.rest(), decode=call.by_handfuls and not held):
+            yield self._keep(chunk)
 
     def _keep(self, chunk: Chunk) -> Chunk:
-        call = self._call
+        call = self.call
         if call.batch_size:
             mask = _flags(call.on_batch(chunk)[1])
             if len(mask) != len(chunk):
                 raise ValueError(f"a batched filter gave {len(mask)} answers for {len(chunk)} rows")
         else:
-            mask = call.on_rows(chunk)[1]
+            mask = call.on_rows(chunk, call.view.rows(chunk.data))
             mask = [_flags(answer)[0] for answer in mask] if call.view.is_table else mask
-        if not isinstance(chunk.data, list):
-            return chunk.keep(list(compress(range(len(mask)), mask)))
-        # Which rows were kept matters only if a cursor is asked for.
-        kept, after = cache(lambda: list(compress(range(len(mask)), mask))), chunk.after
-        return Chunk(list(compress(chunk.data, mask)), lambda i: after(kept()[i]))
+        return chunk if all(mask) else chunk.keep(np.flatnonzero(np.fromiter(map(bool, mask), bool, len(mask))))
 
 
 def _flags(answer: Any) -> Sequence[Any]:

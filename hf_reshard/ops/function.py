@@ -5,7 +5,7 @@ import inspect
 import os
 import threading
 from abc import abstractmethod
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 from functools import lru_cache
 from typing import Any
@@ -41,21 +41,20 @@ class Call:
     def waits(self) -> bool:
         return inspect.iscoroutinefunction(self.function)
 
+    @property
+    def by_handfuls(self) -> bool:
+        """Whether rows reach it as a handful of dicts at a time. Tables need none, and awaited calls want many."""
+        return not self.view.is_table and not self.waits
+
     def arguments(self) -> list[str]:
         named = {"with_indices": self.with_indices, "input_columns": self.input_columns, "batch_size": self.batch_size}
         simple = {k: v for k, v in sorted(self.kwargs.items()) if isinstance(v, int | float | bool)}
         return [f"{name}={value!r}" for name, value in {**named, "fn_kwargs": simple}.items() if value]
 
-    def on_rows(self, chunk: Chunk) -> tuple[list[Any], list[Any]]:
-        """What the function was given, and what it returned."""
-        view = self.view
-        if view.is_table:
-            table = view.table(chunk.data)
-            inputs = [view.table_row(table, number) for number in range(len(table))]
-        else:
-            inputs = chunk.rows if view.plain else list(map(view.row, chunk.rows))
+    def on_rows(self, chunk: Chunk, inputs: Iterable[Any]) -> list[Any]:
+        """What the function returns for `inputs`, which are the chunk's rows as `view` shows them."""
         first = self._first_index(chunk)
-        return inputs, self._results(inputs, range(first, first + len(inputs)))
+        return self._results(inputs, range(first, first + len(chunk)))
 
     def on_batch(self, chunk: Chunk) -> tuple[Any, Any]:
         first, batch = self._first_index(chunk), self.view.batch(chunk.data)
@@ -65,7 +64,7 @@ class Call:
         """Rows come from a `Numbered` stream when indices are wanted."""
         return chunk.after(0)[0] - 1 if self.with_indices else 0
 
-    def _results(self, inputs: list[Any], indices: Any) -> list[Any]:
+    def _results(self, inputs: Iterable[Any], indices: Any) -> list[Any]:
         function, columns, kwargs = self.function, self.input_columns, self.kwargs
         if columns is None and not self.with_indices and not kwargs:
             results = [function(item) for item in inputs]  # map() would take a StopIteration for the end of the rows
@@ -94,18 +93,18 @@ class Calling(Step):
     call: Call
 
     @abstractmethod
-    def wrap(self, stream: Stream) -> Stream: ...
+    def wrap(self, stream: Stream, run: Run) -> Stream: ...
 
     def inner(self, run: Run) -> Run:
         return run.but(arrow=self.call.view.is_table)
 
     def open(self, run: Run, share: Share) -> Stream:
         if not self.call.with_indices:
-            return self.wrap(self.parent.open(self.inner(run), share))
+            return self.wrap(self.parent.open(self.inner(run), share), run)
 
         def numbered(first: Run) -> Stream:
             first = self.inner(first)
-            return self.wrap(Numbered(self.parent.open(first, ()), self.parent.ruler(first, None)))
+            return self.wrap(Numbered(self.parent.open(first, ()), self.parent.ruler(first, None)), run)
 
         return reordered(self.parent, run, share, numbered)
 

@@ -12,6 +12,7 @@ from hf_reshard.ops.probe import survey
 from hf_reshard.ops.session import Plan
 from hf_reshard.plan.shares import share
 from hf_reshard.progress import progress
+from hf_reshard.schema.shape import Nested
 from hf_reshard.sizes import MIB
 from hf_reshard.storage.files import SHIFT, File
 from hf_reshard.storage.index import Index
@@ -39,15 +40,15 @@ def _count_share(plan: Portable, epoch: int, part: int, parts: int) -> int:
     return stream.advance(*stream.span, None)[1]
 
 
-def build_index(files: Files, executor: Executor | None) -> int:
+def build_index(files: Files, nested: Nested, executor: Executor | None) -> int:
     """Put counts, seek points and shapes in the index, and give the number of rows. What is there is not redone."""
     tasks, rows = [(file, files.options, files.index) for file in files.files if file.size], 0
     with progress("Indexing", files.starts[-1] >> SHIFT) as bar:
         for task, count in zip(tasks, run_all(_index_file, tasks, executor, threads=16 * files.remote), strict=True):
             rows += count
             bar.update(task[0].size)
-    survey(files, True, executor=executor)
-    survey(files, False)
+    survey(files, nested, True, executor=executor)
+    survey(files, nested, False)
     files.overall  # noqa: B018  (computing it stores it)
     return rows
 

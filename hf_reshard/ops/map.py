@@ -1,6 +1,6 @@
 """map: change rows with a function, one at a time or in batches."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -8,13 +8,14 @@ from typing import Any
 import pyarrow as pa
 from datasets import Features
 
-from hf_reshard.formats.base import Data
 from hf_reshard.ops.base import Run
 from hf_reshard.ops.function import Calling
 from hf_reshard.ops.streams.base import Rowwise, Stream
-from hf_reshard.ops.streams.chunk import Chunk, Cursor, Feed, concat
+from hf_reshard.ops.streams.chunk import Chunk, Cursor, Feed, paced
 from hf_reshard.ops.streams.grouped import Grouped
 from hf_reshard.ops.streams.weave import Scatter
+from hf_reshard.rows import ArrowRows, DictRows, Rows
+from hf_reshard.schema.arrays import concat_tables
 from hf_reshard.schema.convert import columns_from_rows, rows_from_columns
 
 
@@ -57,17 +58,24 @@ class _Mapping(Calling):
 
 @dataclass(frozen=True, eq=False)
 class Map(_Mapping):
-    def wrap(self, stream: Stream) -> Stream:
-        return Rowwise(stream, self._apply, slow=True)
+    def wrap(self, stream: Stream, run: Run) -> Stream:
+        return Rowwise(stream, self._mapped)
+
+    def _mapped(self, chunks: Iterator[Chunk]) -> Iterator[Chunk]:
+        for chunk in paced(chunks, decode=self.call.by_handfuls):
+            yield self._apply(chunk)
 
     def _apply(self, chunk: Chunk) -> Chunk:
-        if self.call.view.is_table:
-            data = concat([self.as_table(result) for result in self.call.on_rows(chunk)[1]])
-            if len(data) != len(chunk):
+        call, view = self.call, self.call.view
+        if view.is_table:
+            results = call.on_rows(chunk, view.rows(chunk.data))
+            table = concat_tables(list(map(self.as_table, results)), self.nested)
+            if len(table) != len(chunk):
                 raise ValueError("a map() that changes the number of rows needs batched=True")
-            return Chunk(data, chunk.after)
-        chunk = Chunk(chunk.rows, chunk.after)
-        return Chunk(list(map(self.updated, chunk.rows, *self.call.on_rows(chunk))), chunk.after)
+            return Chunk(ArrowRows(table), chunk.after)
+        stored = chunk.dicts()
+        given = stored if view.plain else list(map(view.row, stored))
+        return Chunk(DictRows(list(map(self.updated, stored, given, call.on_rows(chunk, given)))), chunk.after)
 
     def count(self, run: Run, limit: int | None = None) -> int:
         return super().count(run, limit) if self.call.with_indices else self.parent.count(run, limit)
@@ -75,7 +83,7 @@ class Map(_Mapping):
     def open_rows(self, run: Run, lo: int, hi: int, limit: int | None, pick: int) -> Stream:
         if self.call.with_indices:
             return super().open_rows(run, lo, hi, limit, pick)
-        return self.wrap(self.parent.open_rows(self.inner(run), lo, hi, limit, pick))
+        return self.wrap(self.parent.open_rows(self.inner(run), lo, hi, limit, pick), run)
 
 
 @dataclass(frozen=True, eq=False)
@@ -90,21 +98,21 @@ class BatchedMap(_Mapping):
     def loose_shuffle(self) -> Scatter | None:
         return super().loose_shuffle if self.call.with_indices else None
 
-    def wrap(self, stream: Stream) -> Stream:
+    def wrap(self, stream: Stream, run: Run) -> Stream:
         return _Batches(stream, self)
 
     def describe(self) -> str:
         return super().describe() + " dropping the last batch" * self.drop_last
 
-    def apply(self, group: Chunk) -> Data:
+    def apply(self, group: Chunk) -> Rows:
         given, result = self.call.on_batch(group)
         if self.call.view.is_table:
-            return self.as_table(result)
-        columns = self.updated(given if self.call.view.plain else columns_from_rows(group.rows), given, result)
+            return ArrowRows(self.as_table(result))
+        columns = self.updated(given if self.call.view.plain else columns_from_rows(group.dicts()), given, result)
         lengths = {name: len(values) for name, values in columns.items()}
         if len(set(lengths.values())) > 1:
             raise ValueError(f"a batched map() gave columns of different lengths, {lengths}; see remove_columns=")
-        return rows_from_columns(columns)
+        return DictRows(rows_from_columns(columns))
 
 
 class _Batches(Grouped):
@@ -118,5 +126,5 @@ class _Batches(Grouped):
         group = feed.exactly(size)
         return None if group and self._op.drop_last and len(group) < size else group
 
-    def apply(self, group: Chunk, start: Cursor) -> Data:
+    def apply(self, group: Chunk, start: Cursor) -> Rows:
         return self._op.apply(group)

@@ -2,11 +2,15 @@
 
 from bisect import bisect_right
 from collections.abc import Callable, Iterator
+from contextlib import suppress
 from dataclasses import dataclass
 from fractions import Fraction
 from functools import partial
+from types import NoneType
 from typing import Any
 
+import numpy as np
+import pyarrow as pa
 from datasets import Features, List, Value
 
 from hf_reshard.errors import DataError
@@ -16,7 +20,12 @@ from hf_reshard.ops.streams.base import Grain, Stream
 from hf_reshard.ops.streams.chunk import Chunk, Cursor, Feed, Span
 from hf_reshard.ops.streams.grouped import middle
 from hf_reshard.ops.tokenizer import Tokenizer, load_tokenizer
+from hf_reshard.ops.tokens import Tokens
 from hf_reshard.plan.shares import Share
+from hf_reshard.rows import ArrowRows, Rows
+from hf_reshard.schema.arrays import Misfit, values_of
+from hf_reshard.schema.conform import Row
+from hf_reshard.schema.unify import is_list
 from hf_reshard.sizes import MIB, whole_number
 from hf_reshard.storage.files import SHIFT
 
@@ -41,18 +50,37 @@ class Pack(Joining):
         options = f"tokenizer={tokens}, eos={self.eos}, shift_labels={self.shift_labels}"
         return f"pack({self.seq_len}, {self.column!r}, {options})"
 
-    def documents(self, chunk: Chunk) -> list[list[int]]:
+    def documents(self, rows: Rows) -> Tokens:
+        tokens = rows.process(self._of_dicts, self._of_table).narrowed()
+        return tokens if self.eos is None else tokens.each_ending_with(self.eos)
+
+    def _of_table(self, table: pa.Table) -> Tokens:
+        if self.column not in table.column_names:
+            raise Misfit  # `_of_dicts` says what is wrong
+        column = table[self.column]
+        if is_list(column.type) and pa.types.is_integer(column.type.value_type) and not self.tokenizer:
+            column = column.chunk(0) if column.num_chunks == 1 else column.combine_chunks()
+            if not column.null_count and not column.flatten().null_count:
+                return Tokens.of_column(column)
+        return self._of_values(values_of(column))
+
+    def _of_dicts(self, rows: list[Row]) -> Tokens:
         try:
-            values = [row[self.column] for row in chunk.rows]
+            values = [row[self.column] for row in rows]
         except KeyError:
-            raise DataError(f"pack: no column {self.column!r} among {list(chunk.rows[0])}; pass column=") from None
-        if any(value is None for value in values):
+            raise DataError(f"pack: no column {self.column!r} among {list(rows[0])}; pass column=") from None
+        return self._of_values(values)
+
+    def _of_values(self, values: list[Any]) -> Tokens:
+        kinds = set(map(type, values))
+        if NoneType in kinds:
             raise DataError(f"pack: column {self.column!r} holds a null; load with drop_null=[{self.column!r}]")
-        if all(isinstance(value, str) for value in values) != bool(self.tokenizer):
-            raise DataError(f"pack: column {self.column!r} must hold text with tokenizer=, and token ids without")
-        if self.tokenizer:
+        if self.tokenizer and all(issubclass(kind, str) for kind in kinds):
             return self.tokenizer.encode(values)
-        return [list(value) if isinstance(value, list) else value.tolist() for value in values]
+        with suppress(ValueError, TypeError, OverflowError):
+            if not self.tokenizer:
+                return Tokens.of_lists(values)
+        raise DataError(f"pack: column {self.column!r} must hold text with tokenizer=, and token ids without")
 
 
 def pack(
@@ -93,10 +121,10 @@ class _Packed(Joined):
 
     def __init__(self, parent: Stream, op: Pack) -> None:
         super().__init__(parent)
-        self._op = op
+        self._op, self._schema = op, op.features.arrow_schema
         self.span = [parent.span[0]], [parent.span[1]]
 
-    def _batches(self, a: Cursor, b: Cursor) -> Iterator[tuple[list[list[int]], Callable[[int], list[Any]], int]]:
+    def _batches(self, a: Cursor, b: Cursor) -> Iterator[tuple[Tokens, Callable[[int], list[Any]], int]]:
         """Documents with their ends, the [onward, start, end] of each, and how much of the first is gone."""
         op, parent = self._op, self.parent
         start, stop = middle(a, b)
@@ -106,35 +134,33 @@ class _Packed(Joined):
         elif len(a) > 1:
             spans = [(a[1], stop, None)] if a[0] is None else [(a[1], a[2], a[0]), *spans]
         skip, profile = a[3] if len(a) > 1 else 0, parent.profile()
-        size, most = 8, max(min(int((2 * MIB << SHIFT) / profile.expansion / profile.row), 1000), 8)
+        batch_bytes = (2 if op.tokenizer else 8) * MIB
+        size, most = 8, max(min(int((batch_bytes << SHIFT) / profile.expansion / profile.row), 1000), 8)
         for number, (before, end, onward) in enumerate(spans + [(b[1], b[2], None)] if len(b) > 1 else spans):
             feed = Feed(parent.read(before, end))
             while chunk := feed.exactly(size):
-                documents = op.documents(chunk)
-                if op.eos is not None:
-                    for tokens in documents:
-                        tokens.append(op.eos)
+                documents = op.documents(chunk.data)
                 if number == len(spans):
-                    documents = [documents[0][: b[3] + op.shift_labels]]
+                    documents = Tokens.of_arrays([documents.ids[: min(b[3] + op.shift_labels, documents.lengths[0])]])
                 yield documents, partial(_bracket, onward, before, chunk.after), skip
                 before, skip, size = chunk.end, 0, min(4 * size, most)
 
     def read(self, a: Cursor, b: Cursor) -> Iterator[Chunk]:
-        length, overlap, tokens = self._op.seq_len, int(self._op.shift_labels), list[int]()
+        length, overlap, tokens = self._op.seq_len, int(self._op.shift_labels), np.empty(0, np.int32)
         for documents, bracket, skip in self._batches(a, b):
-            starts = []
-            for document in documents:
-                starts.append(len(tokens) - skip)
-                tokens += document[skip:] if skip else document
-                skip = 0
-            ends = range(length, len(tokens) - overlap + 1, length)
-            if not ends:
-                continue
-            rows = [{"input_ids": tokens[end - length : end]} for end in ends]
-            for row, end in zip(rows, ends, strict=True) if overlap else ():
-                row["labels"] = tokens[end - length + 1 : end + 1]
-            del tokens[: ends[-1]]
-            yield Chunk(rows, partial(_cursor, ends, starts, bracket, overlap))
+            starts = np.cumsum(documents.lengths) - documents.lengths + (len(tokens) - skip)
+            tokens = np.concatenate((tokens, documents.ids[skip:]))
+            if ends := range(length, len(tokens) - overlap + 1, length):
+                offsets = np.arange(0, ends[-1] + 1, length, dtype=np.int32)
+                columns = [pa.ListArray.from_arrays(offsets, tokens[at : ends[-1] + at]) for at in range(1 + overlap)]
+                tokens = tokens[ends[-1] :]
+                yield Chunk(ArrowRows(self._table(columns)), partial(_cursor, ends, starts, bracket, overlap))
+
+    def _table(self, columns: list[pa.Array]) -> pa.Table:
+        """Ids that int32 can't hold keep their own type."""
+        if columns[0].type == self._schema.types[0]:
+            return pa.Table.from_arrays(columns, schema=self._schema)
+        return pa.Table.from_arrays(columns, self._schema.names)
 
     def size(self, a: Cursor, b: Cursor) -> int:
         return 0 if len(a) > 1 and a[1:3] == b[1:3] else self.parent.size(*middle(a, b))
@@ -157,7 +183,7 @@ def _bracket(onward: Cursor, before: Cursor, after: Callable[[int], Cursor], num
     return [onward, after(number - 1) if number else before, after(number)]
 
 
-def _cursor(ends: range, starts: list[int], bracket: Callable[[int], list[Any]], overlap: int, row: int) -> Cursor:
+def _cursor(ends: range, starts: np.ndarray, bracket: Callable[[int], list[Any]], overlap: int, row: int) -> Cursor:
     """In the document that holds the row's last token. With labels, the next row starts on that token."""
     number = bisect_right(starts, ends[row] + overlap - 1) - 1
-    return [*bracket(number), ends[row] - starts[number]]
+    return [*bracket(number), ends[row] - int(starts[number])]

@@ -14,13 +14,12 @@ from hf_reshard.ops.sampling.per_file import from_each_file
 from hf_reshard.ops.sampling.task import Task
 from hf_reshard.ops.shard import Reshard
 from hf_reshard.ops.shuffle import Shuffle
-from hf_reshard.ops.source import Source
 from hf_reshard.ops.streams.base import Stream
 from hf_reshard.ops.streams.listed import Listed
 from hf_reshard.ops.streams.scan import Scan
 from hf_reshard.plan.seeds import derive, permutation, uniform
 from hf_reshard.plan.shares import Share
-from hf_reshard.schema.arrays import has_json
+from hf_reshard.rows import DictRows
 from hf_reshard.schema.conform import Row
 from hf_reshard.storage.files import SHIFT
 from hf_reshard.storage.reading import traffic
@@ -48,19 +47,11 @@ class Sample(Step):
     def _results(self) -> dict[Any, Result]:
         return {}
 
-    @property
-    def _columnar(self) -> bool:
-        """Read as tables, only the chosen rows of a row group become Python objects."""
-        sources = [op for op in self.parent.walk() if isinstance(op, Source)]
-        return all(
-            op.files.kind(0) == "columnar" and not has_json(op.features.type) for op in sources if op.files.files
-        )
-
     def result(self, run: Run) -> Result:
         key = run.node if self.per_rank else None
         if key not in self._results:
             before = traffic()
-            inner = run.pinned().but(unshuffled=True, streams=8, sampling=True, arrow=self._columnar)
+            inner = run.pinned().but(unshuffled=True, streams=8, sampling=True, arrow=False, held=False)
             found = self._draw(self.parent, inner, self.n, derive("sample", self.seed), self.max_bytes)
             order = permutation(derive("order", self.seed), len(found.rows))[: self.n].tolist()
             spent = [now - then for now, then in zip(traffic(), before, strict=True)]
@@ -104,9 +95,9 @@ class Sample(Step):
             if count or self.per_file:
                 budget = max_bytes and max(max_bytes * count // max(wanted, 1), 1)
                 found = self._draw(blend.selection(run, number), runs[number], count, derive(seed, number), budget)
-                rows = Listed(len(found.rows), lambda a, b, rows=found.rows: rows[a:b], 1)  # type: ignore[misc]
+                rows = Listed(len(found.rows), lambda a, b, rows=found.rows: DictRows(rows[a:b]), 1)  # type: ignore[misc]
                 chunks: Any = blend.labelled(rows, number, run).read(*rows.span)
-                results.append(found._replace(rows=[row for chunk in chunks for row in chunk.rows]))
+                results.append(found._replace(rows=[row for chunk in chunks for row in chunk.data.dicts()]))
         files = [found.files for found in results]
         return Result(
             [row for found in results for row in found.rows],
@@ -118,7 +109,9 @@ class Sample(Step):
     def open(self, run: Run, share: Share) -> Stream:
         rows = self.result(run).rows
         size = self.parent.open(run.quietly().pinned().but(unshuffled=True), ()).profile().row >> SHIFT
-        return spread(Listed(len(rows), lambda start, stop: copy.deepcopy(rows[start:stop]), size), run, share)
+        return spread(
+            Listed(len(rows), lambda start, stop: DictRows(copy.deepcopy(rows[start:stop])), size), run, share
+        )
 
     @cached_property
     def shuffle(self) -> None:

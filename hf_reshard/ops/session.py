@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
+from itertools import compress, repeat
 from operator import length_hint
 from typing import Any
 
@@ -65,7 +66,7 @@ class Session:
         self._layout = plan.layout(worker[1])
         self._facts: dict[str, Any] = {}
         self._stream: Pieces | None = None
-        self._cursor: Callable[[], Cursor] | None = None
+        self._cursor: Callable[[], Cursor] = self._start
 
     def _open(self, arrow: bool) -> tuple[Pieces, Run]:
         plan, saved, worker = self._plan, self._saved, self._worker
@@ -99,24 +100,27 @@ class Session:
             run.tally.report()
 
     def rows(self, view: View) -> Iterator[Any]:
-        # The iterator's remaining length tells how far into a chunk the consumer is, at no cost for each row.
+        before = self._start
         for chunk in self.chunks(view.is_table):
-            if view.is_table:
-                table = view.table(chunk.data)
-                items: Iterator[Any] = iter(range(len(table)))
-                shown: Iterator[Any] = (view.table_row(table, number) for number in items)
-            else:
-                items = iter(chunk.rows)
-                shown = items if view.plain else map(view.row, items)
-            self._cursor = partial(_reached, chunk.after, len(chunk), items)
+            # What is left of `countdown` tells how far into a chunk the consumer is, at next to no cost for each row.
+            countdown = repeat(True, len(chunk))
+            self._cursor = partial(_reached, chunk.after, len(chunk), countdown, before)
+            before = partial(chunk.after, len(chunk) - 1)
+            shown = compress(view.rows(chunk.data), countdown)
             del chunk
             yield from shown
+            del shown
+
+    def _start(self) -> Cursor:
+        assert self._stream
+        return self._stream.span[0]
 
     def batches(self, view: View, size: int, drop_last: bool) -> Iterator[Any]:
         feed = Feed(self.chunks(view.is_table))
         while (chunk := feed.exactly(size)) and (len(chunk) == size or not drop_last):
+            batch = view.batch(chunk.data)
             self._cursor = partial(chunk.after, len(chunk) - 1)
-            yield view.batch(chunk.data)
+            yield batch
 
     def state(self) -> dict[str, Any]:
         plan, (worker, _) = self._plan, self._worker
@@ -127,10 +131,14 @@ class Session:
         if self._stream is None:  # opening may need a scan, and nothing has been read
             self._origin, self._steps, left = self._layout, plan.identity.steps, [[plan.node.rank, worker, None, None]]
         else:
-            left = self._stream.left(self._cursor() if self._cursor else self._stream.span[0])
+            left = self._stream.left(self._cursor())
         place = self._layout, plan.node.rank, worker, self._origin
         return State(plan.identity.files, self._steps, self.epoch, *place, left, self._facts).dump()
 
 
-def _reached(after: Callable[[int], Cursor], count: int, items: Iterator[Any]) -> Cursor:
-    return after(count - length_hint(items) - 1)
+def _reached(
+    after: Callable[[int], Cursor], count: int, countdown: Iterator[Any], before: Callable[[], Cursor]
+) -> Cursor:
+    """A chunk has given no row only if its first was bad."""
+    given = count - length_hint(countdown)
+    return after(given - 1) if given else before()

@@ -17,7 +17,7 @@ from hf_reshard.ops.streams.scan import Scan
 from hf_reshard.ops.tidy import Tidy
 from hf_reshard.plan.blocks import Part
 from hf_reshard.plan.shares import Share
-from hf_reshard.schema.shape import merged
+from hf_reshard.schema.shape import Nested, merged
 from hf_reshard.storage.files import SHIFT
 
 
@@ -35,13 +35,15 @@ class Source(Op):
             tidy.stored,
             run.tally,
             self.on_bad_rows,
-            run.arrow,
-            bool(tidy.id_column),
-            run.streams,
-            tidy.prune,
-            run.sampling,
+            arrow=run.arrow,
+            places=bool(tidy.id_column),
+            streams=run.streams,
+            prune=tidy.prune,
+            sampling=run.sampling,
+            values_now=not tidy.idle,
+            sources=run.fanout,
         )
-        return Scan(self.files, tidy, self.parts, request)
+        return Scan(self.files, tidy, self.parts, request, run.held)
 
     def open(self, run: Run, share: Share) -> Stream:
         return spread(self.scanner(run), run, share)
@@ -67,6 +69,15 @@ class Source(Op):
         return self.tidy.features
 
     @cached_property
+    def nested(self) -> Nested:
+        return self.tidy.nested
+
+    @cached_property
+    def reads_json(self) -> bool:
+        formats = set(map(self.files.format_of, self.files.files))
+        return self.tidy.declared is None and not formats.isdisjoint({"json", "jsonl", None})
+
+    @cached_property
     def size(self) -> int:
         return sum(file.size for file in self.files.files)
 
@@ -85,7 +96,7 @@ def sources(groups: list[Files], tidy: Tidy, on_bad_rows: str, full: bool, parti
     """One source for each group of files, all under one schema: the splits of a dataset."""
     everything = tuple(file for files in groups for file in files.files)
     together = groups[0] if len(groups) == 1 else replace(groups[0], files=everything)
-    found = None if tidy.declared is not None else survey(together, full)
+    found = None if tidy.declared is not None else survey(together, tidy.nested, full)
     return _sources(groups, [found] * len(groups), tidy, on_bad_rows, partitioned)
 
 
@@ -94,8 +105,8 @@ def sources_apart(
 ) -> list[Source]:
     """Sources of a blend, each probed on its part of one budget. Unless `unified`, each keeps its own columns."""
     total = sum(files.starts[-1] for files in groups)
-    whole = full or total >> SHIFT <= PROBE_BYTES
-    found = [None if tidy.declared is not None else survey(files, whole, 1 / len(groups)) for files in groups]
+    share = 1 if total >> SHIFT <= PROBE_BYTES else 1 / len(groups)
+    found = [None if tidy.declared is not None else survey(files, tidy.nested, full, share) for files in groups]
     if not unified:
         return [
             _sources([files], [own], tidy, on_bad_rows, partitioned)[0]

@@ -4,6 +4,7 @@ import math
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from fractions import Fraction
+from functools import partial
 from itertools import accumulate, pairwise
 from typing import Any
 
@@ -22,6 +23,7 @@ from hf_reshard.pinned import Pinned
 from hf_reshard.plan.blocks import Part
 from hf_reshard.plan.seeds import derive, permutation
 from hf_reshard.plan.shares import Share
+from hf_reshard.rows import Types
 from hf_reshard.schema import jsontext
 from hf_reshard.schema.conform import Row
 
@@ -87,7 +89,7 @@ def _split(op: Op, part: Part, by: str, key: Key | None) -> Op:
         derive("hash", part.seed, depth),
         *(math.ceil(f * 2**64) for f in part[1:]),
     )
-    return Filter(op, Call(member, View(op.hints if callable(key) else {}, False)), label)
+    return Filter(op, Call(member, View(Types(op.hints if callable(key) else {}, False))), label)
 
 
 @dataclass(frozen=True)
@@ -131,7 +133,7 @@ class RowBlocks(Step):
                 start = chunk.after(0)[0] - 1
                 return chunk.keep([i for i in range(len(chunk)) if member[(start + i) * count // total]])
 
-            return Rowwise(Numbered(self.parent.open(first, ()), ruler), keep, drops=True)
+            return Rowwise(Numbered(self.parent.open(first, ()), ruler), partial(map, keep), drops=True)
 
         return reordered(self.parent, run, share, selection)
 

@@ -7,14 +7,13 @@ import numpy as np
 import pyarrow as pa
 from datasets import Dataset, Features, List, Value
 
-from hf_reshard.formats.base import Data
 from hf_reshard.ops.base import Op, Run, spread
 from hf_reshard.ops.streams.base import Stream
 from hf_reshard.ops.streams.listed import Listed
 from hf_reshard.pinned import Pinned
 from hf_reshard.plan.seeds import derive, hashes
 from hf_reshard.plan.shares import Share
-from hf_reshard.schema.convert import to_rows
+from hf_reshard.rows import ArrowRows, Rows
 
 MOCK_TOKEN_BYTES: Pinned[int] = 4
 
@@ -24,9 +23,8 @@ class Table(Op):
     dataset: Dataset  # in Arrow format
 
     def open(self, run: Run, share: Share) -> Stream:
-        def rows(start: int, stop: int) -> Data:
-            table = self.dataset[start:stop]
-            return table if run.arrow else to_rows(table)
+        def rows(start: int, stop: int) -> Rows:
+            return ArrowRows(self.dataset[start:stop])
 
         return spread(Listed(len(self.dataset), rows, self.size // max(len(self.dataset), 1)), run, share)
 
@@ -50,13 +48,13 @@ class Mock(Op):
     seed: int
 
     def open(self, run: Run, share: Share) -> Stream:
-        def rows(start: int, stop: int) -> Data:
+        schema = self.features.arrow_schema
+
+        def rows(start: int, stop: int) -> Rows:
             noise = hashes(derive("mock", self.seed), (stop - start) * self.seq_len, start * self.seq_len)
             tokens = (noise % np.uint64(self.vocab_size)).astype(np.int32)
-            if not run.arrow:
-                return [{"input_ids": ids} for ids in tokens.reshape(-1, self.seq_len).tolist()]
             offsets = np.arange(stop - start + 1, dtype=np.int32) * self.seq_len
-            return pa.table([pa.ListArray.from_arrays(offsets, tokens)], schema=self.features.arrow_schema)
+            return ArrowRows(pa.table([pa.ListArray.from_arrays(offsets, tokens)], schema=schema))
 
         return spread(Listed(self.rows, rows, MOCK_TOKEN_BYTES * self.seq_len), run, share)
 

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
@@ -14,12 +16,13 @@ from datasets import Features, Value
 from hf_reshard.errors import DataError
 from hf_reshard.formats.base import Block
 from hf_reshard.formats.tally import Tally
+from hf_reshard.rows import ArrowRows, DictRows, Rows
 from hf_reshard.schema import jsontext
-from hf_reshard.schema.arrays import has_json, values_of
+from hf_reshard.schema.arrays import Misfit, has_json, values_of, without_dictionaries
 from hf_reshard.schema.conform import Row, Schema
-from hf_reshard.schema.convert import to_rows, to_table
-from hf_reshard.schema.shape import Shape
-from hf_reshard.schema.unify import resolve, unify
+from hf_reshard.schema.convert import to_table
+from hf_reshard.schema.shape import Nested, Shape
+from hf_reshard.schema.unify import portable, resolve, unify
 
 
 @dataclass(frozen=True, eq=False)
@@ -30,6 +33,7 @@ class Tidy:
     drop_null: tuple[str, ...] = ()
     filters: Any = None  # a pyarrow expression
     columns: tuple[str, ...] | None = None
+    nested: Nested = Nested.AUTO
     shape: Shape = field(default_factory=Shape)  # of the files
     partitions: Features = field(default_factory=Features)
 
@@ -55,9 +59,15 @@ class Tidy:
 
     @cached_property
     def _filtered(self) -> list[str]:
-        """The columns that `filters` may use; pyarrow doesn't list them."""
+        """The columns that `filters` uses. pyarrow doesn't list them, but it refuses a table that lacks one."""
         text = "" if self.filters is None else str(self.filters)
-        return [name for name in self._all if text and name in text]
+        used = [name for name in self._all if text and name in text]
+        for name in list(used):
+            others = [other for other in used if other != name]
+            with suppress(pa.ArrowException):
+                Features({other: self._all[other] for other in others}).arrow_schema.empty_table().filter(self.filters)
+                used = others
+        return used
 
     @cached_property
     def stored(self) -> Schema:
@@ -73,7 +83,9 @@ class Tidy:
                     written = Shape({"json"}) if resolve(found[name]) != Value("string") else written
             features[self.id_column] = resolve(written)
         features.update({old: features[new] for old, new in self.rename.items() if new in needed})
-        return Schema(features, self.declared is not None, (self.declared, self.columns) != (None, None), self.shape)
+        declared = self.declared is not None  # the user's structs are filled in, as they asked
+        closed = declared or self.columns is not None
+        return Schema(features, declared, closed, self.shape, Nested.UNION if declared else self.nested)
 
     @cached_property
     def prune(self) -> Any:
@@ -98,27 +110,42 @@ class Tidy:
             self._matching(to_table([], Features({name: self._all[name] for name in self._filtered})))
 
     @cached_property
-    def _idle(self) -> bool:
+    def idle(self) -> bool:
         acts = self.rename or self.id_column or self.drop_null or self.partitions or self.filters is not None
         return not acts
 
     def apply(self, block: Block, file: str, partition: Row, tally: Tally) -> Block:
-        if self._idle:
+        if self.idle:
             return block
-        data = block.data
-        if not isinstance(data, list) and (self._by_rows or data.schema != self.stored.arrow):
-            data = to_rows(data)
-        if isinstance(data, list):
-            self._fill_rows(data, partition, tally)
-        else:
-            data = self._fill_table(data, partition, tally)
-        if self.id_column in self.stored.features:
-            data = self._with_ids(block._replace(data=data), file)
+
+        def made_id(number: int) -> str:
+            return f"{file}:{block.place(number)}"
+
+        def on_dicts(rows: list[Row]) -> tuple[Rows, np.ndarray]:
+            self._fill_rows(rows, partition, tally)
+            self._give_rows_ids(rows, made_id)
+            return DictRows(self._chosen(rows), block.data.shelvable), self._kept_rows(rows)
+
+        def on_table(table: pa.Table) -> tuple[Rows, np.ndarray]:
+            # A column of repeated values stays a dictionary unless an option looks at it.
+            table = without_dictionaries(table, self._looked_at)
+            if self._by_rows or [(c.name, portable(c.type)) for c in table.schema] != self._stored_types:
+                raise Misfit
+            table = self._table_with_ids(self._fill_table(table, partition, tally), made_id)
+            chosen = table.select(list(self.features)).replace_schema_metadata(self._metadata)
+            return ArrowRows(chosen), self._kept_in_table(table)
+
+        data, kept = block.data.process(on_dicts, on_table)
         block = block._replace(data=data)
-        if self.drop_null or self.filters is not None:
-            kept = self._kept(data)
-            block = block if len(kept) == len(data) else block.take(kept)
-        return block._replace(data=self._chosen(block.data))
+        return block if len(kept) == len(data) else block.take(kept)
+
+    @cached_property
+    def _looked_at(self) -> set[str | None]:
+        return {*self.rename, *self.rename.values(), self.id_column, *self.partitions, *self._filtered}
+
+    @cached_property
+    def _stored_types(self) -> list[tuple[str, pa.DataType]]:
+        return [(column.name, portable(column.type)) for column in self.stored.arrow]
 
     @cached_property
     def _by_rows(self) -> bool:
@@ -152,30 +179,36 @@ class Tidy:
                 table = _with(table, new, pc.coalesce(table[new], table[old])).drop_columns([old])
         return table
 
-    def _with_ids(self, block: Block, file: str) -> Any:
-        name, data, place = self.id_column or "", block.data, block.place
-        if isinstance(data, list):
-            for number, row in enumerate(data):
-                if type(value := row[name]) is not str:
-                    row[name] = f"{file}:{place(number)}" if value is None else _as_text(value)
-            return data
-        if data[name].type == pa.string() and not data[name].null_count:
-            return data
-        ids = [f"{file}:{place(i)}" if v is None else _as_text(v) for i, v in enumerate(values_of(data[name]))]
-        return _with(data, name, pa.array(ids, pa.string()))
+    def _give_rows_ids(self, rows: list[Row], made_id: Callable[[int], str]) -> None:
+        name = self.id_column or ""
+        for number, row in enumerate(rows) if self.id_column in self.stored.features else ():
+            if type(value := row[name]) is not str:
+                row[name] = made_id(number) if value is None else _as_text(value)
 
-    def _kept(self, data: Any) -> np.ndarray:
-        keep: Any = np.ones(len(data), bool)
+    def _table_with_ids(self, table: pa.Table, made_id: Callable[[int], str]) -> pa.Table:
+        name = self.id_column or ""
+        if self.id_column not in self.stored.features or table[name].type == pa.string() and not table[name].null_count:
+            return table
+        ids = [made_id(i) if value is None else _as_text(value) for i, value in enumerate(values_of(table[name]))]
+        return _with(table, name, pa.array(ids, pa.string()))
+
+    def _kept_rows(self, rows: list[Row]) -> np.ndarray:
+        keep: Any = np.ones(len(rows), bool)
         for name in self.drop_null:
-            keep &= (
-                [row[name] is not None for row in data] if isinstance(data, list) else data[name].is_valid().to_numpy()
-            )
+            keep &= [row[name] is not None for row in rows]
         if self.filters is None:
             return np.flatnonzero(keep)
-        if isinstance(data, list):
-            used = Features({name: self._all[name] for name in self._filtered})
-            data = to_table([{name: row[name] for name in used} for row in data], used)
-        matching = self._matching(data.select(self._filtered))
+        used = Features({name: self._all[name] for name in self._filtered})
+        matching = self._matching(to_table([{name: row[name] for name in used} for row in rows], used))
+        return matching[keep[matching]]
+
+    def _kept_in_table(self, table: pa.Table) -> np.ndarray:
+        keep: Any = np.ones(len(table), bool)
+        for name in self.drop_null:
+            keep &= table[name].is_valid().to_numpy()
+        if self.filters is None:
+            return np.flatnonzero(keep)
+        matching = self._matching(table.select(self._filtered))
         return matching[keep[matching]]
 
     def _matching(self, table: pa.Table) -> np.ndarray:
@@ -185,12 +218,10 @@ class Tidy:
             cause = str(error).partition("\n")[0]
             raise DataError(f"filters={self.filters} doesn't fit the columns {list(self._all)}: {cause}") from None
 
-    def _chosen(self, data: Any) -> Any:
-        if not isinstance(data, list):
-            return data.select(list(self.features)).replace_schema_metadata(self._metadata)
-        if self.columns is None or not data or len(data[0]) == len(self.columns):
-            return data
-        return [{name: row[name] for name in self.columns} for row in data]
+    def _chosen(self, rows: list[Row]) -> list[Row]:
+        if self.columns is None or not rows or len(rows[0]) == len(self.columns):
+            return rows
+        return [{name: row[name] for name in self.columns} for row in rows]
 
     @cached_property
     def _metadata(self) -> Any:

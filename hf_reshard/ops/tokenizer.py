@@ -9,6 +9,9 @@ from pathlib import Path
 from typing import Any
 
 import huggingface_hub
+import numpy as np
+
+from hf_reshard.ops.tokens import Tokens
 
 _USUAL_ENDS = ("<|endoftext|>", "<|end_of_text|>", "</s>", "<eos>", "<|eos|>", "[EOS]", "<EOS>", "[SEP]")
 
@@ -29,14 +32,18 @@ class Tokenizer:
 
         return tokenizers.Tokenizer.from_str(self.source).compile()
 
-    def encode(self, texts: list[str]) -> list[list[int]]:
+    def encode(self, texts: list[str]) -> Tokens:
         backend = self._backend
         if not hasattr(backend, "encode_batch"):
-            return backend(texts, add_special_tokens=False, verbose=False)["input_ids"]
+            return Tokens.of_lists(backend(texts, add_special_tokens=False, verbose=False)["input_ids"])
         encode = getattr(backend, "encode_batch_fast", backend.encode_batch)
         if hasattr(backend, "decode_tokens"):
             encode = partial(encode, padding=None, truncation=None)
-        return [encoding.ids for encoding in encode(texts, add_special_tokens=False)]
+        encodings = encode(texts, add_special_tokens=False)
+        # From tokenizers 1.0 on, ids can be had as an array, which pays for all but short texts.
+        if hasattr(encodings[0], "ids_dlpack") and sum(map(len, encodings)) > 40 * len(encodings):
+            return Tokens.of_arrays([np.from_dlpack(encoding.ids_dlpack) for encoding in encodings])
+        return Tokens.of_lists([encoding.ids for encoding in encodings])
 
     def token_id(self, *tokens: str | None) -> int | None:
         """Of the first of `tokens` that is in the vocabulary."""
@@ -45,7 +52,7 @@ class Tokenizer:
 
     def fingerprint(self) -> list[int]:
         """Tells tokenizers apart in a saved state, where an offset in tokens means nothing under another."""
-        return self.encode(["Shards, 42 of them."])[0]
+        return self.encode(["Shards, 42 of them."]).ids.tolist()
 
 
 def load_tokenizer(given: Any) -> Tokenizer:

@@ -1,18 +1,18 @@
 """Rows as users and their functions see them: decoded, and in the chosen format."""
 
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
 
 import numpy as np
-import pyarrow as pa
-from datasets import Features, Json, LargeList, List
+from datasets import Json, LargeList, List
 from datasets.formatting import TableFormatter, get_formatter
 
-from hf_reshard.formats.base import Data
+from hf_reshard.rows import Rows, Types
 from hf_reshard.schema import jsontext
 from hf_reshard.schema.conform import Row
-from hf_reshard.schema.convert import columns_from_rows, to_rows, to_table
+from hf_reshard.schema.convert import columns_from_rows
 from hf_reshard.schema.unify import Feature
 
 
@@ -31,8 +31,7 @@ def _decodes(feature: Feature) -> bool:
 
 @dataclass(frozen=True, eq=False)
 class View:
-    hints: Features
-    complete: bool  # whether the hints are the features
+    types: Types
     format: str | None = None
     tokens: dict[str, Any] = field(default_factory=dict, repr=False)  # for media stored on the Hub
 
@@ -42,7 +41,7 @@ class View:
 
     @cached_property
     def encoded(self) -> dict[str, Feature]:
-        return {name: feature for name, feature in self.hints.items() if _decodes(feature)}
+        return {name: feature for name, feature in self.types.hints.items() if _decodes(feature)}
 
     @property
     def plain(self) -> bool:
@@ -68,25 +67,41 @@ class View:
     def _decoded(self, row: Row) -> Row:
         return {**row, **{name: self._decode(f, row[name]) for name, f in self.encoded.items() if name in row}}
 
-    def _tensors(self, values: Row) -> Row:
-        return self._formatter.recursive_tensorize({name: _numbers(value) for name, value in values.items()})
+    @cached_property
+    def _from_numpy(self) -> Callable[[np.ndarray], Any] | None:
+        """For token ids. The stock formatters give the same, but take ten times as long to make up their minds."""
+        if self.format == "torch":
+            import torch
 
-    def table(self, data: Data) -> pa.Table:
-        return to_table(data, self.hints, complete=self.complete) if isinstance(data, list) else data
+            return torch.from_numpy
+        return np.asarray if self.format == "numpy" else None
+
+    def _tensor(self, value: Any) -> Any:
+        value = _numbers(value)
+        if type(value) is np.ndarray and self._from_numpy and value.dtype.kind in "iu" and value.dtype != np.uint64:
+            return self._from_numpy(value.astype(np.int64))
+        return self._formatter.recursive_tensorize(value)
+
+    def _tensors(self, values: Row) -> Row:
+        return {name: self._tensor(value) for name, value in values.items()}
 
     def row(self, row: Row) -> Any:
-        row = self._decoded(row)
+        row = self._decoded(row) if self.encoded else row
         return row if self.format is None else self._tensors(row)
 
-    def batch(self, data: Data) -> Any:
+    def rows(self, rows: Rows) -> Iterator[Any]:
+        """One at a time."""
         if self.is_table:
-            return self._formatter.format_batch(self.table(data))
-        rows = data if isinstance(data, list) else to_rows(data)
-        columns = columns_from_rows(list(map(self._decoded, rows)) if self.encoded else rows)
-        return columns if self.format is None else self._tensors(columns)
+            table = rows.arrow(self.types)
+            return (self._formatter.format_row(table.slice(number, 1)) for number in range(len(table)))
+        return rows.dicts() if self.plain else map(self.row, rows.dicts(arrays=self.format is not None))
 
-    def table_row(self, table: pa.Table, number: int) -> Any:
-        return self._formatter.format_row(table.slice(number, 1))
+    def batch(self, rows: Rows) -> Any:
+        if self.is_table:
+            return self._formatter.format_batch(rows.arrow(self.types))
+        found = rows.dicts(arrays=self.format is not None)
+        columns = columns_from_rows(list(map(self._decoded, found) if self.encoded else found))
+        return columns if self.format is None else self._tensors(columns)
 
 
 def _numbers(value: Any) -> Any:

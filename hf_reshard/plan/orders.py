@@ -4,6 +4,7 @@ An order is a pure function of how many rows each source has given and which sou
 """
 
 import heapq
+import operator
 from collections.abc import Callable, Sequence
 from fractions import Fraction
 from functools import lru_cache
@@ -13,36 +14,57 @@ import numpy as np
 from hf_reshard.pinned import Pinned
 
 SETTLING_STEPS: Pinned[int] = 20_000  # the deficit rule forgets where it started within this many
+_STRETCH, _RUN_UP = 96, 24  # steps; they change only the speed
 
 Order = Callable[[Sequence[int], Sequence[int], int], np.ndarray]  # (taken, live sources, steps) -> sources
 
 
 def deficit_steps(weights: Sequence[float], taken: Sequence[int], steps: int) -> np.ndarray:
     """Megatron's rule, float for float: at step i, the largest `weight * max(i, 1) - taken`; ties to the first."""
-    done = np.arange(sum(taken), sum(taken) + steps, dtype=float)
     if len(weights) == 1:
         return np.zeros(steps, int)
-    if len(weights) == 2 and steps > 64 and (found := _two_sources(weights, taken[0], done)) is not None:
-        return found
-    order, counts = [], np.array(taken, float)
-    for due in np.outer(np.maximum(done, 1), weights):
-        order.append(source := (due - counts).argmax())
+    counts = np.array(taken, float)
+    if steps < 8 * _STRETCH or len(weights) > 64:
+        return _step_by_step(np.array(weights), counts, steps)
+    return _by_stretches(np.array(weights), counts, -(-steps // _STRETCH))[:steps]
+
+
+def _step_by_step(weights: np.ndarray, counts: np.ndarray, steps: int) -> np.ndarray:
+    """`counts` are moved on in place."""
+    order = []
+    for step in range(first := int(counts.sum()), first + steps):
+        order.append(source := (weights * max(step, 1) - counts).argmax())
         counts[source] += 1
     return np.array(order, int)
 
 
-def _two_sources(weights: Sequence[float], first: int, done: np.ndarray) -> np.ndarray | None:
-    """The common case without a loop, forty times faster: guess the first source's counts, then check every step."""
-    due = np.outer(weights, np.maximum(done, 1))
+def _by_stretches(weights: np.ndarray, taken: np.ndarray, count: int) -> np.ndarray:
+    """The same order, over ten times faster: `count` stretches of steps are run side by side.
 
-    def picks_first(count: np.ndarray) -> np.ndarray:
-        return due[0] - count >= due[1] - (done - count)
-
-    floor = np.floor(due[0]) - 1
-    after = floor + picks_first(floor) + picks_first(floor + 1) + picks_first(floor + 2)
-    before = np.concatenate(([first], after[:-1]))
-    picked = picks_first(before)
-    return (~picked).astype(int) if (after - before == picked).all() else None
+    The rule soon forgets where it started. So each stretch starts a little early, from counts in proportion to the
+    weights. It is right if it then begins with the counts that the one before it ends with; if not, it is redone.
+    """
+    stretches = np.arange(count)
+    firsts = taken.sum() + _STRETCH * stretches - _RUN_UP
+    due = np.outer(np.maximum(firsts, 0), weights)
+    counts = np.floor(due)
+    by_remainder = np.argsort(np.argsort(counts - due, axis=1), axis=1)
+    counts += by_remainder < (np.maximum(firsts, 0) - counts.sum(axis=1))[:, None]
+    dues = np.maximum(firsts + np.arange(_RUN_UP + _STRETCH)[:, None], 1)[:, :, None]
+    order, flat, offsets = np.empty((_RUN_UP + _STRETCH, count), int), counts.reshape(-1), stretches * len(weights)
+    for step, due in enumerate(dues):
+        if step == _RUN_UP:
+            counts[0] = taken
+            starts = counts.copy()
+        (due * weights - counts).argmax(axis=1, out=order[step])
+        flat[offsets + order[step]] += 1
+    order = order[_RUN_UP:].T.copy()
+    wrong = np.flatnonzero((starts[1:] != counts[:-1]).any(axis=1))
+    for number in range(wrong[0] + 1, count) if len(wrong) else ():
+        if (starts[number] != counts[number - 1]).any():
+            counts[number] = counts[number - 1]
+            order[number] = _step_by_step(weights, counts[number], _STRETCH)
+    return order.reshape(-1)
 
 
 def deficit(weights: Sequence[float]) -> Order:
@@ -82,10 +104,8 @@ def deficit_counts(weights: tuple[float, ...], steps: int) -> tuple[int, ...]:
     """
     start = max(steps - SETTLING_STEPS, 0)
     taken = apportion([Fraction(weight) for weight in weights], start)
-    for first in range(start, steps, 2000):
-        for source in deficit_steps(weights, taken, min(2000, steps - first)).tolist():
-            taken[source] += 1
-    return tuple(taken)
+    more = np.bincount(deficit_steps(weights, taken, steps - start), minlength=len(weights))
+    return tuple(map(operator.add, taken, more.tolist()))
 
 
 def apportion(weights: Sequence[Fraction | int], seats: int) -> list[int]:

@@ -102,9 +102,11 @@ def _decision(shape: Shape, feature: Any, differs: bool) -> str:
     if isinstance(feature, Json):
         reasons = {
             "map": f"over {MAX_KEYS} distinct keys",
+            "ragged": "objects whose keys differ",
             "deep": "deeply nested",
             "long": "integers past 64 bits",
             "inexact": "integers that a float would round",
+            "whole": "integers beside other types",
             "surrogate": "text that isn't valid Unicode",
         }
         reason = next((text for mark, text in reasons.items() if mark in shape.marks), "mixed types")

@@ -1,5 +1,8 @@
 """Conform Arrow arrays and tables to a schema, widening it for what doesn't fit."""
 
+from collections.abc import Container
+from functools import lru_cache
+from itertools import pairwise
 from typing import Any
 
 import pyarrow as pa
@@ -7,22 +10,39 @@ import pyarrow.compute as pc
 from datasets import Features
 
 from hf_reshard.schema import jsontext
-from hf_reshard.schema.shape import Shape, fits_float, integer_marks, merged
+from hf_reshard.schema.shape import Nested, Shape, fits_float, integer_marks, merged
 from hf_reshard.schema.unify import features_of, is_list, portable, shape_of, unify
+
+_NUMBERS = {pa.type_for_alias(f"{sign}int{bits}").id for sign in ("", "u") for bits in (8, 16, 32, 64)}
+_NUMBERS |= {pa.float32().id, pa.float64().id}
+_SIMPLE = _NUMBERS | {kind.id for kind in (pa.string(), pa.large_string(), pa.binary(), pa.bool_(), pa.null())}
 
 
 class Misfit(ValueError):
     """An array can't take a type without a value changing."""
 
 
-def conform_table(table: pa.Table, schema: pa.Schema) -> pa.Table:
-    """`table` with exactly `schema`'s columns. Raises `Misfit`, with the column's name, if a value would change."""
+def conform_table(table: pa.Table, schema: pa.Schema, *, keep_dictionaries: bool = False) -> pa.Table:
+    """`table` with exactly `schema`'s columns. Raises `Misfit`, with the column's name, if a value would change.
+
+    With `keep_dictionaries`, a column that differs only in being dictionary-encoded stays so.
+    """
     if table.schema.equals(schema):
         return table.replace_schema_metadata(schema.metadata) if len(schema) else table
-    present, columns = set(table.column_names), []
-    for column in schema:
+    present, columns = dict(zip(table.column_names, table.columns, strict=True)), []
+    for number, column in enumerate(list(schema)):
+        found = present.get(column.name)
+        if (
+            keep_dictionaries
+            and found is not None
+            and has_dictionary(found.type)
+            and portable(found.type) == column.type
+        ):
+            schema = schema.set(number, column.with_type(found.type))
+            columns.append(found)
+            continue
         try:
-            chunks = table[column.name].chunks if column.name in present else [pa.nulls(len(table))]
+            chunks = [pa.nulls(len(table))] if found is None else found.chunks
             columns.append(pa.chunked_array([conform_array(chunk, column.type) for chunk in chunks], column.type))
         except (Misfit, pa.ArrowException):
             raise Misfit(column.name) from None
@@ -93,17 +113,47 @@ def map_json(value: Any, kind: pa.DataType, function: Any) -> Any:
     return [map_json(item, kind.value_type, function) for item in value] if is_list(kind) else value
 
 
-def values_of(array: pa.Array | pa.ChunkedArray) -> list[Any]:
-    """Python values, with Json fields decoded exactly."""
+def has_dictionary(kind: pa.DataType) -> bool:
+    return pa.types.is_dictionary(kind) or any(has_dictionary(kind.field(i).type) for i in range(kind.num_fields))
+
+
+def without_dictionaries(table: pa.Table, names: Container[Any] | None = None) -> pa.Table:
+    """`table` with the dictionaries in its columns, or in those named, decoded."""
+    fields = [
+        column.with_type(portable(column.type))
+        if (names is None or column.name in names) and has_dictionary(column.type)
+        else column
+        for column in table.schema
+    ]
+    return conform_table(table, pa.schema(fields, table.schema.metadata))
+
+
+def values_of(array: pa.Array | pa.ChunkedArray, arrays: bool = False) -> list[Any]:
+    """Python values, with Json fields decoded exactly. With `arrays`, lists of numbers are NumPy arrays."""
     if isinstance(array, pa.ChunkedArray):
-        return values_of(array.chunk(0)) if array.num_chunks == 1 else [v for c in array.chunks for v in values_of(c)]
+        if array.num_chunks == 1:
+            return values_of(array.chunk(0), arrays)
+        return [value for chunk in array.chunks for value in values_of(chunk, arrays)]
     kind = array.type
-    if not array.null_count and (pa.types.is_integer(kind) or kind == pa.float64()):
-        return array.to_numpy().tolist()
-    if kind != (wanted := portable(kind)):
-        array, kind = conform_array(array, wanted), wanted
-    values = array.to_pylist()
-    return [map_json(value, kind, jsontext.loads) for value in values] if has_json(kind) else values
+    if kind.id in _SIMPLE:
+        return array.to_pylist()
+    if isinstance(kind, pa.ListType | pa.LargeListType) and kind.value_type.id in _NUMBERS and not array.null_count:
+        # Token ids: slices of one array take a third less time than `to_pylist`, or as arrays next to none.
+        items = array.flatten()
+        if not items.null_count and (arrays or len(items) > 32 * len(array)):
+            numbers, edges = items.to_numpy(), array.offsets.to_numpy()
+            slices = [numbers[start:stop] for start, stop in pairwise((edges - edges[0]).tolist())]
+            return slices if arrays else [one.tolist() for one in slices]
+    wanted, with_json = _reading_of(kind)
+    values = (array if wanted is None else conform_array(array, wanted)).to_pylist()
+    return [map_json(value, wanted or kind, jsontext.loads) for value in values] if with_json else values
+
+
+@lru_cache(maxsize=1024)
+def _reading_of(kind: pa.DataType) -> tuple[pa.DataType | None, bool]:
+    """The type to convert to first, if there is one, and whether Json fields must then be decoded."""
+    wanted = portable(kind)
+    return None if wanted == kind else wanted, has_json(wanted)
 
 
 def _integer_facts(array: pa.Array | pa.ChunkedArray) -> set[str]:
@@ -117,8 +167,8 @@ def _integer_facts(array: pa.Array | pa.ChunkedArray) -> set[str]:
 def shape_of_table(table: pa.Table) -> Shape:
     """The shape of a table's types, with the facts about its integers that decide how they unify."""
     shape = shape_of(features_of(table.schema))
-    for name, child in (shape.fields or {}).items():
-        for chunk in table[name].chunks:
+    for child, column in zip((shape.fields or {}).values(), table.columns, strict=True):
+        for chunk in column.chunks:
             _add_facts(child, chunk)
     return shape
 
@@ -133,13 +183,13 @@ def _add_facts(shape: Shape, array: pa.Array) -> None:
         _add_facts(shape.item, array.flatten())
 
 
-def widened(features: Features, table: pa.Table) -> Features:
-    return unify(merged([shape_of(features), shape_of_table(table)]))
+def widened(features: Features, table: pa.Table, nested: Nested) -> Features:
+    return unify(merged(shape.keeping_keys(nested) for shape in (shape_of(features), shape_of_table(table))))
 
 
-def concat_tables(tables: list[pa.Table]) -> pa.Table:
+def concat_tables(tables: list[pa.Table], nested: Nested) -> pa.Table:
     """Tables end to end, under a schema that holds them all."""
     if any(not table.schema.equals(tables[0].schema) for table in tables[1:]):
-        schema = unify(merged(map(shape_of_table, tables))).arrow_schema
+        schema = unify(merged(shape_of_table(table).keeping_keys(nested) for table in tables)).arrow_schema
         tables = [conform_table(table, schema) for table in tables]
     return tables[0] if len(tables) == 1 else pa.concat_tables(tables)

@@ -1,7 +1,7 @@
 """Conform Python values to features: add nulls, widen numbers, and notice what doesn't fit."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
 
@@ -10,12 +10,14 @@ import pyarrow as pa
 from datasets import ClassLabel, Features, Json, LargeList, List, Value
 
 from hf_reshard.schema.arrays import has_json
-from hf_reshard.schema.shape import Shape, fits_float
-from hf_reshard.schema.unify import Feature, describe, type_of
+from hf_reshard.schema.shape import Nested, Shape, fits_float
+from hf_reshard.schema.unify import Feature, describe, is_list, type_of
 
 Row = dict[str, Any]
 Misfits = list[str]  # paths of the fields that didn't fit
 Conform = Callable[[Any, Misfits], Any]
+
+_PYTHON_TYPES = {"string": str, "int64": int, "float64": float, "bool": bool}
 
 
 @dataclass(frozen=True, eq=False)
@@ -26,6 +28,19 @@ class Schema:
     declared: bool = False  # the user's word: a value that doesn't fit is a bad row rather than drift
     closed: bool = False  # other columns are dropped rather than delivered
     shape: Shape = field(default_factory=Shape)
+    nested: Nested = Nested.UNION  # which objects are delivered as written, rather than given the keys they lack
+
+    @cached_property
+    def for_structs(self) -> "Schema":
+        """For rows from formats with types of their own, whose structs are no JSON objects."""
+        return replace(self, nested=Nested.UNION)
+
+    @cached_property
+    def shelvable(self) -> bool:
+        """Whether JSON rows of this schema are `Rows.shelvable`."""
+        return any(kind.num_fields or has_json(kind) for kind in self.arrow.types) and all(
+            map(_is_jsonlike, self.arrow.types)
+        )
 
     @cached_property
     def arrow(self) -> pa.Schema:
@@ -37,18 +52,24 @@ class Schema:
 
     @cached_property
     def columns(self) -> dict[str, Conform]:
-        return {name: conformer(feature, name, self.declared) for name, feature in self.features.items()}
+        return {name: conformer(feature, name, self.declared, self.nested) for name, feature in self.features.items()}
 
     def conform(self, row: Row, misfits: Misfits) -> Row:
         """`row` under this schema. A value that doesn't fit is kept as written, and its path added to `misfits`."""
         return _conform_object(row, self.columns, "", misfits, self.closed)
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Schema, (self.features, self.declared, self.closed, self.shape)
+        return Schema, (self.features, self.declared, self.closed, self.shape, self.nested)
 
     def misfit_cause(self, path: str) -> str:
         feature = self.features.get(path)
         return f"field {path!r} doesn't fit features=" + (f" ({describe(feature)})" if feature else "")
+
+
+def _is_jsonlike(kind: pa.DataType) -> bool:
+    if pa.types.is_struct(kind) or is_list(kind):
+        return all(_is_jsonlike(kind.field(number).type) for number in range(kind.num_fields))
+    return kind in (pa.string(), pa.bool_(), pa.null(), pa.float64(), pa.json_()) or pa.types.is_integer(kind)
 
 
 def _conform_object(value: Row, children: dict[str, Conform], prefix: str, misfits: Misfits, closed: bool) -> Row:
@@ -61,9 +82,9 @@ def _conform_object(value: Row, children: dict[str, Conform], prefix: str, misfi
     return result
 
 
-def conformer(feature: Feature, path: str, declared: bool) -> Conform:
+def conformer(feature: Feature, path: str, declared: bool, nested: Nested = Nested.UNION) -> Conform:
     """A function that conforms one non-null value."""
-    convert = _converter(feature, path, declared)
+    convert = _converter(feature, path, declared, nested)
 
     def conform(value: Any, misfits: Misfits) -> Any:
         try:
@@ -75,14 +96,18 @@ def conformer(feature: Feature, path: str, declared: bool) -> Conform:
     return conform
 
 
-def _converter(feature: Feature, path: str, declared: bool) -> Conform:
+def _converter(feature: Feature, path: str, declared: bool, nested: Nested) -> Conform:
     if isinstance(feature, Json):
         return lambda value, _: value
     if isinstance(feature, dict):
-        children = {key: conformer(child, f"{path}.{key}", declared) for key, child in feature.items()}
+        children = {
+            key: conformer(child, f"{path}.{key}", declared, nested.in_object) for key, child in feature.items()
+        }
+        if nested.keeps_keys:
+            return _keeping_keys(feature, children, path)
         return lambda value, misfits: _conform_object(_only(value, dict), children, path + ".", misfits, False)
     if isinstance(feature, List | LargeList):
-        fit, length = conformer(feature.feature, path + "[]", declared), getattr(feature, "length", -1)
+        fit, length = conformer(feature.feature, path + "[]", declared, nested.in_list), getattr(feature, "length", -1)
 
         def convert_list(value: Any, misfits: Misfits) -> Any:
             items = _only(value, list | tuple)
@@ -90,8 +115,24 @@ def _converter(feature: Feature, path: str, declared: bool) -> Conform:
             return [None if item is None else fit(item, misfits) for item in items]
 
         return convert_list
+    if nested is Nested.EXACT_INSIDE and feature == Value("float64"):
+        return lambda value, _: _only(value, float)
     scalar = _scalar_converter(feature, declared)
     return lambda value, _: scalar(value)
+
+
+def _keeping_keys(feature: dict[str, Feature], children: dict[str, Conform], path: str) -> Conform:
+    """For objects that gain no keys: one with other keys than `feature`, or in another order, is a misfit."""
+    keys = tuple(feature)
+    usual = tuple(_PYTHON_TYPES.get(child.dtype) if isinstance(child, Value) else None for child in feature.values())
+
+    def convert(value: Any, misfits: Misfits) -> Any:
+        _require(isinstance(value, dict) and tuple(value) == keys)
+        if tuple(map(type, value.values())) == usual:  # most objects; this takes a third of the time
+            return value
+        return _conform_object(value, children, path + ".", misfits, False)
+
+    return convert
 
 
 def _scalar_converter(feature: Feature, declared: bool) -> Callable[[Any], Any]:

@@ -11,7 +11,7 @@ from datasets import Features, Image
 from hf_reshard.schema import jsontext
 from hf_reshard.schema.arrays import Misfit, conform_array, has_json, map_json, shape_of_table, values_of
 from hf_reshard.schema.conform import Row, conformer
-from hf_reshard.schema.shape import Shape
+from hf_reshard.schema.shape import Nested, Shape
 from hf_reshard.schema.unify import Feature, is_list, resolve, shape_of, type_of
 
 _FAILURES = (pa.ArrowException, TypeError, ValueError, OverflowError)
@@ -35,13 +35,17 @@ def columns_from_rows(rows: list[Row]) -> dict[str, list[Any]]:
     return {name: [row.get(name) for row in rows] for name in dict.fromkeys(chain.from_iterable(rows))}
 
 
-def to_rows(table: pa.Table) -> list[Row]:
+def to_rows(table: pa.Table, arrays: bool = False) -> list[Row]:
+    """With `arrays`, a column's lists of numbers are NumPy arrays."""
     if not table.num_columns:
         return [{} for _ in range(len(table))]
-    return rows_from_columns(dict(zip(table.column_names, map(values_of, table.columns), strict=True)))
+    columns = [values_of(column, arrays) for column in table.columns]
+    return rows_from_columns(dict(zip(table.column_names, columns, strict=True)))
 
 
-def to_table(rows: list[Row], features: Features | None, *, complete: bool = True) -> pa.Table:
+def to_table(
+    rows: list[Row], features: Features | None, *, complete: bool = True, nested: Nested = Nested.AUTO
+) -> pa.Table:
     """A table under `features`, widened for values that don't fit.
 
     Without `complete`, the features are only hints for the columns that rows have.
@@ -52,7 +56,7 @@ def to_table(rows: list[Row], features: Features | None, *, complete: bool = Tru
     found, arrays = Features(), []
     for name, values in columns.items():
         try:
-            found[name], array = _column(values, hints.get(name), complete)
+            found[name], array = _column(values, hints.get(name), complete, nested)
         except _FAILURES as error:
             raise ValueError(f"column {name!r} can't be held in Arrow: {error}") from None
         arrays.append(array)
@@ -61,12 +65,14 @@ def to_table(rows: list[Row], features: Features | None, *, complete: bool = Tru
     return pa.Table.from_arrays(arrays, schema=found.arrow_schema)
 
 
-def _column(values: list[Any], hint: Feature, widen: bool) -> tuple[Feature, pa.Array]:
+def _column(values: list[Any], hint: Feature, widen: bool, nested: Nested) -> tuple[Feature, pa.Array]:
     sample = next((value for value in values if value is not None), None)
     if hint is None and type(sample).__module__.startswith("PIL."):
         hint = Image()
     if hint is not None and has_json(type_of(hint)) or isinstance(sample, dict) and hint is None:
         natural = None
+    elif hint is not None and any(shape_of(hint).objects_that_keep_keys(nested, 1)):
+        natural = None  # pyarrow would fill in the keys that an object lacks
     else:
         natural = _natural(values)
     if hint is not None:
@@ -75,21 +81,21 @@ def _column(values: list[Any], hint: Feature, widen: bool) -> tuple[Feature, pa.
                 return hint, conform_array(natural, type_of(hint))
         except (Misfit, pa.ArrowException):
             pass
-        conform, misfits = conformer(hint, "", False), list[str]()
+        conform, misfits = conformer(hint, "", False, nested), list[str]()
         fitted = [None if value is None else conform(value, misfits) for value in values]
         if not misfits:
             try:
                 return hint, typed_array(fitted, type_of(hint))
             except _FAILURES:
                 pass  # half a surrogate pair in text
-    shape = shape_of(hint) if widen and hint is not None else Shape()
+    shape = shape_of(hint).keeping_keys(nested, 1) if widen and hint is not None else Shape()
     if natural is not None and not any(pa.types.is_struct(kind) for kind in _nested(natural.type)):
         feature = resolve(shape.merge(shape_of_table(pa.table({"": natural})).fields[""], 1))  # type: ignore[index]
         if not has_json(type_of(feature)):
             return feature, conform_array(natural, type_of(feature))
     seen = Shape()
     for value in values:
-        seen.observe(value, 1)
+        seen.observe(value, 1, nested)
     feature = resolve(shape.merge(seen, 1))
     conform = conformer(feature, "", False)
     return feature, typed_array([None if value is None else conform(value, []) for value in values], type_of(feature))

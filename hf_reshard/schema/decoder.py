@@ -4,9 +4,11 @@ A msgspec struct decodes, validates and fills in nulls in one pass of C, in abou
 decode alone. A decoder accepts only what it can give exactly; any other row raises, and takes the slow path.
 """
 
+from collections.abc import Iterable
 from functools import cache, reduce
-from operator import or_
-from typing import Annotated, Any
+from itertools import chain
+from operator import itemgetter, or_
+from typing import Annotated, Any, Literal
 
 import msgspec
 import numpy as np
@@ -15,11 +17,12 @@ from datasets import Json, LargeList, List, Value
 
 from hf_reshard.schema.conform import Conform, Row, Schema
 from hf_reshard.schema.convert import typed_array
-from hf_reshard.schema.shape import EXACT_FLOAT, Shape
+from hf_reshard.schema.shape import EXACT_FLOAT, Nested, Shape
 from hf_reshard.schema.unify import Feature
 
 # msgspec rounds an integer that it reads as a float; below 2**53 that is exact.
 _FLOAT = Annotated[float, msgspec.Meta(gt=-EXACT_FLOAT, lt=EXACT_FLOAT)]
+FAILURES = (ValueError, RecursionError, OverflowError)
 
 
 class _Unsupported(Exception):
@@ -43,13 +46,21 @@ def _integer(lowest: int, highest: int) -> Any:
     return Annotated[int, msgspec.Meta(ge=lowest, le=min(highest, 2**63 - 1))]
 
 
-def _feature_type(feature: Feature) -> Any:
+def _feature_type(feature: Feature, nested: Nested, declared: bool) -> Any:
     if isinstance(feature, Json):
         return Any
+    if isinstance(feature, dict) and nested.keeps_keys:
+        # A struct would fill in and reorder keys. A typed dict does neither, but has one type for all its values.
+        kinds = list(feature.values())
+        if any(kind != Value("string") for kind in kinds):
+            raise _Unsupported
+        return _nullable(dict[Literal[tuple(feature)], str | None])  # type: ignore[misc]
     if isinstance(feature, dict):
-        return _nullable(_struct({key: _feature_type(child) for key, child in feature.items()}))
+        return _nullable(_struct({key: _feature_type(child, nested, declared) for key, child in feature.items()}))
     if isinstance(feature, List | LargeList) and getattr(feature, "length", -1) < 0:
-        return _nullable(list[_feature_type(feature.feature)])  # type: ignore[misc]
+        if feature.feature == Value("int64") and not declared:
+            return _nullable(list[int | None])  # checking each one's range takes an eighth of the time on token ids
+        return _nullable(list[_feature_type(feature.feature, nested.in_list, declared)])  # type: ignore[misc]
     dtype = feature.dtype if isinstance(feature, Value) else ""
     if dtype == "null":
         return None
@@ -60,31 +71,56 @@ def _feature_type(feature: Feature) -> Any:
     raise _Unsupported
 
 
+def _source(feature: Feature, value: str, nested: Nested) -> str:
+    """Python source that turns the decoded `value` to dicts and lists. It is `value` itself if that holds no struct."""
+    if isinstance(feature, dict) and not nested.keeps_keys:
+        items = (
+            f"{key!r}: {_source(child, f'{value}.f{n}', nested)}" for n, (key, child) in enumerate(feature.items())
+        )
+        return f"(None if {value} is None else {{{', '.join(items)}}})"
+    if isinstance(feature, List | LargeList):
+        item = f"{value.partition('.')[0]}_"
+        if (inner := _source(feature.feature, item, nested.in_list)) != item:
+            return f"(None if {value} is None else [{inner} for {item} in {value}])"
+    return value
+
+
 class RowDecoder:
-    """Decodes JSON objects to rows that already fit a schema."""
+    """Decodes JSON objects to rows that already fit a schema. Its methods raise one of `FAILURES` for any others."""
 
     def __init__(self, schema: Schema) -> None:
         fields: dict[str, Any] = {}
-        self._schema = schema
+        sources, self._schema = [], schema
         self._remaining: dict[str, Conform] = {}
-        for name, feature in schema.features.items():
+        for number, (name, feature) in enumerate(schema.features.items()):
+            value = f"row.f{number}"
             try:
-                fields[name] = _feature_type(feature)
+                fields[name] = _feature_type(feature, schema.nested, schema.declared)
+                value = _source(feature, value, schema.nested)
             except _Unsupported:
                 fields[name], self._remaining[name] = Any, schema.columns[name]
+            sources.append(f"{name!r}: {value}")
         try:
             self._decoder: Any = msgspec.json.Decoder(_struct(fields, closed=schema.closed))
         except _Unsupported:
             self._decoder = None
+        # `msgspec.to_builtins` copies every list, and a dict display doesn't. Keys enter the source as literals.
+        self._dicts = eval(f"lambda rows: [{{{', '.join(sources)}}} for row in rows]")
 
-    def structs(self, texts: list[bytes] | bytes) -> list[Any]:
-        """From one text a row, or from lines. Raises ValueError or RecursionError if any needs the slow path."""
+    def _structs(self, texts: list[bytes], short: bool) -> list[Any]:
         if self._decoder is None:
             raise ValueError
-        return self._decoder.decode_lines(texts) if isinstance(texts, bytes) else list(map(self._decoder.decode, texts))
+        if not short:
+            return list(map(self._decoder.decode, texts))
+        # One call for all saves a fifth on short texts. It doesn't mind where they end, so its rows are counted.
+        structs = self._decoder.decode_lines(b"".join(texts))
+        if len(structs) != len(texts):
+            raise ValueError
+        return structs
 
-    def rows(self, structs: list[Any]) -> list[Row]:
-        rows = msgspec.to_builtins(structs)
+    def rows(self, texts: list[bytes], short: bool = False) -> list[Row]:
+        """`short` says that the texts are of a few hundred bytes, and that an error in any would end the reading."""
+        rows = self._dicts(self._structs(texts, short))
         misfits: list[str] = []
         for name, conform in self._remaining.items():
             for row in rows:
@@ -94,11 +130,18 @@ class RowDecoder:
             raise ValueError
         return rows
 
-    def table(self, structs: list[Any]) -> pa.Table | list[Row]:
-        """As `rows`, straight from structs to columns: as fast as pyarrow's JSON reader, and exact."""
-        if self._remaining or not self._schema.features:
-            return self.rows(structs)
-        return pa.Table.from_arrays(_children(structs, self._schema.arrow.types), schema=self._schema.arrow)
+    def table(self, texts: list[bytes], short: bool = False) -> pa.Table:
+        """As `rows`, straight from structs to columns."""
+        schema = self._schema
+        if not schema.features:
+            raise ValueError
+        if self._remaining:
+            rows = self.rows(texts, short)
+            columns = [[row[name] for row in rows] for name in schema.features]
+            arrays = [_from_dicts(*pair, schema.nested) for pair in zip(columns, schema.arrow.types, strict=True)]
+        else:
+            arrays = _children(self._structs(texts, short), schema.arrow.types, schema.nested)
+        return pa.Table.from_arrays(arrays, schema=schema.arrow)
 
 
 @cache
@@ -107,16 +150,36 @@ def _column(number: int) -> Any:
     return eval(f"lambda structs: [struct.f{number} for struct in structs]")
 
 
-def _children(structs: list[Any], kinds: list[pa.DataType]) -> list[pa.Array]:
-    return [_array(_column(number)(structs), kind) for number, kind in enumerate(kinds)]
+def _children(structs: list[Any], kinds: list[pa.DataType], nested: Nested) -> list[pa.Array]:
+    return [_array(_column(number)(structs), kind, nested) for number, kind in enumerate(kinds)]
 
 
-def _array(values: list[Any], kind: pa.DataType) -> pa.Array:
-    if isinstance(kind, pa.StructType) and None not in values:
-        return pa.StructArray.from_arrays(_children(values, [child.type for child in kind]), fields=list(kind))
-    if isinstance(kind, pa.StructType | pa.JsonType) or kind.num_fields and pa.types.is_nested(kind.value_type):
-        return typed_array(msgspec.to_builtins(values), kind)
-    return typed_array(values, kind) if kind.num_fields else pa.array(values, kind, from_pandas=False)
+def _array(values: list[Any], kind: pa.DataType, nested: Nested) -> pa.Array:
+    if not kind.num_fields and not isinstance(kind, pa.JsonType):
+        return pa.array(values, kind, from_pandas=False)
+    if isinstance(kind, pa.StructType) and not nested.keeps_keys and None not in values:
+        return pa.StructArray.from_arrays(_children(values, [child.type for child in kind], nested), fields=list(kind))
+    holds_structs = isinstance(kind, pa.StructType) or nested is Nested.UNION and "struct<" in str(kind)
+    return _from_dicts(msgspec.to_builtins(values) if holds_structs else values, kind, nested)
+
+
+def _from_dicts(values: list[Any], kind: pa.DataType, nested: Nested) -> pa.Array:
+    if nested is not Nested.UNION and "struct<" in str(kind):
+        _check_keys(values, kind, nested)
+    return typed_array(values, kind)
+
+
+def _check_keys(values: Iterable[Any], kind: pa.DataType, nested: Nested) -> None:
+    """A typed dict may lack keys, which Arrow would fill in."""
+    if isinstance(kind, pa.StructType):
+        objects = [value for value in values if value is not None]
+        if nested.keeps_keys and not set(map(tuple, objects)) <= {tuple(kind.names)}:
+            raise ValueError
+        for child in kind:
+            if child.type.num_fields:
+                _check_keys(map(itemgetter(child.name), objects), child.type, nested)
+    elif kind.num_fields and kind.value_type.num_fields:
+        _check_keys(chain.from_iterable(filter(None, values)), kind.value_type, nested.in_list)
 
 
 def _refuse(text: Any) -> Any:
@@ -133,7 +196,9 @@ def _shape_type(shape: Shape) -> Any:
     if "double" in marks:
         # A float type alone would take integers too, and hide one that float64 rounds.
         kinds += [float] if kinds else [float, _integer(1, 0)]
-    kinds += [kind for mark, kind in (("string", str), ("bool", bool), ("map", dict)) if mark in marks]
+    kinds += [
+        kind for mark, kind in (("string", str), ("bool", bool), ("map", dict), ("ragged", dict)) if mark in marks
+    ]
     if shape.item is not None:
         kinds.append(list[_shape_type(shape.item)])  # type: ignore[misc]
     if shape.fields is not None:

@@ -14,8 +14,8 @@ Feature = Any  # a `datasets` feature, or a dict of them
 
 _INTS = {f"{sign}int{bits}": (sign, bits) for sign in ("", "u") for bits in (8, 16, 32, 64)}
 _FLOATS = {"halffloat": "float16", "float": "float32", "double": "float64"}
-_FACTS = {"negative", "above", "inexact", "huge"}
-_ALWAYS_JSON = {"map", "deep", "surrogate", "json"}
+_FACTS = {"negative", "above", "inexact", "huge", "whole"}
+_ALWAYS_JSON = {"map", "ragged", "deep", "surrogate", "json"}
 
 
 def is_list(kind: pa.DataType) -> bool:
@@ -93,7 +93,7 @@ def unify(shape: Shape) -> Features:
 
 def resolve(shape: Shape) -> Feature:
     """The one feature that holds every value of `shape` unchanged."""
-    marks = shape.marks - _FACTS
+    marks = shape.marks - _FACTS - shape.keys_marks
     if special := {mark for mark in marks if mark.startswith("feature:")}:
         features = [marked_feature(mark) for mark in sorted(special)]
         if len(marks) == 1 and shape.item is None and shape.fields is None:
@@ -138,7 +138,7 @@ def _scalar(marks: frozenset[str]) -> str | None:
     if names == ints:
         return _integer(marks)
     if names == ints | floats:
-        return None if "inexact" in marks else "float64"
+        return None if marks & {"inexact", "whole"} else "float64"
     if len(names) == 1:
         return _dtype(*names)
     if len({name.partition("[")[0].partition("(")[0].rstrip("0123456789") for name in names}) > 1:

@@ -35,7 +35,7 @@ def from_each_file(stream: Stream, per_file: int, seed: int) -> Drawn:
             while start < end and len(picks) < per_file:
                 for chunk in stream.read(start, stop := min(start + width, end)):
                     chunk = chunk.part(0, per_file - len(picks))
-                    picks += [Pick(found, chunk.after(i)) for i, found in enumerate(chunk.rows)]
+                    picks += [Pick(found, chunk.after(i)) for i, found in enumerate(chunk.dicts())]
                     if len(picks) == per_file:
                         break
                 start, width = stop, min(8 * width, max(width, 64 * MIB << SHIFT))

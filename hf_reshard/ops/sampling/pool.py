@@ -38,7 +38,7 @@ class Pool:
             for chunk in chunks:
                 keys = uniform(self._seed, len(chunk), self.offered) * (scale(chunk) if scale else 1.0)
                 kept = np.flatnonzero(keys < self._bar).tolist()
-                for number, row in zip(kept, chunk.keep(kept).rows if kept else (), strict=True):
+                for number, row in zip(kept, chunk.keep(kept).dicts() if kept else (), strict=True):
                     self._entries.append((keys[number], self.offered + number, Pick(row, chunk.after(number))))
                 self.offered += len(chunk)
                 bar.update(len(chunk))

@@ -5,11 +5,13 @@ from __future__ import annotations
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from fractions import Fraction
+from functools import partial
 from typing import Any, NamedTuple
 
-from hf_reshard.ops.streams.chunk import Chunk, Cursor, Span, paced
+from hf_reshard.ops.streams.chunk import Chunk, Cursor, Span
 from hf_reshard.pinned import Pinned
 from hf_reshard.plan.shares import Share
+from hf_reshard.rows import Edit
 
 PROFILED_STREAMS: Pinned[int] = 16  # of several streams, the first this many stand for all
 
@@ -126,14 +128,15 @@ class Through(Stream):
 class Rowwise(Through):
     """Changes each row, or with `drops` leaves some out, whatever its neighbours are."""
 
-    def __init__(self, parent: Stream, apply: Callable[[Chunk], Chunk], drops: bool = False, slow: bool = False):
+    def __init__(self, parent: Stream, apply: Callable[[Iterator[Chunk]], Iterator[Chunk]], drops: bool = False):
+        """`apply` turns the chunks of one reading into others, which may be empty."""
         super().__init__(parent)
-        self._apply, self._drops, self._slow = apply, drops, slow
+        self._apply, self._drops = apply, drops
         if drops:
             self.countable = self.seekable = False
 
     def _applied(self, chunks: Iterator[Chunk]) -> Iterator[Chunk]:
-        return filter(len, map(self._apply, paced(chunks) if self._slow else chunks))
+        return filter(len, self._apply(chunks))
 
     def read(self, a: Cursor, b: Cursor) -> Iterator[Chunk]:
         return self._applied(self.parent.read(a, b))
@@ -146,6 +149,10 @@ class Rowwise(Through):
 
     def remember(self, key: str, compute: Callable[[], Any]) -> Any:
         return compute() if self._drops else super().remember(key, compute)
+
+
+def edited(stream: Stream, edit: Edit) -> Stream:
+    return Rowwise(stream, partial(map, lambda chunk: Chunk(chunk.data.edited(edit), chunk.after)))
 
 
 def narrow(stream: Stream, share: Share) -> Stream:

@@ -2,17 +2,18 @@
 
 from __future__ import annotations
 
+import sys
 import time
 from bisect import bisect_right
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
-from itertools import accumulate, chain
+from itertools import accumulate, islice
 from typing import Any
 
-from hf_reshard.formats.base import Data, take
-from hf_reshard.schema.arrays import concat_tables
+import numpy as np
+
+from hf_reshard.rows import DictRows, Rows, concat, handfuls
 from hf_reshard.schema.conform import Row
-from hf_reshard.schema.convert import to_rows
 
 # JSON-able. Each stream defines its own; a cursor is a point between two rows.
 Cursor = Any
@@ -23,39 +24,33 @@ Span = tuple[Cursor, Cursor]
 class Chunk:
     """Never empty. Cursors are computed only when asked for, so a row costs nothing to track."""
 
-    data: Data
+    data: Rows
     after: Callable[[int], Cursor]  # the cursor just after row i; it must not depend on where chunks end
 
     def __len__(self) -> int:
         return len(self.data)
 
-    @property
-    def rows(self) -> list[Row]:
-        return self.data if isinstance(self.data, list) else to_rows(self.data)
+    def dicts(self) -> list[Row]:
+        return list(self.data.dicts())
 
     @property
     def end(self) -> Cursor:
         return self.after(len(self.data) - 1)
 
     def part(self, start: int, stop: int | None = None) -> Chunk:
-        after = self.after
-        return Chunk(self.data[start:stop], (lambda i: after(start + i)) if start else after)
+        after, count = self.after, len(self.data)
+        stop = count if stop is None else min(stop, count)
+        if (start, stop) == (0, count):
+            return self
+        return Chunk(self.data.slice(start, stop), (lambda i: after(start + i)) if start else after)
 
     def keep(self, kept: Any) -> Chunk:
-        after = self.after
-        return Chunk(take(self.data, kept), lambda i: after(int(kept[i])))
+        after, numbers = self.after, np.asarray(kept, np.intp)
+        return Chunk(self.data.take(numbers), lambda i: after(numbers.item(i)))
 
     def tagged(self, tag: int) -> Chunk:
         after = self.after
         return Chunk(self.data, lambda i: [tag, after(i)])
-
-
-def concat(parts: list[Data]) -> Data:
-    if len(parts) == 1:
-        return parts[0]
-    if not any(isinstance(part, list) for part in parts):
-        return concat_tables(parts)
-    return list(chain.from_iterable(part if isinstance(part, list) else to_rows(part) for part in parts))
 
 
 def joined(chunks: list[Chunk]) -> Chunk:
@@ -92,6 +87,9 @@ class Feed:
         self._used = min(start + most, len(chunk))
         return chunk if self._used - start == len(chunk) else chunk.part(start, self._used)
 
+    def rest(self) -> Iterator[Chunk]:
+        return iter(lambda: self.some(sys.maxsize), None)
+
     def give_back(self, rows: int) -> None:
         """Undo the taking of the last `rows` rows of the latest `some`."""
         self._used -= rows
@@ -105,11 +103,22 @@ class Feed:
         return joined(chunks) if chunks else None
 
 
-def paced(chunks: Iterable[Chunk], most: int = 1024) -> Iterator[Chunk]:
-    """Chunks cut to about 20 ms of downstream work, so a slow function runs little ahead of what is consumed."""
-    feed, size = Feed(chunks), 1
-    while chunk := feed.some(size):
-        started = time.perf_counter()
-        yield chunk
-        quick = time.perf_counter() - started < 0.02
-        size = min(size * 2, most) if quick else max(size // 2, 1)
+def paced(chunks: Iterable[Chunk], decode: bool = True) -> Iterator[Chunk]:
+    """Chunks cut to about 20 ms of downstream work, so a slow function runs little ahead of what is consumed.
+
+    With `decode` they are dicts, a handful at most, and the rows before a bad one are given before it raises.
+    """
+    size = 1
+    for chunk in chunks:
+        start, count = 0, len(chunk)
+        most = min(max(chunk.data.handful, 32), 1024) if decode else 1024
+        rows = chunk.data.dicts() if decode else None
+        while start < count:
+            stop, started = min(start + min(size, most), count), time.perf_counter()
+            if rows is None:
+                yield chunk.part(start, stop)
+            else:
+                for some in handfuls(islice(rows, stop - start), stop - start):
+                    yield Chunk(DictRows(some), lambda i, after=chunk.after, start=start: after(start + i))  # type: ignore[misc]
+            quick = time.perf_counter() - started < 0.02
+            start, size = stop, min(size * 2, 1024) if quick else max(size // 2, 1)

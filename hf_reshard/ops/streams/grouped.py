@@ -4,9 +4,9 @@ from abc import abstractmethod
 from collections.abc import Iterator
 from fractions import Fraction
 
-from hf_reshard.formats.base import Data
 from hf_reshard.ops.streams.base import Grain, Profile, Stream, between
 from hf_reshard.ops.streams.chunk import Chunk, Cursor, Feed, Span
+from hf_reshard.rows import Rows
 
 
 class Grouped(Stream):
@@ -25,7 +25,7 @@ class Grouped(Stream):
     def next_group(self, feed: Feed, start: Cursor) -> Chunk | None: ...
 
     @abstractmethod
-    def apply(self, group: Chunk, start: Cursor) -> Data: ...
+    def apply(self, group: Chunk, start: Cursor) -> Rows: ...
 
     def _made(self, group: Chunk, start: Cursor, onward: Cursor = None) -> Chunk:
         data, end, taken = self.apply(group, start), group.end, len(group)
@@ -59,10 +59,9 @@ class Grouped(Stream):
             feed = Feed(parent.read(start, stop))
         while group := self.next_group(feed, start):
             chunk, start = self._made(group, start), group.end
+            del group  # a window must not be held twice, nor while the next one fills
             yield chunk
-            # The group goes last, so rows are freed in the order they were made. Freed in shuffled order, they
-            # leave the allocator scattered, and later rows take half as long again to make.
-            del chunk, group
+            del chunk
         if len(b) > 1:
             yield self._again(Feed(parent.read(b[1], b[2])), b).part(0, b[3])
 

@@ -3,9 +3,9 @@
 from collections.abc import Callable, Iterator
 from fractions import Fraction
 
-from hf_reshard.formats.base import Data
 from hf_reshard.ops.streams.base import Grain, Profile, Stream, between
 from hf_reshard.ops.streams.chunk import Chunk, Cursor, Span
+from hf_reshard.rows import Rows
 from hf_reshard.sizes import MIB
 from hf_reshard.storage.files import SHIFT
 
@@ -15,7 +15,7 @@ class Listed(Stream):
 
     plain = countable = seekable = True
 
-    def __init__(self, count: int, rows: Callable[[int, int], Data], row_bytes: int) -> None:
+    def __init__(self, count: int, rows: Callable[[int, int], Rows], row_bytes: int) -> None:
         self.span, self._rows, self._row_bytes = (0, count), rows, max(row_bytes, 1)
 
     def read(self, a: Cursor, b: Cursor) -> Iterator[Chunk]:

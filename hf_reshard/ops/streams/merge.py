@@ -7,12 +7,14 @@ from functools import partial
 
 import numpy as np
 
-from hf_reshard.formats.base import Data, take
 from hf_reshard.ops.streams.base import PROFILED_STREAMS, Grain, Profile, Stream
-from hf_reshard.ops.streams.chunk import Chunk, Cursor, Feed, Span, concat, joined
+from hf_reshard.ops.streams.chunk import Chunk, Cursor, Feed, Span, joined
 from hf_reshard.plan.orders import Order
+from hf_reshard.rows import Rows, interleave
 from hf_reshard.sizes import MIB
 from hf_reshard.storage.files import SHIFT
+
+_PLANNED_STEPS = 32_768
 
 
 class Merge(Stream):
@@ -44,8 +46,11 @@ class Merge(Stream):
         spare: list[Chunk | None] = [None] * len(feeds)  # rows fetched for steps that a dry stream cut short
         profile = self.profile()
         steps, most = 1, max(min(int((16 * MIB << SHIFT) / profile.expansion / max(profile.row, 1)), 4096), 1)
+        planned = np.empty(0, int)
         while live := [number for number in range(len(feeds)) if number not in dry]:
-            order, steps = self._order(taken, live, steps), min(2 * steps, most)
+            if len(planned) < steps:  # an order is cheapest by the tens of thousands of steps
+                planned = self._order(taken, live, steps if steps < most else max(_PLANNED_STEPS // steps, 1) * steps)
+            order, planned, steps = planned[:steps], planned[steps:], min(2 * steps, most)
             parts, cut, short = {}, len(order), None
             for number, count in _counts(order).items():
                 have = spare[number]
@@ -73,7 +78,7 @@ class Merge(Stream):
                     self._on_stop(short, [s.size(at, end) / max(s.size(*s.span), 1) for s, at, end in sizes])
                 return
             if short is not None:
-                dry = [*dry, short]
+                dry, planned = [*dry, short], planned[:0]
 
     def _sizes(self, a: Cursor, b: Cursor) -> list[int]:
         return [stream.size(*span) for stream, *span in zip(self.streams, a[0], b[0], strict=True)]
@@ -132,10 +137,6 @@ def _after(start: Cursor, order: np.ndarray, afters: dict[int, Callable[[int], C
     return [cursors, taken, start[2]]
 
 
-def _interleaved(parts: dict[int, Chunk], order: np.ndarray) -> Data:
-    data = concat([parts[number].data for number in sorted(parts)])
-    if len(parts) == 1:
-        return data
-    where = np.empty(len(order), np.int64)
-    where[np.argsort(order.astype(np.int16 if order.max() < 2**15 else int), kind="stable")] = np.arange(len(order))
-    return take(data, where)
+def _interleaved(parts: dict[int, Chunk], order: np.ndarray) -> Rows:
+    numbers = sorted(parts)
+    return interleave([parts[number].data for number in numbers], np.searchsorted(numbers, order))

@@ -2,11 +2,11 @@
 
 from bisect import bisect_right
 
-from hf_reshard.formats.base import Data, take
 from hf_reshard.ops.streams.base import Profile, Stream
 from hf_reshard.ops.streams.chunk import Chunk, Cursor, Feed, joined
 from hf_reshard.ops.streams.grouped import Grouped, middle
 from hf_reshard.plan.seeds import derive, permutation
+from hf_reshard.rows import Rows
 from hf_reshard.storage.files import SHIFT
 
 
@@ -33,8 +33,8 @@ class Mix(Grouped):
             wanted -= len(chunk)
         return joined(chunks) if chunks else None
 
-    def apply(self, group: Chunk, start: Cursor) -> Data:
-        return take(group.data, permutation(derive(self._seed, start), len(group)))
+    def apply(self, group: Chunk, start: Cursor) -> Rows:
+        return group.data.take(permutation(derive(self._seed, start), len(group)))
 
     def advance(self, a: Cursor, b: Cursor, limit: int | None) -> tuple[Cursor, int]:
         if limit is not None and not self._any_rows:

@@ -107,7 +107,7 @@ class Numbered(Stream):
             # A known end spares read-ahead, but isn't worth a scan of its own.
             stop = ruler.beyond(last) if ruler.used and last is not None else self.parent.span[1]
         for chunk in self.parent.read(start, stop):
-            data = chunk.data if last is None or row + len(chunk) <= last else chunk.data[: last - row]
+            data = chunk.data if last is None or row + len(chunk) <= last else chunk.data.slice(0, last - row)
             yield Chunk(data, lambda i, after=chunk.after, first=row: [first + i + 1, after(i)])  # type: ignore[misc]
             if (row := row + len(data)) == last:
                 return

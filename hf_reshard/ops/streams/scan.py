@@ -8,6 +8,8 @@ from functools import lru_cache
 from itertools import chain, groupby, islice
 from typing import Any
 
+import numpy as np
+
 from hf_reshard.errors import warn
 from hf_reshard.formats.base import Block, Interval, Request
 from hf_reshard.ops.files import Files
@@ -37,7 +39,9 @@ _Work = tuple[int, list[Interval]]  # a file, and intervals of it
 class Scan(Stream):
     plain = True
 
-    def __init__(self, files: Files, tidy: Tidy, parts: Sequence[blocks.Part], request: Request) -> None:
+    def __init__(self, files: Files, tidy: Tidy, parts: Sequence[blocks.Part], request: Request, held: bool) -> None:
+        """`held`: the rows will wait in a shuffle window."""
+        self._held = held
         self.files, self._tidy, self._parts, self._request = files, tidy, parts, request
         self.span = 0, files.starts[-1]
         keeps_all = not tidy.drop_null and tidy.filters is None and request.on_bad_rows == "error"
@@ -96,15 +100,8 @@ class Scan(Stream):
         partition = partition_of(file, tidy.partitions)
         for block in found:
             if len(block.data) and len((block := tidy.apply(block, file.name, partition, self._request.tally)).data):
-                chunk = Chunk(block.data, lambda i, position=block.position: base + position(i))  # type: ignore[misc]
-                if self._request.arrow or isinstance(block.data, list):
-                    yield chunk
-                    continue
-                # Under 700 new dicts at a time, the garbage collector never runs: a third faster on small rows.
-                step = max(min(512, len(chunk) * 512 * KIB // (block.data.get_total_buffer_size() + 1)), 32)
-                for start in range(0, len(chunk), step):
-                    part = chunk.part(start, start + step)
-                    yield Chunk(part.rows, part.after)
+                data = block.data.shelved() if self._held else block.data
+                yield Chunk(data, lambda i, position=block.position: base + position(i))  # type: ignore[misc]
 
     def read(self, a: Cursor, b: Cursor) -> Iterator[Chunk]:
         def started(work: _Work) -> tuple[int, Iterator[Block]]:
@@ -269,4 +266,4 @@ def _within(block: Block, intervals: list[Interval]) -> Block:
         for lo, hi in intervals[max(bisect_left(intervals, (first,)) - 1, 0) : bisect_left(intervals, (last + 1,))]
         for row in range(bisect_left(rows, lo, key=position), bisect_left(rows, hi, key=position))
     ]
-    return block if len(kept) == len(rows) else block.take(kept)
+    return block if len(kept) == len(rows) else block.take(np.array(kept, np.intp))

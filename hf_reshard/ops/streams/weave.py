@@ -1,6 +1,6 @@
 """Shards in a random order, several read at a time."""
 
-from bisect import bisect_right
+from bisect import bisect_left, bisect_right
 from collections.abc import Iterator
 from fractions import Fraction
 from functools import lru_cache
@@ -159,16 +159,28 @@ class Weave(Chain):
         for group in self._stretches(a, b):
             feeds = [Feed(self._shard(shard).read(*self._whole(slices, a, b))) for shard, slices in group.items()]
             first, stop = next((slices.start, slices.stop) for slices in group.values())
-            parts, held = list[Chunk](), 0
-            for number in range(first, stop):
+            parts, held, number, idle = list[Chunk](), 0, first, 0
+            while number < stop:
+                idle += 1
                 for part in _until(feeds[(number - first) % len(feeds)], self.piece(number).span[1]):
+                    idle = 0
                     parts.append(part.tagged(number))
                     held += len(part.data)
                     if held >= enough:  # slices go on together, since each chunk costs every step above a little
                         yield joined(parts)
                         parts, held = [], 0
+                number += 1
+                if idle > 8 * len(feeds):
+                    number, idle = max(min(map(self._next_with_rows, group.values(), feeds)), number), 0
             if parts:
                 yield joined(parts)
+
+    def _next_with_rows(self, slices: range, feed: Feed) -> int:
+        """The slice that holds a shard's next row. In a file that compresses 1000:1, billions may be empty."""
+        if (found := feed.peek()) is None:
+            return slices.stop
+        turn = bisect_left(slices, found[0].after(found[1]), key=lambda number: self.piece(number).span[1])
+        return slices[turn] if turn < len(slices) else slices.stop
 
     def advance(self, a: Cursor, b: Cursor, limit: int | None) -> tuple[Cursor, int]:
         if not self.seekable and limit is not None:

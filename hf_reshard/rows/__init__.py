@@ -1,0 +1,20 @@
+"""Rows in flight: one protocol, `Rows`, and the few ways in which rows are held until someone needs their values."""
+
+from hf_reshard.rows.arrow import ArrowRows
+from hf_reshard.rows.base import Edit, Rows, Types, handfuls
+from hf_reshard.rows.dicts import DictRows
+from hf_reshard.rows.encoded import EncodedRows, RecordDecoder
+from hf_reshard.rows.interleaved import concat, interleave
+
+__all__ = [
+    "ArrowRows",
+    "DictRows",
+    "Edit",
+    "EncodedRows",
+    "RecordDecoder",
+    "Rows",
+    "Types",
+    "concat",
+    "handfuls",
+    "interleave",
+]

@@ -87,6 +87,7 @@ class Block(NamedTuple):
     data: Rows
     position: Callable[[int], int]  # of the i-th row
     place: Callable[[int], int]  # the i-th row's byte offset or row number, for ids
+    rows_before: Callable[[int], int] | None = None  # a position, if there is a quicker way than searching for it
 
     def take(self, kept: np.ndarray) -> Block:
         position, place = self.position, self.place

@@ -81,7 +81,7 @@ class ColumnarReader(ABC):
             except Misfit:
                 pass
             else:
-                yield Block(ArrowRows(table), position, number)
+                yield Block(ArrowRows(table), position, number, lambda at: self.rows_before(at) - first)
                 return
         parsed = conformed(to_rows(table), schema)
         for path in parsed.drift:
@@ -120,7 +120,7 @@ class ColumnarReader(ABC):
 
 def _block_rows(table: pa.Table, request: Request) -> int:
     """Few enough that a block is a few megabytes once its dictionaries are decoded and its missing columns added."""
-    if any(map(has_dictionary, table.schema.types)):
+    if not table.schema.equals(request.schema.arrow) and any(map(has_dictionary, table.schema.types)):
         return min(16 * ArrowRows(table).handful, request.most_rows)
     return request.most_rows
 

@@ -4,6 +4,7 @@ import codecs
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
+from typing import Any
 
 from hf_reshard.errors import DataError
 from hf_reshard.pinned import Pinned
@@ -39,8 +40,13 @@ class Content:
                 break
         return b"".join(pieces)[:size]
 
-    def segments(self, lo: int, hi: int, read_size: int, size: int, offsets: bool = False) -> Iterator[Segment]:
-        """From the last byte before `lo`, or earlier, to the file's end. Reads shrink once they are past `hi`."""
+    def segments(
+        self, lo: int, hi: int, read_size: int, size: int, offsets: bool = False, newline: bytes | None = None
+    ) -> Iterator[Segment]:
+        """From the last byte before `lo`, or earlier, to the file's end. Reads shrink once they are past `hi`.
+
+        Where it costs little, a segment ends with `newline`, so that no line has to be put together from two.
+        """
         if self.recode:
             return self._recoded(read_size)
         if self.codec and self._small is not None:
@@ -49,7 +55,7 @@ class Content:
             return compression.segments(
                 self.file, self.codec, self.index, lo, hi, offsets=offsets, read_size=max(read_size, _CELL)
             )
-        return self._plain(max(-(-lo >> SHIFT) - 1, 0), -(-hi >> SHIFT), read_size, size)
+        return self._plain(max(-(-lo >> SHIFT) - 1, 0), -(-hi >> SHIFT), read_size, size, newline)
 
     @cached_property
     def _small(self) -> list[Segment] | None:
@@ -63,14 +69,14 @@ class Content:
                 return None
         return found
 
-    def _plain(self, offset: int, stop: int, read_size: int, size: int) -> Iterator[Segment]:
-        for block in self._blocks(offset, stop, read_size):
-            for start in range(0, len(block), size):
-                data = block[start : start + size]
+    def _plain(self, offset: int, stop: int, read_size: int, size: int, newline: bytes | None) -> Iterator[Segment]:
+        by_lines = newline is not None and not self.file.remote
+        for block in self._blocks(offset, stop, read_size, newline if by_lines else None):
+            for data in [block] if by_lines else (block[start : start + size] for start in range(0, len(block), size)):
                 yield Segment(data, offset << SHIFT, offset + len(data) << SHIFT, offset)
                 offset += len(data)
 
-    def _blocks(self, start: int, stop: int, read_size: int) -> Iterator[bytes]:
+    def _blocks(self, start: int, stop: int, read_size: int, newline: bytes | None) -> Iterator[Any]:
         file = self.file
         if start < len(self.held):
             yield self.held[start:]
@@ -82,8 +88,14 @@ class Content:
             else min(max((stop - start) // 32, 256), 4 * KIB)
         )
         stop = min(max(stop + step, start), file.size)
+        size = min(read_size, 256 * KIB)  # it may be that only a few rows are wanted
+        while newline and start + size * 3 // 2 < stop:
+            block = reading.read(file, start, start + size)
+            whole = block.rfind(newline, size - size // 32) + 1 or size  # the rest is read again
+            yield memoryview(block)[:whole]
+            start, size = start + whole, min(4 * size, read_size)
         if start < stop:
-            yield from reading.blocks(file, start, stop, read_size)
+            yield from reading.blocks(file, start, stop, stop - start if newline else read_size)
         while stop < file.size:
             step = min(step * (4 if file.remote else 3), max(read_size, 256 * KIB))
             yield reading.read(file, stop, stop + step)

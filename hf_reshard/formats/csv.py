@@ -85,21 +85,21 @@ class CsvReader(TextualReader):
         return super().nearby_record(lo, sampling)
 
     def blank(self, run: Run) -> Offsets:
-        data, starts, ends = run.data, run.starts, run.ends
+        data, starts, ends = run.view, run.starts, run.ends
         firsts = np.frombuffer(data, np.uint8)[starts]
         blank = (firsts == 10) | (firsts == 13)
         if len(self.dialect.names) > 1 and self.dialect.sep != " ":
             for record in np.flatnonzero(firsts == 32).tolist():
-                blank[record] = not data[starts[record] : ends[record]].strip(b" \r\n")
+                blank[record] = not bytes(data[starts[record] : ends[record]]).strip(b" \r\n")
         return np.flatnonzero(blank)
 
-    def _split(self, data: bytes) -> pa.Table:
+    def _split(self, data: bytes | memoryview) -> pa.Table:
         # One block that ends with a newline needs no `newlines_in_values`, which would cost a pass of its own.
-        data = data if data.endswith((b"\n", b"\r")) else data + b"\n"
+        data = data if data[-1:] in (b"\n", b"\r") else bytes(data) + b"\n"
         names, quote = self.dialect.names, self.options.quotechar
         return pyarrow.csv.read_csv(
             # The newline keeps pyarrow from taking a leading U+FEFF for a byte-order mark.
-            pa.BufferReader(b"\n" + data if data.startswith(b"\xef\xbb\xbf") else data),
+            pa.BufferReader(b"\n" + data if data[:3] == b"\xef\xbb\xbf" else data),
             pyarrow.csv.ReadOptions(column_names=names, use_threads=False, block_size=len(data) + 2),
             pyarrow.csv.ParseOptions(delimiter=self.dialect.sep, quote_char=quote or False),
             pyarrow.csv.ConvertOptions(
@@ -114,7 +114,7 @@ class CsvReader(TextualReader):
         records = self.rows_in(run)
         try:
             # pyarrow checks UTF-8 as it splits, several times faster than Python decodes it.
-            table = self._split(run.data if self.encoding.name in (None, "utf-8") else self.encoding.utf8(run.data))
+            table = self._split(run.view if self.encoding.name in (None, "utf-8") else self.encoding.utf8(run.data))
             if len(table) == len(records):
                 return _Cells(table, records, [])
         except (pa.ArrowInvalid, UnicodeDecodeError):
@@ -186,10 +186,9 @@ class CsvReader(TextualReader):
         elif self.content.direct:
             # A guess at where a row starts, good enough for a probe if every row then has the right width.
             for line in self.framed(lo, lo, hi, Lines(b"\n"), lambda _: (0, -1), self.scan_sizes(MIB)):
-                ends = self.framing().feed(line.data) if line.data else np.empty(0, int)
-                first, offset = line.places.first, line.places.offset
-                if len(ends) and (offset or 0) >= self.start:
-                    run = Run(line.data[: ends[-1]], first, offset, line.segment, line.shift, None, ends)
+                ends, places = self.framing().feed(line.data) if line.view else np.empty(0, int), line.places
+                if len(ends) and (places.offset or 0) >= self.start:
+                    run = Run(line.view[: ends[-1]], places.with_ends(ends))
                     if not self._cells(run).bad:
                         yield run
 

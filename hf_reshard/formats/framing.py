@@ -4,31 +4,56 @@ from typing import Protocol
 
 import numpy as np
 
+from hf_reshard.sizes import KIB
+
 Offsets = np.ndarray
 _NONE = np.empty(0, np.int64)
+_PIECE = 120 * KIB
+
+
+def offsets_of(array: np.ndarray, byte: int, *others: int) -> Offsets:
+    """Where any of these bytes is.
+
+    It finds the words of eight bytes that hold one, and then looks inside those: a third faster than `flatnonzero`.
+    It goes piece by piece, since the allocator gives a large mask back to the system, to be paged in again.
+    """
+
+    def mask(part: np.ndarray) -> np.ndarray:
+        found = part == byte
+        for other in others:
+            found |= part == other
+        return found
+
+    if (whole := len(array) // 8 * 8) < 4 * KIB:
+        return mask(array).nonzero()[0]
+    holds_one = np.empty(whole // 8, bool)
+    for start in range(0, whole, _PIECE):
+        stop = min(start + _PIECE, whole)
+        np.not_equal(mask(array[start:stop]).view(np.uint64), 0, out=holds_one[start // 8 : stop // 8])
+    words = holds_one.nonzero()[0]
+    inside = mask(array[:whole].view(np.uint64)[words].view(np.uint8)).nonzero()[0]
+    found = words[inside >> 3] * 8 + (inside & 7)
+    return found if whole == len(array) else np.concatenate((found, mask(array[whole:]).nonzero()[0] + whole))
 
 
 class Framing(Protocol):
     finished: bool  # the rest of the file holds no records
 
-    def feed(self, data: bytes) -> Offsets:
-        """Offsets just past each record end in `data`, which follows what was fed before."""
+    def feed(self, data: bytes, start: int = 0, stop: int | None = None) -> Offsets:
+        """Offsets just past each record end in `data[start:stop]`, which follows what was fed before."""
 
     def unfinished(self) -> str | None:
         """Why the file can't end here, if it can't."""
 
 
 class Lines:
-    """Gives only the first and last end: parsers split lines themselves, and finding all costs a tenth of a read."""
-
     finished = False
 
     def __init__(self, newline: bytes) -> None:
         self.newline = newline
 
-    def feed(self, data: bytes) -> Offsets:
-        first = data.find(self.newline)
-        return _NONE if first < 0 else np.array([first + 1, data.rfind(self.newline) + 1])
+    def feed(self, data: bytes, start: int = 0, stop: int | None = None) -> Offsets:
+        return offsets_of(np.frombuffer(data, np.uint8)[start:stop], self.newline[0]) + 1
 
     def unfinished(self) -> None:
         return None
@@ -46,11 +71,12 @@ class QuotedLines:
         self._inside = 0
         self._may_open = True  # whether a quote as the next byte would open a field, or double a closing quote
 
-    def feed(self, data: bytes) -> Offsets:
-        array = np.frombuffer(data, np.uint8)
-        ends = np.flatnonzero((array == 10) | (array == 13) if b"\r" in data else array == 10)
-        quoted = self._quote and self._quote in data
-        quotes = self._active(array, np.flatnonzero(array == self._quote[0])) if quoted else _NONE
+    def feed(self, data: bytes, start: int = 0, stop: int | None = None) -> Offsets:
+        array = np.frombuffer(data, np.uint8)[start:stop]
+        marks = offsets_of(array, 10, *(byte for byte in (13, *self._quote) if data.find(byte, start, stop) >= 0))
+        is_quote = array[marks] == self._quote[0] if self._quote else np.zeros(len(marks), bool)
+        ends, quotes = marks[~is_quote], marks[is_quote]
+        quotes = self._active(array, quotes) if len(quotes) else quotes
         if self._inside or len(quotes):
             ends = ends[np.searchsorted(quotes, ends) % 2 == self._inside]
         self._inside ^= len(quotes) % 2
@@ -115,10 +141,10 @@ class JsonValues:
         self._scanner = JsonScanner()
         self._closed = self.finished = False
 
-    def feed(self, data: bytes) -> Offsets:
+    def feed(self, data: bytes, start: int = 0, stop: int | None = None) -> Offsets:
         if self._closed:
             return _NONE
-        offsets, marks, depths = self._scanner.scan(data)
+        offsets, marks, depths = self._scanner.scan(data[start:stop])
         if not self._array:
             return offsets[(depths <= 0) & (_STEP[marks] < 0)] + 1
         ends = (depths == 0) & (marks == 44)

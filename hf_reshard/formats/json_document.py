@@ -13,6 +13,7 @@ from hf_reshard.formats.json_rows import block_bytes, parse_objects
 from hf_reshard.formats.json_shapes import observe_objects
 from hf_reshard.formats.records import Run
 from hf_reshard.formats.textual import Parsed, TextualReader
+from hf_reshard.rows import DictRows
 from hf_reshard.schema import jsontext
 from hf_reshard.schema.shape import Nested, Shape
 from hf_reshard.sizes import KIB, MIB
@@ -35,26 +36,33 @@ class JsonReader(TextualReader):
     def framing(self) -> JsonValues:
         return JsonValues(self._array, alone=self.options.field is None)
 
+    def _stops(self, run: Run) -> Offsets:
+        """Where each record's JSON ends: in an array, before its comma or the closing bracket."""
+        return run.ends - 1 if self._array else run.ends
+
+    def _is_after_array(self, run: Run) -> bool:
+        return self._array and run.unended and bool(run.data.strip())
+
     def _texts(self, run: Run) -> list[bytes]:
-        texts = run.records()
-        if not self._array:
-            return texts
-        # Text after the array has no comma or bracket of its own to drop, and must not pass for a row.
-        last = texts.pop()
-        after = run.shift == len(run.data)
-        return [text[:-1] for text in texts] + [b"]" + last if after and last.strip() else last[:-1]]
+        data, spans = run.data, zip(run.starts.tolist(), self._stops(run).tolist(), strict=True)
+        return [data[start:stop] for start, stop in spans]
 
     def blank(self, run: Run) -> Offsets:
-        return np.flatnonzero([not text or text.isspace() for text in self._texts(run)])
+        texts = [] if self._is_after_array(run) else self._texts(run)
+        return np.flatnonzero([not text or text.isspace() for text in texts])
 
     def block_bytes(self, request: Request) -> int:
         return block_bytes(request)
 
     def parse(self, run: Run, request: Request) -> Parsed:
-        return parse_objects(self._texts(run), run.data, run.places, request, self.encoding)
+        if self._is_after_array(run):
+            return Parsed(DictRows([]), [], [(0, "not valid JSON (text follows the array)")])
+        return parse_objects(run, self._stops(run), self.blank(run), request, self.encoding)
 
     def observe(self, found: Iterator[Run], shape: Shape, nested: Nested) -> None:
-        observe_objects(map(self._texts, found), shape, self.encoding, nested)
+        observe_objects(
+            (self._texts(run) for run in found if not self._is_after_array(run)), shape, self.encoding, nested
+        )
 
 
 def _find_array(content: Content, encoding: Encoding, field: str) -> int:
@@ -64,9 +72,9 @@ def _find_array(content: Content, encoding: Encoding, field: str) -> int:
     recent, key_start, found = b"", 0, False
     for segment in content.segments(0, content.file.size << SHIFT, MIB, 256 * KIB):
         base = segment.offset or 0
-        recent = recent[-64 * KIB :] + segment.data
+        recent = recent[-64 * KIB :] + (data := bytes(segment.data))
         origin = base + len(segment.data) - len(recent)
-        offsets, marks, depths = scanner.scan(segment.data)
+        offsets, marks, depths = scanner.scan(data)
         top = (depths <= 1) | (depths == 2) & ((marks | 32) == ord("{"))
         for offset, mark, depth in zip((offsets[top] + base).tolist(), marks[top], depths[top], strict=True):
             if found and mark == ord("["):

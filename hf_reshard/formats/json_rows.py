@@ -1,37 +1,40 @@
 """Turning JSON texts to rows: a compiled decoder for those that fit the schema, and a careful one for the rest."""
 
 import json
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
-from dataclasses import dataclass
-from functools import lru_cache
+from dataclasses import dataclass, replace
+from functools import lru_cache, partial
 from itertools import chain
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
+from datasets import Features
 
 from hf_reshard.formats.base import Request
 from hf_reshard.formats.encoding import Encoding, not_text
-from hf_reshard.formats.framing import JsonScanner
-from hf_reshard.formats.records import Places
+from hf_reshard.formats.framing import JsonScanner, Offsets
+from hf_reshard.formats.records import Run
 from hf_reshard.formats.tally import Tally
 from hf_reshard.formats.textual import Parsed
-from hf_reshard.rows import ArrowRows, DictRows, EncodedRows, Types
-from hf_reshard.rows.encoded import Locate, usual_size
+from hf_reshard.rows import ArrowRows, Buffer, DictRows, EncodedRows, Types
 from hf_reshard.schema import jsontext
 from hf_reshard.schema.conform import Row, Schema
-from hf_reshard.schema.decoder import FAILURES, RowDecoder
+from hf_reshard.schema.decoder import FAILURES, RowDecoder, fits_orjson
 from hf_reshard.sizes import KIB, MIB
 
 MAX_NESTING = 250  # Python and orjson both fail somewhat deeper, each version at another depth
-_SHORT_BYTES = 512
+_LONG_BYTES = 1024
 _ARROW_FAILURES = (*FAILURES, TypeError, pa.ArrowException)
 _decoder = lru_cache(maxsize=512)(RowDecoder)
 
 
 def block_bytes(request: Request) -> int:
-    """Blocks that become dicts all at once are small, so that few are alive for the garbage collector to walk."""
-    return request.parse_size if request.arrow or _waits(request) else 32 * KIB
+    """Undecoded blocks are large, since each has a fixed cost. Those that become dicts all at once are small."""
+    if _waits(request):
+        return max(min(MIB, 8 * MIB // request.streams), request.parse_size)
+    return request.parse_size if request.arrow else 32 * KIB
 
 
 def _waits(request: Request) -> bool:
@@ -39,41 +42,45 @@ def _waits(request: Request) -> bool:
     return request.on_bad_rows == "error" and not request.values_now
 
 
-def parse_objects(texts: list[bytes], data: bytes, places: Places, request: Request, encoding: Encoding) -> Parsed:
-    """One row for each of `texts` that isn't blank. They were cut from `data`, and lie at `places`."""
-    schema, kept = request.schema, None
-    if any(map(bytes.isspace, texts)) or not all(texts):
-        kept = [number for number, text in enumerate(texts) if text.strip()]
-        texts = [texts[number] for number in kept]
-    usual = encoding.name in (None, "utf-8") and not (schema.has_json and _any_too_deep(texts, data))
-    if usual and _waits(request):
-        name = encoding.content.file.name
-
-        def locate(number: int) -> tuple[str, str]:
-            return name, places.describe(number if kept is None else kept[number])
-
-        return Parsed(EncodedRows(texts, _Decoder(schema, request.tally), locate), kept)
+def parse_objects(run: Run, stops: Offsets, blank: Offsets, request: Request, encoding: Encoding) -> Parsed:
+    """A row for each of the run's records but the `blank` ones. Their JSON texts end at `stops`."""
+    schema, kept, starts = request.schema, None, run.starts
+    if len(blank):
+        kept = np.delete(np.arange(len(starts)), blank)
+        starts, stops = starts[kept], stops[kept]
+    buffer = Buffer(run.view, encoding.content.file.name, run.places.describe_start)
+    by_orjson = _decoder(schema).suits_orjson and len(run.view) > _LONG_BYTES * len(run) and fits_orjson(run.view)
+    records = EncodedRows.of(
+        _Decoder(schema, request.tally, by_orjson), buffer, starts, stops, adjoining=stops is run.ends
+    )
+    is_utf8 = encoding.name in (None, "utf-8")
+    if is_utf8 and _waits(request):
+        return Parsed(records, kept)
+    texts = records.views()
     with suppress(*_ARROW_FAILURES):
-        if usual and request.arrow:
+        if is_utf8 and request.arrow:
             return Parsed(ArrowRows(_decoder(schema).table(texts)), kept)
-        if usual:
-            return Parsed(DictRows(_decoder(schema).rows(texts), schema.shelvable), kept)
-    return _parse_with_care(texts, list(range(len(texts))) if kept is None else kept, schema, encoding, usual)
+        if is_utf8:
+            return Parsed(DictRows(list(_decoder(schema).rows(texts)), schema.shelvable), kept)
+    numbers = list(range(len(texts))) if kept is None else kept.tolist()
+    return _parse_with_care(texts, numbers, schema, encoding, is_utf8)
 
 
-def _parse_with_care(texts: list[bytes], records: list[int], schema: Schema, encoding: Encoding, usual: bool) -> Parsed:
-    rows, kept, bad, drift = [], [], [], []
+def _parse_with_care(
+    texts: list[memoryview], records: list[int], schema: Schema, encoding: Encoding, is_utf8: bool
+) -> Parsed:
+    rows, kept, bad, drift = list[Row](), list[int](), list[tuple[int, str]](), list[str]()
     # Small groups keep most rows on the fast path when only a few are unusual.
     for start in range(0, len(texts), 16):
         group, numbers = texts[start : start + 16], records[start : start + 16]
         with suppress(*FAILURES):
-            if usual:
+            if is_utf8:
                 rows += _decoder(schema).rows(group)
                 kept += numbers
                 continue
         for text, number in zip(group, numbers, strict=True):
             try:
-                row, misfits = _conformed(text, schema, encoding)
+                row, misfits = _conformed(bytes(text), schema, encoding)
             except ValueError as error:
                 bad.append((number, str(error)))
                 continue
@@ -89,39 +96,57 @@ class _Decoder:
 
     schema: Schema
     tally: Tally
+    by_orjson: bool
 
     def handful(self, record_bytes: float) -> int:
         # Measured: the decoded rows of more text than this no longer stay in the CPU's cache.
         return max(min(int(32 * KIB / (record_bytes + 16 * len(self.schema.features))), 200), 1)
 
-    def dicts(self, records: list[bytes], locate: Locate) -> Iterator[Row]:
-        return chain.from_iterable(self._handfuls(records, locate))
+    def narrowed(self, columns: tuple[str, ...]) -> "_Decoder":
+        narrower = set(columns) < self.schema.features.keys()
+        return _Decoder(_narrowed(self.schema, columns), self.tally, False) if narrower else self
 
-    def _handfuls(self, records: list[bytes], locate: Locate) -> Iterator[Iterator[Row] | list[Row]]:
-        size, decode = usual_size(records), _decoder(self.schema).rows
-        step, short = self.handful(size), size < _SHORT_BYTES
-        for start in range(0, len(records), step):
+    def dicts(self, records: EncodedRows) -> Iterator[Row]:
+        return chain.from_iterable(self._handfuls(records))
+
+    def _handfuls(self, records: EncodedRows) -> Iterator[Iterable[Row]]:
+        decoder = _decoder(self.schema)
+        if self.by_orjson:
+            yield self._one_by_one(records, decoder.row_by_orjson)
+            return
+        for first, last, text in records.texts(records.handful):
             try:
-                yield decode(records[start : start + step], short)
+                yield decoder.rows_of_text(text, last - first)
             except FAILURES:
-                yield (self._one(records, number, locate) for number in range(start, min(start + step, len(records))))
+                yield self._one_by_one(records.slice(first, last), decoder.row)
 
-    def _one(self, records: list[bytes], number: int, locate: Locate) -> Row:
-        with suppress(*FAILURES):
-            return _decoder(self.schema).rows([records[number]])[0]
+    def _one_by_one(self, records: EncodedRows, decode: Callable[[Any], Row]) -> Iterator[Row]:
+        for number, _, text in records.texts(1):
+            try:
+                yield decode(text)
+            except FAILURES:
+                yield self._unusual(bytes(text), partial(records.locate, number))
+
+    def _unusual(self, text: bytes, locate: Callable[[], tuple[str, str]]) -> Row:
         try:
-            row, misfits = _conformed(records[number], self.schema, None)
+            row, misfits = _conformed(text, self.schema, None)
         except ValueError as error:
-            raise self.tally.error(", ".join(locate(number)), str(error)) from None
+            raise self.tally.error(", ".join(locate()), str(error)) from None
         for path in misfits:
             if self.tally.is_news(path):
-                self.tally.drift(locate(number)[0], path)
+                self.tally.drift(locate()[0], path)
         return row
 
-    def arrow(self, records: list[bytes], locate: Locate, types: Types) -> pa.Table:
+    def arrow(self, records: EncodedRows, types: Types) -> pa.Table:
         with suppress(*_ARROW_FAILURES):
-            return _decoder(self.schema).table(records, usual_size(records) < _SHORT_BYTES)
-        return DictRows(list(self.dicts(records, locate))).arrow(types)
+            texts = ((text, last - first) for first, last, text in records.texts(max(len(records), 1)))
+            return _decoder(self.schema).table_of_texts(texts)
+        return DictRows(list(self.dicts(records))).arrow(types)
+
+
+@lru_cache(maxsize=64)
+def _narrowed(schema: Schema, columns: tuple[str, ...]) -> Schema:
+    return replace(schema, features=Features({name: schema.features[name] for name in columns}), closed=True)
 
 
 def _conformed(text: bytes, schema: Schema, encoding: Encoding | None) -> tuple[Row, list[str]]:
@@ -154,12 +179,3 @@ def _too_deep(text: bytes) -> bool:
         return False
     scanner = JsonScanner()
     return any(scanner.scan(text[at : at + MIB])[2].max(initial=0) > MAX_NESTING for at in range(0, len(text), MIB))
-
-
-def _any_too_deep(texts: list[bytes], data: bytes) -> bool:
-    """Counting each text's brackets takes half as long as decoding it, so all of `data` is looked at first."""
-    opening = np.flatnonzero((np.frombuffer(data, np.uint8) | 32) == ord("{"))  # '[' becomes '{'
-    if len(opening) <= MAX_NESTING:
-        return False
-    shortest = int((opening[MAX_NESTING:] - opening[:-MAX_NESTING]).min())  # no shorter text has that many
-    return max(map(len, texts), default=0) > shortest and any(_too_deep(t) for t in texts if len(t) > shortest)

@@ -16,9 +16,7 @@ class JsonLinesReader(LineReader):
         return block_bytes(request)
 
     def parse(self, run: Run, request: Request) -> Parsed:
-        lines = self._lines(run)
-        run.places.measure_by(lines)
-        return parse_objects(lines, run.data, run.places, request, self.encoding)
+        return parse_objects(run, run.ends, self.blank(run), request, self.encoding)
 
     def observe(self, found: Iterator[Run], shape: Shape, nested: Nested) -> None:
         observe_objects(map(self._lines, found), shape, self.encoding, nested)
@@ -34,4 +32,4 @@ class JsonLinesReader(LineReader):
 
     def _lines(self, run: Run) -> list[bytes]:
         # readlines() finds newlines with memchr; bytes.split is several times slower on long rows.
-        return io.BytesIO(run.data).readlines() if self.newline == b"\n" else run.records()
+        return io.BytesIO(run.view).readlines() if self.newline == b"\n" else run.records()

@@ -74,9 +74,11 @@ class TextualReader(ABC):
 
     def blank(self, run: Run) -> Offsets:
         """The records that hold no row."""
-        data, starts, ends = run.data, run.starts, run.ends
-        suspects = np.flatnonzero(np.frombuffer(data, np.uint8)[starts] <= 32)
-        return suspects[np.array([not data[starts[i] : ends[i]].strip() for i in suspects.tolist()], bool)]
+        view, starts, ends = run.view, run.starts, run.ends
+        suspects = (np.frombuffer(view, np.uint8)[starts] <= 32).nonzero()[0]
+        if not len(suspects):
+            return suspects
+        return suspects[np.array([not bytes(view[starts[i] : ends[i]]).strip() for i in suspects.tolist()], bool)]
 
     def read(self, lo: int, hi: int, request: Request) -> Iterator[Block]:
         size = self.block_bytes(request)
@@ -85,7 +87,6 @@ class TextualReader(ABC):
             # A compressed file gives megabytes at a time, and a short row grows to the schema's whole width.
             for run in whole.parts(size, request.most_rows):
                 parsed = Parsed(DictRows([]), [], [(0, run.problem)]) if run.problem else self.parse(run, request)
-                run.data = b""  # the generators beneath still hold the run
                 yield from self._blocks(parsed, run.places, request)
 
     def block_bytes(self, request: Request) -> int:
@@ -101,7 +102,7 @@ class TextualReader(ABC):
             assert kept is not None
             data = data.slice(0, bisect_left(kept, parsed.bad[0][0]))
         if len(data) and kept is None:
-            yield Block(data, places.position, places.place)
+            yield Block(data, places.position, places.place, places.records_before)
         elif len(data):
             yield Block(data, partial(_via, places.position, kept), partial(_via, places.place, kept))
         for record, cause in parsed.bad:
@@ -133,7 +134,8 @@ class TextualReader(ABC):
 
     def framed(self, origin: int, lo: int, hi: int, framing: Framing, begin: Begin, sizes: Sizes) -> Iterator[Run]:
         """Frame from position `origin`, and give the records in [lo, hi)."""
-        segments = self.content.segments(origin, hi, sizes.read, sizes.parse, sizes.offsets)
+        newline = framing.newline if isinstance(framing, Lines) else None
+        segments = self.content.segments(origin, hi, sizes.read, sizes.parse, sizes.offsets, newline)
         return runs(segments, framing, lo, hi, begin, self.options.max_row_bytes)
 
     def scan_sizes(self, size: int = 256 * KIB) -> Sizes:
@@ -245,7 +247,7 @@ class TextualReader(ABC):
                 for whole in self.probe_runs(lo, hi):
                     for run in whole.parts(self.probe_bytes, sys.maxsize) if not whole.problem else ():
                         yield run
-                        probe.decoded += len(run.data)
+                        probe.decoded += len(run.view)
                         if probe.decoded > probe.limit:
                             return
 
@@ -274,8 +276,8 @@ class TextualReader(ABC):
         head = min(PLAIN_HEAD_BYTES, self.file.size) if self.content.direct else COMPRESSED_HEAD_BYTES
         for run in self.runs(0, head << SHIFT):
             records = self.rows_in(run)
-            rows, size = rows + len(records), size + len(run.data)
-            reach = run.segment.hi
+            rows, size = rows + len(records), size + len(run.view)
+            reach = run.places.segment_end
             if size > DECODED_HEAD_BYTES:
                 break
         if self.content.direct:

@@ -88,7 +88,15 @@ class Files:
 
     def kind(self, number: int) -> str | None:
         """ "text", "compressed" or "columnar", if the name says so: cutting text needs no look at the file."""
-        file = self.files[number]
+        if number not in self._kinds:
+            self._kinds[number] = self._kind(self.files[number])
+        return self._kinds[number]
+
+    @cached_property
+    def _kinds(self) -> dict[int, str | None]:
+        return {}
+
+    def _kind(self, file: File) -> str | None:
         name = self.format_of(file)
         if name in ("parquet", "arrow", "megatron", "mds"):
             return "columnar"

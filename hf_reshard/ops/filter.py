@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
+from operator import truth
 from typing import Any
 
 import numpy as np
@@ -37,7 +38,7 @@ class Filter(Calling):
             rows = head.dicts()
             yield self._keep(Chunk(DictRows(rows), head.after))
             held = rows == head.dicts()  # what a function changes in its rows would be lost with the dicts
-        for chunk in paced(feed.rest(), decode=call.by_handfuls and not held):
+        for chunk in paced(feed.rest(), decode=call.by_handfuls and not held, limit=4096 if held else 1024):
             yield self._keep(chunk)
 
     def _keep(self, chunk: Chunk) -> Chunk:
@@ -47,9 +48,10 @@ class Filter(Calling):
             if len(mask) != len(chunk):
                 raise ValueError(f"a batched filter gave {len(mask)} answers for {len(chunk)} rows")
         else:
-            mask = call.on_rows(chunk, call.view.rows(chunk.data))
+            rows = chunk.data.narrowed(call.columns) if call.columns and not call.view.is_table else chunk.data
+            mask = call.on_rows(chunk, call.view.rows(rows))
             mask = [_flags(answer)[0] for answer in mask] if call.view.is_table else mask
-        return chunk if all(mask) else chunk.keep(np.flatnonzero(np.fromiter(map(bool, mask), bool, len(mask))))
+        return chunk if all(mask) else chunk.keep(np.flatnonzero(np.frombuffer(bytes(map(truth, mask)), bool)))
 
 
 def _flags(answer: Any) -> Sequence[Any]:

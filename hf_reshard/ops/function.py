@@ -7,10 +7,11 @@ import threading
 from abc import abstractmethod
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
-from functools import lru_cache
+from functools import cached_property, lru_cache
 from typing import Any
 
 from hf_reshard.ops.base import Op, Run, Step, reordered
+from hf_reshard.ops.columns_read import columns_read
 from hf_reshard.ops.streams.base import Stream
 from hf_reshard.ops.streams.chunk import Chunk
 from hf_reshard.ops.streams.numbered import Numbered
@@ -45,6 +46,11 @@ class Call:
     def by_handfuls(self) -> bool:
         """Whether rows reach it as a handful of dicts at a time. Tables need none, and awaited calls want many."""
         return not self.view.is_table and not self.waits
+
+    @cached_property
+    def columns(self) -> tuple[str, ...] | None:
+        """The only columns that the function looks at, if they are known."""
+        return self.input_columns or columns_read(self.function)
 
     def arguments(self) -> list[str]:
         named = {"with_indices": self.with_indices, "input_columns": self.input_columns, "batch_size": self.batch_size}

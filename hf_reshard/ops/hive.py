@@ -28,7 +28,9 @@ def partition_features(files: Sequence[File]) -> Features:
 
 
 def partition_of(file: File, features: Features) -> Row:
-    texts = _texts(file) if features else {}
+    if not features:
+        return {}
+    texts = _texts(file)
     return {
         key: None if texts.get(key) is None else pa.scalar(texts[key]).cast(feature.pa_type).as_py()
         for key, feature in features.items()

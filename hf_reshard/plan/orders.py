@@ -14,7 +14,7 @@ import numpy as np
 from hf_reshard.pinned import Pinned
 
 SETTLING_STEPS: Pinned[int] = 20_000  # the deficit rule forgets where it started within this many
-_STRETCH, _RUN_UP = 96, 24  # steps; they change only the speed
+_STRETCH, _RUN_UP = 48, 16  # steps; they change only the speed
 
 Order = Callable[[Sequence[int], Sequence[int], int], np.ndarray]  # (taken, live sources, steps) -> sources
 
@@ -24,7 +24,7 @@ def deficit_steps(weights: Sequence[float], taken: Sequence[int], steps: int) ->
     if len(weights) == 1:
         return np.zeros(steps, int)
     counts = np.array(taken, float)
-    if steps < 8 * _STRETCH or len(weights) > 64:
+    if steps < 10 * _STRETCH or len(weights) > 64:
         return _step_by_step(np.array(weights), counts, steps)
     return _by_stretches(np.array(weights), counts, -(-steps // _STRETCH))[:steps]
 
@@ -44,21 +44,23 @@ def _by_stretches(weights: np.ndarray, taken: np.ndarray, count: int) -> np.ndar
     The rule soon forgets where it started. So each stretch starts a little early, from counts in proportion to the
     weights. It is right if it then begins with the counts that the one before it ends with; if not, it is redone.
     """
-    stretches = np.arange(count)
-    firsts = taken.sum() + _STRETCH * stretches - _RUN_UP
-    due = np.outer(np.maximum(firsts, 0), weights)
+    firsts = taken.sum() + _STRETCH * np.arange(count) - _RUN_UP
+    due = np.outer(weights, np.maximum(firsts, 0))  # a row a source, and a column a stretch
     counts = np.floor(due)
-    by_remainder = np.argsort(np.argsort(counts - due, axis=1), axis=1)
-    counts += by_remainder < (np.maximum(firsts, 0) - counts.sum(axis=1))[:, None]
-    dues = np.maximum(firsts + np.arange(_RUN_UP + _STRETCH)[:, None], 1)[:, :, None]
-    order, flat, offsets = np.empty((_RUN_UP + _STRETCH, count), int), counts.reshape(-1), stretches * len(weights)
-    for step, due in enumerate(dues):
+    by_remainder = np.argsort(np.argsort(counts - due, axis=0), axis=0)
+    counts += by_remainder < np.maximum(firsts, 0) - counts.sum(axis=0)
+    # `argmax` is slow across rows, so ties are broken by the highest rank instead, and the first source has that.
+    ranks = np.arange(len(weights), 0, -1, dtype=np.uint8)[:, None]
+    chosen = np.empty((_RUN_UP + _STRETCH, count), np.uint8)
+    for step, done in enumerate(np.maximum(firsts + np.arange(_RUN_UP + _STRETCH)[:, None], 1)):
         if step == _RUN_UP:
-            counts[0] = taken
-            starts = counts.copy()
-        (due * weights - counts).argmax(axis=1, out=order[step])
-        flat[offsets + order[step]] += 1
-    order = order[_RUN_UP:].T.copy()
+            counts[:, 0] = taken
+            starts = counts.T.copy()
+        deficits = weights[:, None] * done - counts
+        np.maximum.reduce((deficits == np.maximum.reduce(deficits)) * ranks, out=chosen[step])
+        counts += chosen[step] == ranks
+    counts = counts.T.copy()
+    order = (len(weights) - chosen[_RUN_UP:].T).astype(int, order="C")
     wrong = np.flatnonzero((starts[1:] != counts[:-1]).any(axis=1))
     for number in range(wrong[0] + 1, count) if len(wrong) else ():
         if (starts[number] != counts[number - 1]).any():

@@ -3,15 +3,15 @@
 from hf_reshard.rows.arrow import ArrowRows
 from hf_reshard.rows.base import Edit, Rows, Types, handfuls
 from hf_reshard.rows.dicts import DictRows
-from hf_reshard.rows.encoded import EncodedRows, RecordDecoder
+from hf_reshard.rows.encoded import Buffer, EncodedRows
 from hf_reshard.rows.interleaved import concat, interleave
 
 __all__ = [
     "ArrowRows",
+    "Buffer",
     "DictRows",
     "Edit",
     "EncodedRows",
-    "RecordDecoder",
     "Rows",
     "Types",
     "concat",

@@ -2,9 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Iterator, Sequence
+from collections import deque
+from collections.abc import Callable, Hashable, Iterator, Sequence
 from functools import cached_property
 from itertools import chain
+from operator import call
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -13,39 +16,63 @@ import pyarrow.compute as pc
 from hf_reshard.rows.base import Edit, Rows, Types, handful_of
 from hf_reshard.rows.dicts import DictRows
 from hf_reshard.rows.edited import EditedRows
-from hf_reshard.schema.arrays import has_dictionary, without_dictionaries
+from hf_reshard.schema.arrays import has_dictionary, values_reader, without_dictionaries
 from hf_reshard.schema.conform import Row
-from hf_reshard.schema.convert import to_rows
-from hf_reshard.schema.unify import is_list
+from hf_reshard.schema.convert import zipper
+
+
+class _Layout:
+    """What follows from a table's schema alone. Finding it takes longer than reading a block, so it is kept."""
+
+    def __init__(self, schema: pa.Schema) -> None:
+        self.names, self.kinds = tuple(schema.names), schema.types
+        self.compact = any(map(has_dictionary, self.kinds))
+        self.nested = [n for n, kind in enumerate(self.kinds) if kind.num_fields or pa.types.is_dictionary(kind)]
+
+    @cached_property
+    def readers(self) -> dict[bool, list[Callable[[pa.Array], list[Any]]]]:
+        return {arrays: [values_reader(kind, arrays) for kind in self.kinds] for arrays in (False, True)}
+
+
+_layouts: deque[tuple[pa.Schema, _Layout]] = deque(maxlen=16)
+
+
+def _layout_of(schema: pa.Schema) -> _Layout:
+    """Comparing schemas is quick, and hashing them isn't."""
+    for known, layout in tuple(_layouts):
+        if known.equals(schema, check_metadata=True):
+            return layout
+    _layouts.appendleft((schema, layout := _Layout(schema)))
+    return layout
 
 
 class _Measures:
-    """What is known of a table's rows on average. It is found once, and shared by the table's slices."""
+    """A table's rows on average. They are measured once, for all of the table's slices."""
 
     def __init__(self, table: pa.Table) -> None:
-        self.schema = table.schema
-        count, self.compact = max(len(table), 1), False
-        self.held_bytes = self.row_bytes = table.nbytes / count
+        self.layout, count = _layout_of(table.schema), max(len(table), 1)
+        self.held_bytes = table.nbytes / count
+        self.row_bytes = self.held_bytes + 40 * table.num_columns  # as a dict
         self.containers = 0.0
-        for number, kind in enumerate(self.schema.types):
-            if kind.num_fields or pa.types.is_dictionary(kind):
-                self.compact |= has_dictionary(kind)
-                for chunk in table.column(number).chunks:
-                    self._add(chunk, count)
-        self.row_bytes += 40 * table.num_columns  # a place in a dict
+        for number in self.layout.nested:
+            for chunk in table.column(number).chunks:
+                self._add(chunk, len(chunk) / count)
 
-    def _add(self, array: pa.Array, count: int) -> None:
-        kind = array.type
-        if pa.types.is_dictionary(kind):
-            self.row_bytes += _decoded_bytes(array) / count
-        elif pa.types.is_struct(kind) or is_list(kind):
-            self.containers += len(array) / count
-            for child in array.flatten() if pa.types.is_struct(kind) else [array.flatten()]:
-                self._add(child, count)
-
-    @cached_property
-    def family(self) -> bytes:
-        return self.schema.serialize().to_pybytes()
+    def _add(self, array: pa.Array, a_row: float) -> None:
+        """`a_row` is how many of `array`'s values a row has."""
+        if not len(array):
+            return
+        if isinstance(array, pa.DictionaryArray):
+            self.row_bytes += a_row * _decoded_bytes(array) / len(array)
+        elif isinstance(array, pa.StructArray):
+            self.containers += a_row
+            for number in range(array.type.num_fields):
+                self._add(array.field(number), a_row)
+        elif isinstance(array, pa.ListArray | pa.LargeListArray):
+            self.containers += a_row
+            if (item := array.type.value_type).num_fields or pa.types.is_dictionary(item):
+                first, last = array.offsets[0].as_py(), array.offsets[-1].as_py()
+                self._add(array.values.slice(first, last - first), a_row * (last - first) / len(array))
 
 
 def _decoded_bytes(array: pa.DictionaryArray) -> int:
@@ -84,14 +111,21 @@ class ArrowRows(Rows):
         return ArrowRows(self._source, self._measures, numbers if self._numbers is None else self._numbers[numbers])
 
     def dicts(self, arrays: bool = False) -> Iterator[Row]:
-        table, step = self.held_table(), self.handful
-        return chain.from_iterable(to_rows(table.slice(start, step), arrays) for start in range(0, len(table), step))
+        layout = self._measures.layout
+        if not layout.names:
+            return ({} for _ in range(self._length))
+        make_rows, readers = zipper(layout.names), layout.readers[arrays]
+        batches = self.held_table().to_batches(self.handful)
+        return chain.from_iterable(make_rows(map(call, readers, batch.columns)) for batch in batches)
 
     def arrow(self, types: Types) -> pa.Table:
-        return without_dictionaries(self.held_table()) if self._measures.compact else self.held_table()
+        return without_dictionaries(self.held_table()) if self._measures.layout.compact else self.held_table()
+
+    def narrowed(self, columns: tuple[str, ...]) -> Rows:
+        return ArrowRows(self.held_table().select(columns)) if set(columns) < set(self._measures.layout.names) else self
 
     def edited(self, edit: Edit) -> Rows:
-        if self._measures.compact:
+        if self._measures.layout.compact:
             return EditedRows(self, edit)
         return self.process(lambda rows: DictRows(edit.on_dicts(rows)), lambda table: ArrowRows(edit.on_table(table)))
 
@@ -101,7 +135,7 @@ class ArrowRows(Rows):
 
     @property
     def family(self) -> Hashable:
-        return self._measures.family
+        return self._measures.layout
 
     def joined(self, later: Sequence[ArrowRows]) -> Rows:
         parts = [self, *later]

@@ -94,6 +94,10 @@ class Rows(ABC):
         """Rows of one family each, and for every row here the strand that it is the next row of."""
         return [self], np.zeros(len(self), np.intp)
 
+    def narrowed(self, columns: tuple[str, ...]) -> Rows:
+        """Rows with at least these of their columns, and without the others where that saves decoding them."""
+        return self
+
     def shelved(self) -> Rows:
         """The same rows, in the form that is cheapest to keep for long."""
         return self
@@ -128,7 +132,3 @@ def handfuls(rows: Iterator[Any], size: int) -> Iterator[list[Any]]:
         if not some:
             return
         yield some
-
-
-def picked(items: list[T], numbers: np.ndarray) -> list[T]:
-    return [items[number] for number in numbers.tolist()]

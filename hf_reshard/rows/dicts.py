@@ -9,8 +9,8 @@ import msgspec
 import numpy as np
 import pyarrow as pa
 
-from hf_reshard.rows.base import Edit, Rows, Types, picked
-from hf_reshard.rows.encoded import EncodedRows, Locate
+from hf_reshard.rows.base import Edit, Rows, Types
+from hf_reshard.rows.encoded import Buffer, EncodedRows
 from hf_reshard.schema.conform import Row
 from hf_reshard.schema.convert import to_table
 
@@ -26,7 +26,8 @@ class DictRows(Rows):
         return DictRows(self._rows[start:stop], self.shelvable)
 
     def take(self, numbers: np.ndarray) -> Rows:
-        return DictRows(picked(self._rows, numbers), self.shelvable)
+        rows = self._rows
+        return DictRows([rows[number] for number in numbers.tolist()], self.shelvable)
 
     def dicts(self, arrays: bool = False) -> Iterator[Row]:
         return iter(self._rows)
@@ -48,26 +49,29 @@ class DictRows(Rows):
         if not self.shelvable:
             return self
         try:
-            return EncodedRows(list(map(_pack, self._rows)), _UNPACKER, _nowhere)
+            records = list(map(msgspec.msgpack.encode, self._rows))
         except (OverflowError, UnicodeError):  # an integer past 64 bits, or half a surrogate pair
             return self
+        edges = np.cumsum([0, *map(len, records)])
+        return EncodedRows.of(_UNPACKER, Buffer(memoryview(b"".join(records)), "", str), edges[:-1], edges[1:], True)
 
 
 class _Unpacker:
-    """Decodes the rows that `DictRows.shelved` packed. They never leave this process."""
+    """Decodes the rows that `DictRows.shelved` packed. They never leave this process, and none is bad."""
 
-    def dicts(self, records: list[bytes], locate: Locate) -> Iterator[Row]:
-        return map(_unpack, records)
+    _decode = staticmethod(msgspec.msgpack.Decoder().decode)
 
-    def arrow(self, records: list[bytes], locate: Locate, types: Types) -> pa.Table:
-        return DictRows(list(map(_unpack, records))).arrow(types)
+    def dicts(self, records: EncodedRows) -> Iterator[Row]:
+        return (self._decode(text) for _, _, text in records.texts(1))
+
+    def arrow(self, records: EncodedRows, types: Types) -> pa.Table:
+        return DictRows(list(self.dicts(records))).arrow(types)
+
+    def narrowed(self, columns: tuple[str, ...]) -> _Unpacker:
+        return self
 
     def handful(self, record_bytes: float) -> int:
         return 64
 
 
-_pack, _unpack, _UNPACKER = msgspec.msgpack.encode, msgspec.msgpack.Decoder().decode, _Unpacker()
-
-
-def _nowhere(number: int) -> tuple[str, str]:
-    return "", ""
+_UNPACKER = _Unpacker()

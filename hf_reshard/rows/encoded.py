@@ -1,20 +1,30 @@
-"""Rows that are still one `bytes` each, such as lines of JSON. The garbage collector doesn't look at those."""
+"""Rows that are still bytes, such as lines of JSON, in the buffers that they were read into.
+
+Moving these rows about moves only their offsets, so a shuffle window makes no Python object for a row.
+"""
 
 from __future__ import annotations
 
-from bisect import bisect_right
 from collections.abc import Callable, Hashable, Iterator, Sequence
-from itertools import accumulate
-from typing import Protocol
+from itertools import pairwise
+from typing import NamedTuple, Protocol
 
 import numpy as np
 import pyarrow as pa
 
-from hf_reshard.rows.base import Edit, Rows, Types, picked
+from hf_reshard.rows.base import Edit, Rows, Types
 from hf_reshard.rows.edited import EditedRows
 from hf_reshard.schema.conform import Row
+from hf_reshard.sizes import KIB
 
-Locate = Callable[[int], tuple[str, str]]  # for a record's number: its file, and its place there, such as "byte 12"
+_GATHERED_BYTES = 512 * KIB
+_INLINE_BYTES = 12  # an Arrow view holds values this short itself
+
+
+class Buffer(NamedTuple):
+    view: memoryview
+    file: str
+    describe: Callable[[int], str]  # where in the file the record at an offset of `view` is, such as "byte 12"
 
 
 class RecordDecoder(Protocol):
@@ -22,61 +32,133 @@ class RecordDecoder(Protocol):
 
     def __hash__(self) -> int: ...
 
-    def dicts(self, records: list[bytes], locate: Locate) -> Iterator[Row]: ...
+    def dicts(self, records: EncodedRows) -> Iterator[Row]: ...
 
-    def arrow(self, records: list[bytes], locate: Locate, types: Types) -> pa.Table: ...
+    def arrow(self, records: EncodedRows, types: Types) -> pa.Table: ...
+
+    def narrowed(self, columns: tuple[str, ...]) -> RecordDecoder:
+        """As `Rows.narrowed`."""
 
     def handful(self, record_bytes: float) -> int:
         """As `Rows.handful`, for records of about this size."""
 
 
 class EncodedRows(Rows):
-    def __init__(self, records: list[bytes], decoder: RecordDecoder, locate: Locate) -> None:
-        """`locate` is asked only about a record that is bad or unusual, so it may be slow."""
-        self._records, self._decoder, self._locate = records, decoder, locate
+    def __init__(self, decoder: RecordDecoder, buffers: list[Buffer], places: np.ndarray, breaks: list[int] | None):
+        """`places` has three rows: each record's buffer, start and stop.
+
+        Between `breaks`, which are record numbers from 0 to the length, records lie side by side in one buffer.
+        It is None where they are scattered.
+        """
+        self._decoder, self._buffers, self._places, self._breaks = decoder, buffers, places, breaks
+        self._length = places.shape[1]
+
+    @staticmethod
+    def of(
+        decoder: RecordDecoder, buffer: Buffer, starts: np.ndarray, stops: np.ndarray, adjoining: bool
+    ) -> EncodedRows:
+        places = np.zeros((3, len(starts)), np.int64)
+        places[1], places[2] = starts, stops
+        return EncodedRows(decoder, [buffer], places, [0, len(starts)] if adjoining else None)
 
     def __len__(self) -> int:
-        return len(self._records)
+        return self._length
 
-    def slice(self, start: int, stop: int) -> Rows:
-        locate = self._locate
-        return EncodedRows(self._records[start:stop], self._decoder, lambda number: locate(start + number))
+    def slice(self, start: int, stop: int) -> EncodedRows:
+        if (breaks := self._breaks) is not None:
+            inner = [at - start for at in breaks if start < at < stop] if len(breaks) > 2 else []
+            breaks = [0, *inner, stop - start]
+        return EncodedRows(self._decoder, self._buffers, self._places[:, start:stop], breaks)
 
     def take(self, numbers: np.ndarray) -> Rows:
-        locate = self._locate
-        return EncodedRows(picked(self._records, numbers), self._decoder, lambda number: locate(int(numbers[number])))
+        return EncodedRows(self._decoder, self._buffers, self._places.take(numbers, axis=1), None)
 
     def dicts(self, arrays: bool = False) -> Iterator[Row]:
-        return self._decoder.dicts(self._records, self._locate)
+        return self._decoder.dicts(self)
 
     def arrow(self, types: Types) -> pa.Table:
-        return self._decoder.arrow(self._records, self._locate, types)
+        return self._decoder.arrow(self, types)
+
+    def narrowed(self, columns: tuple[str, ...]) -> Rows:
+        return EncodedRows(self._decoder.narrowed(columns), self._buffers, self._places, self._breaks)
 
     def edited(self, edit: Edit) -> Rows:
         return EditedRows(self, edit)
 
     @property
     def handful(self) -> int:
-        return self._decoder.handful(usual_size(self._records))
+        return self._decoder.handful(self.mean_bytes)
 
     @property
     def family(self) -> Hashable:
         return self._decoder
 
     def joined(self, later: Sequence[EncodedRows]) -> Rows:
-        parts, records = [self, *later], list[bytes]()
+        parts, buffers, firsts, count = [self, *later], list[Buffer](), list[int](), 0
+        breaks: list[int] | None = [0]
         for part in parts:
-            records += part._records
-        starts, locates = [0, *accumulate(map(len, parts))], [part._locate for part in parts]
+            firsts.append(len(buffers))
+            buffers += part._buffers
+            if breaks is not None and part._breaks is not None:
+                breaks += [count + at for at in part._breaks[1:]]
+            else:
+                breaks = None
+            count += part._length
+        places = np.concatenate([part._places for part in parts], axis=1)
+        places[0] += np.repeat(firsts, [part._length for part in parts])
+        return EncodedRows(self._decoder, buffers, places, breaks)
 
-        def locate(number: int) -> tuple[str, str]:
-            part = bisect_right(starts, number) - 1
-            return locates[part](number - starts[part])
+    # What decoders use.
 
-        return EncodedRows(records, self._decoder, locate)
+    @property
+    def mean_bytes(self) -> float:
+        if self._length and self._breaks == [0, self._length]:
+            return (self._places.item(2, -1) - self._places.item(1, 0)) / self._length
+        return np.add.reduce(self._places[2] - self._places[1]).item() / max(self._length, 1)
+
+    def views(self) -> list[memoryview]:
+        data = [buffer.view for buffer in self._buffers]
+        return [data[number][start:stop] for number, start, stop in zip(*self._places.tolist(), strict=True)]
+
+    def texts(self, step: int) -> Iterator[tuple[int, int, bytes | memoryview]]:
+        """Up to `step` records at a time as one text, after the numbers of its first record and of the one past it."""
+        if self._breaks is not None:
+            for first, last in pairwise(self._breaks) if self._length else ():
+                edges = [*self._places[1, first:last:step].tolist(), self._places.item(2, last - 1)]
+                yield from _between(self._buffers[self._places.item(0, first)].view, edges, first, last, step)
+            return
+        lengths = self._places[2] - self._places[1]
+        if self._length and lengths.min() > _INLINE_BYTES and self._places[2].max() < 2**31:
+            yield from self._gathered(lengths, step)
+            return
+        views = self.views()
+        for first in range(0, self._length, step):
+            yield first, min(first + step, self._length), b"".join(views[first : first + step])
+
+    def _gathered(self, lengths: np.ndarray, step: int) -> Iterator[tuple[int, int, memoryview]]:
+        """Arrow copies records together ten times faster than Python does, if they are described as its views."""
+        views = np.zeros((len(self), 4), np.int32)  # the length, the first bytes (a cast needs none), buffer and start
+        views[:, 0], views[:, 2], views[:, 3] = lengths, self._places[0], self._places[1]
+        buffers = [pa.py_buffer(buffer.view) for buffer in self._buffers]
+        records = pa.Array.from_buffers(pa.binary_view(), len(self), [None, pa.py_buffer(views), *buffers])
+        count = step * max(_GATHERED_BYTES * len(self) // (lengths.sum().item() * step), 1)
+        for start in range(0, len(self), count):
+            some = records.slice(start, count).cast(pa.large_binary())
+            _, offsets, data = some.buffers()
+            edges = np.frombuffer(offsets, np.int64, len(some) + 1, 8 * some.offset)
+            yield from _between(
+                memoryview(data), [*edges[:-1:step].tolist(), edges.item(-1)], start, start + len(some), step
+            )
+
+    def locate(self, number: int) -> tuple[str, str]:
+        """A record's file, and its place there."""
+        buffer = self._buffers[self._places.item(0, number)]
+        return buffer.file, buffer.describe(self._places.item(1, number))
 
 
-def usual_size(records: list[bytes]) -> float:
-    """The mean length of a few of them."""
-    some = records[:: len(records) // 16 + 1]
-    return sum(map(len, some)) / max(len(some), 1)
+def _between(
+    view: memoryview, edges: list[int], first: int, last: int, step: int
+) -> Iterator[tuple[int, int, memoryview]]:
+    """`edges` are the offsets of every `step`-th record from `first`, and then the end of the one before `last`."""
+    numbers = [*range(first, last, step), last]
+    return zip(numbers, numbers[1:], map(view.__getitem__, map(slice, edges, edges[1:])), strict=False)

@@ -122,6 +122,9 @@ class InterleavedRows(Rows):
         in_order = not table.num_columns or (np.diff(self._order) >= 0).all()
         return table if in_order else table.take(self._numbers_end_to_end())
 
+    def narrowed(self, columns: tuple[str, ...]) -> Rows:
+        return InterleavedRows([strand.narrowed(columns) for strand in self._strands], self._order)
+
     def edited(self, edit: Edit) -> Rows:
         return InterleavedRows([strand.edited(edit) for strand in self._strands], self._order)
 

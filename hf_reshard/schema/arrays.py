@@ -1,8 +1,9 @@
 """Conform Arrow arrays and tables to a schema, widening it for what doesn't fit."""
 
-from collections.abc import Container
-from functools import lru_cache
+from collections.abc import Callable, Container
+from functools import lru_cache, partial
 from itertools import pairwise
+from operator import methodcaller
 from typing import Any
 
 import pyarrow as pa
@@ -15,7 +16,6 @@ from hf_reshard.schema.unify import features_of, is_list, portable, shape_of, un
 
 _NUMBERS = {pa.type_for_alias(f"{sign}int{bits}").id for sign in ("", "u") for bits in (8, 16, 32, 64)}
 _NUMBERS |= {pa.float32().id, pa.float64().id}
-_SIMPLE = _NUMBERS | {kind.id for kind in (pa.string(), pa.large_string(), pa.binary(), pa.bool_(), pa.null())}
 
 
 class Misfit(ValueError):
@@ -128,32 +128,40 @@ def without_dictionaries(table: pa.Table, names: Container[Any] | None = None) -
     return conform_table(table, pa.schema(fields, table.schema.metadata))
 
 
-def values_of(array: pa.Array | pa.ChunkedArray, arrays: bool = False) -> list[Any]:
-    """Python values, with Json fields decoded exactly. With `arrays`, lists of numbers are NumPy arrays."""
-    if isinstance(array, pa.ChunkedArray):
-        if array.num_chunks == 1:
-            return values_of(array.chunk(0), arrays)
-        return [value for chunk in array.chunks for value in values_of(chunk, arrays)]
-    kind = array.type
-    if kind.id in _SIMPLE:
-        return array.to_pylist()
-    if isinstance(kind, pa.ListType | pa.LargeListType) and kind.value_type.id in _NUMBERS and not array.null_count:
-        # Token ids: slices of one array take a third less time than `to_pylist`, or as arrays next to none.
-        items = array.flatten()
-        if not items.null_count and (arrays or len(items) > 32 * len(array)):
-            numbers, edges = items.to_numpy(), array.offsets.to_numpy()
-            slices = [numbers[start:stop] for start, stop in pairwise((edges - edges[0]).tolist())]
-            return slices if arrays else [one.tolist() for one in slices]
-    wanted, with_json = _reading_of(kind)
-    values = (array if wanted is None else conform_array(array, wanted)).to_pylist()
-    return [map_json(value, wanted or kind, jsontext.loads) for value in values] if with_json else values
+def values_of(array: pa.Array | pa.ChunkedArray) -> list[Any]:
+    """Python values, with Json fields decoded exactly."""
+    read = values_reader(array.type)
+    return (
+        [value for chunk in array.chunks for value in read(chunk)]
+        if isinstance(array, pa.ChunkedArray)
+        else read(array)
+    )
 
 
 @lru_cache(maxsize=1024)
-def _reading_of(kind: pa.DataType) -> tuple[pa.DataType | None, bool]:
-    """The type to convert to first, if there is one, and whether Json fields must then be decoded."""
-    wanted = portable(kind)
-    return None if wanted == kind else wanted, has_json(wanted)
+def values_reader(kind: pa.DataType, arrays: bool = False) -> Callable[[pa.Array], list[Any]]:
+    """A function like `values_of`, for arrays of one type. With `arrays`, lists of numbers are NumPy arrays."""
+    if isinstance(kind, pa.ListType | pa.LargeListType) and kind.value_type.id in _NUMBERS:
+        return partial(_lists_of_numbers, arrays=arrays)
+    if (wanted := portable(kind)) != kind:
+        read = values_reader(wanted, arrays)
+        return lambda array: read(conform_array(array, wanted))
+    if has_json(kind):
+        return lambda array: [map_json(value, kind, jsontext.loads) for value in array.to_pylist()]
+    return methodcaller("to_pylist")
+
+
+def _lists_of_numbers(array: pa.Array, arrays: bool) -> list[Any]:
+    """Token ids: slices of one NumPy array take a fifth less time than `to_pylist`, or as arrays next to none."""
+    items = array.values
+    if array.null_count or items.null_count or not len(array):
+        return array.to_pylist()
+    numbers, edges = items.to_numpy(), array.offsets.to_numpy().tolist()
+    if arrays:
+        return [numbers[start:stop] for start, stop in pairwise(edges)]
+    if edges[-1] - edges[0] < 32 * len(array):
+        return array.to_pylist()
+    return [numbers[start:stop].tolist() for start, stop in pairwise(edges)]
 
 
 def _integer_facts(array: pa.Array | pa.ChunkedArray) -> set[str]:

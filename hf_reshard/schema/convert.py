@@ -1,6 +1,6 @@
 """Rows to Arrow tables and back, with no value changed."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Iterator
 from functools import lru_cache
 from itertools import chain
 from typing import Any
@@ -18,29 +18,28 @@ _FAILURES = (pa.ArrowException, TypeError, ValueError, OverflowError)
 
 
 @lru_cache(maxsize=64)
-def _zipper(width: int) -> Callable[..., list[Row]]:
-    # A dict display builds rows about twice as fast as dict(zip(...)). Only numbered names enter the source text.
-    keys, values = (", ".join(f"{letter}{i}" for i in range(width)) for letter in "kv")
-    display = ", ".join(f"k{i}: v{i}" for i in range(width))
-    return eval(f"lambda columns, {keys}: [{{{display}}} for {values}, in zip(*columns)]")
+def zipper(names: tuple[Any, ...]) -> Callable[[Iterable[Any]], Iterator[Row]]:
+    """A function from columns to rows with these keys."""
+    if not 0 < len(names) <= 64 or any(type(name) is not str for name in names):
+        return lambda columns: (dict(zip(names, values, strict=True)) for values in zip(*columns, strict=True))
+    # A dict display builds rows about twice as fast as dict(zip(...)). Names enter the source as literals.
+    values = ", ".join(f"v{number}" for number in range(len(names)))
+    display = ", ".join(f"{name!r}: v{number}" for number, name in enumerate(names))
+    return eval(f"lambda columns: ({{{display}}} for {values}, in zip(*columns))")
 
 
 def rows_from_columns(columns: dict[str, Any]) -> list[Row]:
-    if not 0 < len(columns) <= 64:
-        return [dict(zip(columns, values, strict=True)) for values in zip(*columns.values(), strict=True)]
-    return _zipper(len(columns))(columns.values(), *columns)
+    return list(zipper(tuple(columns))(columns.values()))
 
 
 def columns_from_rows(rows: list[Row]) -> dict[str, list[Any]]:
     return {name: [row.get(name) for row in rows] for name in dict.fromkeys(chain.from_iterable(rows))}
 
 
-def to_rows(table: pa.Table, arrays: bool = False) -> list[Row]:
-    """With `arrays`, a column's lists of numbers are NumPy arrays."""
+def to_rows(table: pa.Table) -> list[Row]:
     if not table.num_columns:
         return [{} for _ in range(len(table))]
-    columns = [values_of(column, arrays) for column in table.columns]
-    return rows_from_columns(dict(zip(table.column_names, columns, strict=True)))
+    return list(zipper(tuple(table.column_names))(map(values_of, table.columns)))
 
 
 def to_table(

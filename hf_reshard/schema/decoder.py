@@ -6,12 +6,13 @@ decode alone. A decoder accepts only what it can give exactly; any other row rai
 
 from collections.abc import Iterable
 from functools import cache, reduce
-from itertools import chain
+from itertools import chain, starmap
 from operator import itemgetter, or_
 from typing import Annotated, Any, Literal
 
 import msgspec
 import numpy as np
+import orjson
 import pyarrow as pa
 from datasets import Json, LargeList, List, Value
 
@@ -46,9 +47,16 @@ def _integer(lowest: int, highest: int) -> Any:
     return Annotated[int, msgspec.Meta(ge=lowest, le=min(highest, 2**63 - 1))]
 
 
-def _feature_type(feature: Feature, nested: Nested, declared: bool) -> Any:
+@cache
+def _json_type(depth: int) -> Any:
+    """Any JSON value that is nested no deeper. Deeper ones take the slow path, which knows the limit on nesting."""
+    scalars = str | int | float | bool | None
+    return scalars | list[_json_type(depth - 1)] | dict[str, _json_type(depth - 1)] if depth else scalars  # type: ignore[misc]
+
+
+def _feature_type(feature: Feature, nested: Nested, declared: bool, json_depth: int) -> Any:
     if isinstance(feature, Json):
-        return Any
+        return _json_type(json_depth)
     if isinstance(feature, dict) and nested.keeps_keys:
         # A struct would fill in and reorder keys. A typed dict does neither, but has one type for all its values.
         kinds = list(feature.values())
@@ -56,11 +64,13 @@ def _feature_type(feature: Feature, nested: Nested, declared: bool) -> Any:
             raise _Unsupported
         return _nullable(dict[Literal[tuple(feature)], str | None])  # type: ignore[misc]
     if isinstance(feature, dict):
-        return _nullable(_struct({key: _feature_type(child, nested, declared) for key, child in feature.items()}))
+        return _nullable(
+            _struct({key: _feature_type(child, nested, declared, json_depth) for key, child in feature.items()})
+        )
     if isinstance(feature, List | LargeList) and getattr(feature, "length", -1) < 0:
         if feature.feature == Value("int64") and not declared:
             return _nullable(list[int | None])  # checking each one's range takes an eighth of the time on token ids
-        return _nullable(list[_feature_type(feature.feature, nested.in_list, declared)])  # type: ignore[misc]
+        return _nullable(list[_feature_type(feature.feature, nested.in_list, declared, json_depth)])  # type: ignore[misc]
     dtype = feature.dtype if isinstance(feature, Value) else ""
     if dtype == "null":
         return None
@@ -92,36 +102,60 @@ class RowDecoder:
         fields: dict[str, Any] = {}
         sources, self._schema = [], schema
         self._remaining: dict[str, Conform] = {}
+        # Each level doubles the size of a type, so the more fields have one, the shallower it is.
+        json_depth = max(11 - (str(schema.arrow.types).count("arrow.json") + len(schema.features) // 4).bit_length(), 2)
         for number, (name, feature) in enumerate(schema.features.items()):
             value = f"row.f{number}"
             try:
-                fields[name] = _feature_type(feature, schema.nested, schema.declared)
+                fields[name] = _feature_type(feature, schema.nested, schema.declared, json_depth)
                 value = _source(feature, value, schema.nested)
             except _Unsupported:
-                fields[name], self._remaining[name] = Any, schema.columns[name]
+                fields[name], self._remaining[name] = _json_type(json_depth), schema.columns[name]
             sources.append(f"{name!r}: {value}")
         try:
             self._decoder: Any = msgspec.json.Decoder(_struct(fields, closed=schema.closed))
         except _Unsupported:
             self._decoder = None
         # `msgspec.to_builtins` copies every list, and a dict display doesn't. Keys enter the source as literals.
-        self._dicts = eval(f"lambda rows: [{{{', '.join(sources)}}} for row in rows]")
+        self._dicts = eval(f"lambda rows: ({{{', '.join(sources)}}} for row in rows)")
+        self._rows = self._conformed_dicts if self._remaining else self._dicts
+        # orjson reads long lists of integers a fifth faster than msgspec, but knows no types.
+        self._names, self._kinds = tuple(schema.features), tuple(map(_orjson_kind, schema.features.values()))
+        self.suits_orjson = (
+            list in self._kinds and None not in self._kinds and not schema.declared and not schema.closed
+        )
 
-    def _structs(self, texts: list[bytes], short: bool) -> list[Any]:
+    def _structs(self, texts: list[memoryview]) -> list[Any]:
         if self._decoder is None:
             raise ValueError
-        if not short:
-            return list(map(self._decoder.decode, texts))
-        # One call for all saves a fifth on short texts. It doesn't mind where they end, so its rows are counted.
-        structs = self._decoder.decode_lines(b"".join(texts))
-        if len(structs) != len(texts):
+        return list(map(self._decoder.decode, texts))
+
+    def _structs_of_text(self, text: bytes | memoryview, count: int) -> list[Any]:
+        """One call for many rows saves a fifth of the time. It doesn't mind where they end, so they are counted."""
+        if self._decoder is None or len(structs := self._decoder.decode_lines(text)) != count:
             raise ValueError
         return structs
 
-    def rows(self, texts: list[bytes], short: bool = False) -> list[Row]:
-        """`short` says that the texts are of a few hundred bytes, and that an error in any would end the reading."""
-        rows = self._dicts(self._structs(texts, short))
-        misfits: list[str] = []
+    def rows(self, texts: list[memoryview]) -> Iterable[Row]:
+        return self._rows(self._structs(texts))
+
+    def rows_of_text(self, text: bytes | memoryview, count: int) -> Iterable[Row]:
+        """From `count` objects in one text, where an error in any would end the reading."""
+        return self._rows(self._structs_of_text(text, count))
+
+    def row(self, text: memoryview) -> Row:
+        [row] = self.rows([text])
+        return row
+
+    def row_by_orjson(self, text: memoryview) -> Row:
+        """For a decoder that `suits_orjson` and text that `fits_orjson`. What is inside lists comes as written."""
+        row = orjson.loads(text)
+        if type(row) is dict and tuple(row) == self._names and tuple(map(type, row.values())) == self._kinds:
+            return row
+        return self.row(text)
+
+    def _conformed_dicts(self, structs: list[Any]) -> list[Row]:
+        rows, misfits = list(self._dicts(structs)), list[str]()
         for name, conform in self._remaining.items():
             for row in rows:
                 if row[name] is not None:
@@ -130,18 +164,36 @@ class RowDecoder:
             raise ValueError
         return rows
 
-    def table(self, texts: list[bytes], short: bool = False) -> pa.Table:
-        """As `rows`, straight from structs to columns."""
+    def table(self, texts: list[memoryview]) -> pa.Table:
+        return self._table(self._structs(texts))
+
+    def table_of_texts(self, texts: Iterable[tuple[bytes | memoryview, int]]) -> pa.Table:
+        """Each is a text and a count, as for `rows_of_text`."""
+        return self._table(list(chain.from_iterable(starmap(self._structs_of_text, texts))))
+
+    def _table(self, structs: list[Any]) -> pa.Table:
         schema = self._schema
         if not schema.features:
             raise ValueError
         if self._remaining:
-            rows = self.rows(texts, short)
+            rows = list(self._rows(structs))
             columns = [[row[name] for row in rows] for name in schema.features]
             arrays = [_from_dicts(*pair, schema.nested) for pair in zip(columns, schema.arrow.types, strict=True)]
         else:
-            arrays = _children(self._structs(texts, short), schema.arrow.types, schema.nested)
+            arrays = _children(structs, schema.arrow.types, schema.nested)
         return pa.Table.from_arrays(arrays, schema=schema.arrow)
+
+
+def _orjson_kind(feature: Feature) -> type | None:
+    if feature == List(Value("int64")):
+        return list
+    return {"string": str, "int64": int, "bool": bool}.get(feature.dtype) if isinstance(feature, Value) else None
+
+
+def fits_orjson(text: bytes | memoryview) -> bool:
+    """orjson turns an integer past 64 bits into a float. Any number that long fills an aligned word with digits."""
+    digits = np.frombuffer(text, np.uint8, len(text) // 8 * 8) - ord("0") < 10
+    return not (digits.view(np.uint64) == 0x0101010101010101).any()
 
 
 @cache

@@ -23,7 +23,7 @@ _DRAIN = 512 * KIB
 class Segment(NamedTuple):
     """Decompressed bytes, spread evenly over positions `lo` to `hi` inclusive. `offset` is None where unknown."""
 
-    data: bytes
+    data: bytes | memoryview  # a view is of the start of some bytes
     lo: int
     hi: int
     offset: int | None

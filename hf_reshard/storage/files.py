@@ -4,6 +4,7 @@ import re
 from collections import Counter
 from collections.abc import Iterable
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Any
 
 from hf_reshard.errors import DataError, printable
@@ -33,7 +34,7 @@ class File:
     name: str
     access: Access = field(default=Access(), compare=False)
 
-    @property
+    @cached_property
     def remote(self) -> bool:
         return is_remote(self.url)
 

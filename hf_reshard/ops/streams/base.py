@@ -165,4 +165,5 @@ def narrow(stream: Stream, share: Share) -> Stream:
 
 
 def between(lo: int, hi: int, fraction: Fraction) -> int:
-    return lo + (hi - lo) * fraction.numerator // fraction.denominator
+    numerator, denominator = fraction.as_integer_ratio()
+    return lo + (hi - lo) * numerator // denominator

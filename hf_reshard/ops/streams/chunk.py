@@ -26,6 +26,7 @@ class Chunk:
 
     data: Rows
     after: Callable[[int], Cursor]  # the cursor just after row i; it must not depend on where chunks end
+    rows_until: Callable[[Cursor], int] | None = None  # a quicker way to what `count_until` gives, within limits
 
     def __len__(self) -> int:
         return len(self.data)
@@ -36,6 +37,12 @@ class Chunk:
     @property
     def end(self) -> Cursor:
         return self.after(len(self.data) - 1)
+
+    def count_until(self, cursor: Cursor) -> int:
+        """Of a chunk of a plain stream: how many of its rows lie before `cursor`."""
+        if self.rows_until is None:
+            return bisect_right(range(len(self.data)), cursor, key=self.after)
+        return min(max(self.rows_until(cursor), 0), len(self.data))
 
     def part(self, start: int, stop: int | None = None) -> Chunk:
         after, count = self.after, len(self.data)
@@ -103,7 +110,7 @@ class Feed:
         return joined(chunks) if chunks else None
 
 
-def paced(chunks: Iterable[Chunk], decode: bool = True) -> Iterator[Chunk]:
+def paced(chunks: Iterable[Chunk], decode: bool, limit: int = 1024) -> Iterator[Chunk]:
     """Chunks cut to about 20 ms of downstream work, so a slow function runs little ahead of what is consumed.
 
     With `decode` they are dicts, a handful at most, and the rows before a bad one are given before it raises.
@@ -111,7 +118,7 @@ def paced(chunks: Iterable[Chunk], decode: bool = True) -> Iterator[Chunk]:
     size = 1
     for chunk in chunks:
         start, count = 0, len(chunk)
-        most = min(max(chunk.data.handful, 32), 1024) if decode else 1024
+        most = min(max(chunk.data.handful, 32), limit) if decode else limit
         rows = chunk.data.dicts() if decode else None
         while start < count:
             stop, started = min(start + min(size, most), count), time.perf_counter()
@@ -121,4 +128,4 @@ def paced(chunks: Iterable[Chunk], decode: bool = True) -> Iterator[Chunk]:
                 for some in handfuls(islice(rows, stop - start), stop - start):
                     yield Chunk(DictRows(some), lambda i, after=chunk.after, start=start: after(start + i))  # type: ignore[misc]
             quick = time.perf_counter() - started < 0.02
-            start, size = stop, min(size * 2, 1024) if quick else max(size // 2, 1)
+            start, size = stop, min(size * 2, most) if quick else max(size // 2, 1)

@@ -48,8 +48,8 @@ class Merge(Stream):
         steps, most = 1, max(min(int((16 * MIB << SHIFT) / profile.expansion / max(profile.row, 1)), 4096), 1)
         planned = np.empty(0, int)
         while live := [number for number in range(len(feeds)) if number not in dry]:
-            if len(planned) < steps:  # an order is cheapest by the tens of thousands of steps
-                planned = self._order(taken, live, steps if steps < most else max(_PLANNED_STEPS // steps, 1) * steps)
+            if not len(planned):  # an order is cheapest by the tens of thousands of steps
+                planned = self._order(taken, live, _PLANNED_STEPS if steps >= min(64, most) else steps)
             order, planned, steps = planned[:steps], planned[steps:], min(2 * steps, most)
             parts, cut, short = {}, len(order), None
             for number, count in _counts(order).items():

@@ -96,14 +96,20 @@ class Scan(Stream):
                 yield block if len(group) == 1 else _within(block, group)
 
     def _chunks(self, number: int, found: Iterable[Block]) -> Iterator[Chunk]:
-        file, tidy, base = self.files.files[number], self._tidy, self.files.starts[number] + 1
+        file, tidy, base = self.files.files[number], self._tidy, self.files.starts[number]
         partition = partition_of(file, tidy.partitions)
         for block in found:
             if len(block.data) and len((block := tidy.apply(block, file.name, partition, self._request.tally)).data):
-                data = block.data.shelved() if self._held else block.data
-                yield Chunk(data, lambda i, position=block.position: base + position(i))  # type: ignore[misc]
+                yield _chunk(block, base, self._held)
 
     def read(self, a: Cursor, b: Cursor) -> Iterator[Chunk]:
+        files = self.files
+        if a < b and not self._parts and b <= files.starts[(number := files.at(a)) + 1]:  # as most shards are
+            base = files.starts[number]
+            return self._chunks(number, files.reader(number).read(a - base, b - base, self._request))
+        return self._read_files(a, b)
+
+    def _read_files(self, a: Cursor, b: Cursor) -> Iterator[Chunk]:
         def started(work: _Work) -> tuple[int, Iterator[Block]]:
             found = self._blocks(*work)
             return work[0], chain(list(islice(found, 1)), found)
@@ -202,6 +208,8 @@ class Scan(Stream):
         return between(0, self._squeezed(b) - self._squeezed(a), self._density)
 
     def cut(self, a: Cursor, b: Cursor, lo: Fraction, hi: Fraction, grain: Grain) -> Span:
+        if not self._parts and not grain.size:  # a shuffle makes such a cut for every hundred rows
+            return between(a, b, lo), between(a, b, hi)
         start, stop = self._squeezed(a), self._squeezed(b)
 
         def point(fraction: Fraction, side: int) -> int:
@@ -256,6 +264,13 @@ class Scan(Stream):
 
     def remember(self, key: str, compute: Callable[[], Any]) -> Any:
         return self.files.once(f"{key}-{self._parts}", compute) if self.countable else compute()
+
+
+def _chunk(block: Block, base: int, held: bool) -> Chunk:
+    """`base` is the position of the block's file."""
+    _, position, _, rows_before = block
+    rows_until = rows_before and (lambda cursor: rows_before(cursor - base))
+    return Chunk(block.data.shelved() if held else block.data, lambda i: base + position(i) + 1, rows_until)
 
 
 def _within(block: Block, intervals: list[Interval]) -> Block:

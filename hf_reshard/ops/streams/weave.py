@@ -1,14 +1,14 @@
 """Shards in a random order, several read at a time."""
 
-from bisect import bisect_left, bisect_right
-from collections.abc import Iterator
+from bisect import bisect_left
+from collections.abc import Callable, Iterator
 from fractions import Fraction
-from functools import lru_cache
+from functools import lru_cache, partial
 from typing import NamedTuple
 
 from hf_reshard.ops.streams.base import Grain, Profile, Stream, Through, between, narrow
 from hf_reshard.ops.streams.chain import Chain
-from hf_reshard.ops.streams.chunk import Chunk, Cursor, Feed, Span, joined
+from hf_reshard.ops.streams.chunk import Chunk, Cursor, Span, joined
 from hf_reshard.pinned import Pinned
 from hf_reshard.plan.seeds import permutation
 from hf_reshard.plan.shares import Sharding, Share
@@ -34,6 +34,8 @@ HEAVY_UNIT_BYTES: Pinned[int] = 8 * MIB  # larger units take much memory when op
 # How large a slice of a shard is. One round, a slice from each open shard, should about fill a window.
 FEWEST_SLICE_ROWS: Pinned[int] = 8
 ROUND_BYTES: Pinned[int] = 64 * MIB
+
+_EXACT = Grain()
 
 
 class Scatter(NamedTuple):
@@ -93,18 +95,38 @@ def rotated(share: Share, seed: int) -> Share:
     return (((share[0][0] + seed) % share[0][1], share[0][1]), *share[1:]) if share else share
 
 
-def _until(feed: Feed, end: Cursor) -> Iterator[Chunk]:
-    """A plain stream's next rows, up to a cut."""
-    while found := feed.peek():
-        chunk, used = found
-        count = len(chunk.data)
-        rows = (
-            count if chunk.after(count - 1) <= end else bisect_right(range(count), end, used, key=chunk.after)
-        ) - used
-        if rows and (part := feed.some(rows)) is not None:
-            yield part
-        if used + rows < count:
-            return
+class _OpenShard:
+    """A shard of a plain stream that is being read a slice at a time."""
+
+    def __init__(self, stream: Stream, span: Span) -> None:
+        self._stream, self._chunks = stream, stream.read(*span)
+        self._chunk: Chunk | None = None
+        self._used = 0
+
+    def next_cursor(self) -> Cursor | None:
+        """The cursor after its next row, if it has one."""
+        if self._chunk is None:
+            self._chunk, self._used = next(self._chunks, None), 0
+        return None if self._chunk is None else self._chunk.after(self._used)
+
+    def until(self, fraction: Fraction, tag: int) -> Iterator[Chunk]:
+        """Its next rows, up to a cut at `fraction` of the shard, with their cursors tagged."""
+        end = self._stream.cut(*self._stream.span, fraction, fraction, _EXACT)[1]
+        while self._chunk is not None or self.next_cursor() is not None:
+            chunk, start = self._chunk, self._used
+            assert chunk is not None
+            stop = self._used = max(chunk.count_until(end), start)
+            if finished := stop == len(chunk.data):
+                self._chunk = None
+            if stop > start:
+                yield Chunk(chunk.data.slice(start, stop), partial(_tagged, tag, chunk.after, start))
+            if not finished:
+                return
+            del chunk
+
+
+def _tagged(tag: int, after: Callable[[int], Cursor], start: int, row: int) -> Cursor:
+    return [tag, after(start + row)]
 
 
 class Weave(Chain):
@@ -148,38 +170,43 @@ class Weave(Chain):
             yield {self._place(first)[2]: range(first, stop, len(group)) for first in firsts}
             number = stop
 
-    def _whole(self, slices: range, a: Cursor, b: Cursor) -> Span:
+    def _whole(self, shard: int, slices: range, a: Cursor, b: Cursor) -> Span:
+        """The span of a shard that its `slices` cover, between `a` and `b`."""
+        if len(slices) == self._rounds and (a[0] < slices[0] or len(a) == 1) and slices[-1] < b[0]:
+            return self._shard(shard).span
         return self.inner(slices[0], a, b)[0], self.inner(slices[-1], a, b)[1]
 
     def read(self, a: Cursor, b: Cursor) -> Iterator[Chunk]:
         if self._rounds == 1:
             yield from super().read(a, b)
             return
-        enough = min(self._width * self._nominal // self.profile().row, 1000)
+        enough = min(self._width * self._nominal // self.profile().row, 2500)
         for group in self._stretches(a, b):
-            feeds = [Feed(self._shard(shard).read(*self._whole(slices, a, b))) for shard, slices in group.items()]
+            shards = [_OpenShard(self._shard(n), self._whole(n, slices, a, b)) for n, slices in group.items()]
             first, stop = next((slices.start, slices.stop) for slices in group.values())
-            parts, held, number, idle = list[Chunk](), 0, first, 0
+            members = self._place(first)[0]
+            parts, held, number, idle, turn = list[Chunk](), 0, first, 0, -1
             while number < stop:
+                if turn != (turn := (number - members.start * self._rounds) // len(members)):
+                    fraction = Fraction(turn + 1, self._rounds)
                 idle += 1
-                for part in _until(feeds[(number - first) % len(feeds)], self.piece(number).span[1]):
-                    idle = 0
-                    parts.append(part.tagged(number))
-                    held += len(part.data)
+                for part in shards[(number - first) % len(shards)].until(fraction, number):
+                    parts.append(part)
+                    held, idle = held + len(part.data), 0
                     if held >= enough:  # slices go on together, since each chunk costs every step above a little
                         yield joined(parts)
                         parts, held = [], 0
                 number += 1
-                if idle > 8 * len(feeds):
-                    number, idle = max(min(map(self._next_with_rows, group.values(), feeds)), number), 0
+                if idle > 8 * len(shards):
+                    number, idle = max(min(map(self._next_with_rows, group.values(), shards)), number), 0
             if parts:
                 yield joined(parts)
 
-    def _next_with_rows(self, slices: range, feed: Feed) -> int:
+    def _next_with_rows(self, slices: range, shard: _OpenShard) -> int:
         """The slice that holds a shard's next row. In a file that compresses 1000:1, billions may be empty."""
-        if (found := feed.peek()) is None:
+        if (cursor := shard.next_cursor()) is None:
             return slices.stop
-        turn = bisect_left(slices, found[0].after(found[1]), key=lambda number: self.piece(number).span[1])
+        turn = bisect_left(slices, cursor, key=lambda number: self.piece(number).span[1])
         return slices[turn] if turn < len(slices) else slices.stop
 
     def advance(self, a: Cursor, b: Cursor, limit: int | None) -> tuple[Cursor, int]:
@@ -187,7 +214,7 @@ class Weave(Chain):
             return Stream.advance(self, a, b, limit)
         total = 0
         for group in self._stretches(a, b) if limit != 0 else ():
-            rows = sum(self._shard(s).advance(*self._whole(slices, a, b), None)[1] for s, slices in group.items())
+            rows = sum(self._shard(s).advance(*self._whole(s, slices, a, b), None)[1] for s, slices in group.items())
             if limit is not None and total + rows >= limit:
                 first = next(iter(group.values())).start
                 return super().advance(a if a[0] == first else [first], b, limit - total)[0], limit

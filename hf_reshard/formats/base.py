@@ -53,6 +53,7 @@ class Request:
     prune: Any = None  # a pyarrow expression; units that can't match it may be left unread
     sampling: bool = False  # a few small windows are wanted, and no scan may be made to find them
     values_now: bool = False  # the rows will be looked at straight away, so leaving them undecoded gains nothing
+    held: bool = False  # the rows will wait in a shuffle window, which reads many shards at a time
     sources: int = 1  # how many sources of a blend are read in turn
 
     def read_size(self, file: File) -> int:
@@ -63,7 +64,7 @@ class Request:
     @property
     def most_rows(self) -> int:
         """In a block. A row that has one key of thousands still gets a null for every other."""
-        return max(2**21 // (len(self.schema.features) + 1), 1)
+        return max(2**19 // (len(self.schema.features) + 1), 1)
 
     @property
     def parse_size(self) -> int:

@@ -176,9 +176,20 @@ class CsvReader(TextualReader):
 
     def observe(self, found: Iterator[Run], shape: Shape, nested: Nested) -> None:
         for run in found:
-            for column, cells in zip((shape.fields or {}).values(), self._cells(run).text.columns, strict=True):
+            pairs = zip((shape.fields or {}).values(), self._cells(run).text.columns, strict=True)
+            alike: dict[frozenset[str], list[tuple[Shape, pa.ChunkedArray]]] = {}
+            for column, cells in pairs:
                 if "cell:string" not in column.marks:
-                    column.marks |= csv_cells.marks_of(cells.combine_chunks(), self.dialect.decimal)
+                    alike.setdefault(frozenset(column.marks), []).append((column, cells))
+            for marks, columns in alike.items():
+                # Each look has a fixed cost, so thousands of columns are first looked at together for anything new.
+                together = (chunk for _, cells in columns for chunk in cells.chunks)
+                if len(columns) < 16 or not marks or not self._marks_of(pa.concat_arrays(list(together))) <= marks:
+                    for column, cells in columns:
+                        column.marks |= self._marks_of(cells.combine_chunks())
+
+    def _marks_of(self, cells: pa.Array) -> set[str]:
+        return csv_cells.marks_of(cells, self.dialect.decimal)
 
     def probe_runs(self, lo: int, hi: int) -> Iterator[Run]:
         if not lo:

@@ -33,7 +33,7 @@ _decoder = lru_cache(maxsize=512)(RowDecoder)
 def block_bytes(request: Request) -> int:
     """Undecoded blocks are large, since each has a fixed cost. Those that become dicts all at once are small."""
     if _waits(request):
-        return max(min(MIB, 8 * MIB // request.streams), request.parse_size)
+        return max(min(MIB, 4 * MIB // request.streams), request.parse_size)
     return request.parse_size if request.arrow else 32 * KIB
 
 

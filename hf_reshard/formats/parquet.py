@@ -1,7 +1,6 @@
 """Parquet: only the row groups and columns that are needed, in bounded memory."""
 
-from collections import deque
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from functools import cached_property, lru_cache, partial
 from typing import Any
 
@@ -12,6 +11,7 @@ from hf_reshard.errors import DataError
 from hf_reshard.formats.base import Interval, Probe, Request
 from hf_reshard.formats.columnar import ColumnarReader
 from hf_reshard.formats.parquet_batches import Batches
+from hf_reshard.formats.parquet_visits import in_visits
 from hf_reshard.pinned import Pinned
 from hf_reshard.schema.shape import EXACT_FLOAT, Shape
 from hf_reshard.schema.unify import features_of, marked_feature, shape_of
@@ -21,8 +21,9 @@ from hf_reshard.storage.files import File
 from hf_reshard.storage.index import Index
 
 USUAL_PAGE_BYTES: Pinned[int] = MIB  # a sample's budget allows for one page of each column that it starts
-_OPEN_READERS_BYTES = 112 * MIB  # for the sources of one blend together
-_MOST_VISITS = 64
+_OPEN_READERS_BYTES = 64 * MIB  # for the sources of one blend, or the shards of one shuffle, together
+_SHUFFLED_READERS = 64
+_LONG_ROW_BYTES = 128 * KIB
 
 
 def _tail(file: File, index: Index) -> bytes:
@@ -144,8 +145,8 @@ class ParquetReader(ColumnarReader):
             buffer_size = 0 if held else min(limit // 4, max(needed // 2, 64 * KIB)) if file.remote else 64 * KIB
             for group in bundle:
                 decode = partial(self._decode, source, buffer_size, group, columns, request)
-                crowded = (held or not file.remote) and self._open_bytes(group, columns, request) > _OPEN_READERS_BYTES
-                yield from _in_visits(decode, start, _OPEN_READERS_BYTES // request.sources) if crowded else decode()
+                readers = self._crowd(group, columns, request) if held or not file.remote else None
+                yield from in_visits(decode, start, _OPEN_READERS_BYTES // readers) if readers else decode()
 
     def _decode(
         self, source: reading.RangeFile, buffer_size: int, group: int, columns: list[int] | None, request: Request
@@ -161,13 +162,20 @@ class ParquetReader(ColumnarReader):
         if first != end:
             raise DataError(f"{self.file.name}: row group {group} ends at row {first}, but the footer says {end}")
 
-    def _open_bytes(self, group: int, columns: list[int] | None, request: Request) -> int:
-        """What open readers take if all of a blend's sources are like this one: a page or three for each column."""
-        if request.sources < 16:
-            return 0
+    def _crowd(self, group: int, columns: list[int] | None, request: Request) -> int | None:
+        """How many readers like this one take turns, if that is too many to stay open.
+
+        An open one holds about three pages of each column. A page is 1 MB, unless rows are very long.
+        """
         footer = self._groups[group]
+        has_long_rows = footer.total_byte_size > _LONG_ROW_BYTES * footer.num_rows
+        if request.held and has_long_rows and footer.total_byte_size <= 16 * MIB:
+            return max(request.sources, _SHUFFLED_READERS)
+        if request.sources < 16:
+            return None
         sizes = (footer.column(leaf).total_uncompressed_size for leaf in columns or range(footer.num_columns))
-        return request.sources * sum(3 * min(size, MIB) for size in sizes)
+        held = request.sources * sum(3 * min(size, MIB) for size in sizes)
+        return request.sources if held > 2 * _OPEN_READERS_BYTES else None
 
     def group_cost(self, group: int, rows: int, request: Request) -> int:
         if (matching := self._matching(request)) is not None and group not in matching:
@@ -189,34 +197,6 @@ class ParquetReader(ColumnarReader):
                     if statistics is not None and statistics.has_min_max:
                         target.marks |= _facts(statistics.min, statistics.max)
         return shape
-
-
-def _in_visits(
-    decode: Callable[[], Iterator[tuple[int, pa.Table]]], row: int, size: int
-) -> Iterator[tuple[int, pa.Table]]:
-    """The tables of `decode` from `row` on, with its reader closed in between: an open one takes megabytes.
-
-    Each visit starts again at the row group's head, and keeps `size` bytes. Once the head is so far back that this
-    costs too much time, the reader stays open.
-    """
-    while True:
-        tables, kept, held, passed = decode(), deque[tuple[int, pa.Table]](), 0, 0
-        for first, table in tables:
-            if first + len(table) <= row:
-                passed += table.nbytes
-                continue
-            kept.append((max(first, row), table.slice(max(row - first, 0))))
-            row = first + len(table)
-            if (held := held + table.nbytes) >= size:
-                break
-        finished = held < size or passed > _MOST_VISITS * size
-        rest = tables if finished else iter(())
-        del tables
-        while kept:
-            yield kept.popleft()
-        yield from rest
-        if finished:
-            return
 
 
 @lru_cache(maxsize=64)

@@ -11,6 +11,7 @@ from hf_reshard.errors import DataError
 from hf_reshard.hf import _compat, materialise
 from hf_reshard.hf.dataset import ShardedDataset
 from hf_reshard.hf.dataset_dict import ShardedDatasetDict
+from hf_reshard.hf.exact_json import decode_exactly
 from hf_reshard.hf.opening import list_groups, open_splits, select_split
 from hf_reshard.hf.options import parse_options
 from hf_reshard.ops.base import Op
@@ -105,5 +106,5 @@ class Reshard(datasets.GeneratorBasedBuilder):
 
     def as_dataset(self, *args: Any, **kwargs: Any) -> Any:
         result = super().as_dataset(*args, **kwargs)
-        materialise.warn_if_altered(result)
+        decode_exactly(result)
         return result

@@ -1,25 +1,21 @@
 """Building an ordinary cached `Dataset` from operations."""
 
-import json
 from collections.abc import Iterator, Mapping
 from typing import Any
 
 import pyarrow as pa
-import pyarrow.compute as pc
-from datasets import Dataset, Features, Json
+from datasets import Features
 from datasets.fingerprint import Hasher
 
-from hf_reshard.errors import warn
 from hf_reshard.hf.options import Options
 from hf_reshard.ops.base import Op, Run
 from hf_reshard.ops.batch import Joining
 from hf_reshard.ops.files import Files
 from hf_reshard.plan.seeds import derive
 from hf_reshard.plan.shares import Share, share
-from hf_reshard.schema import jsontext
 from hf_reshard.schema.arrays import Misfit, conform_table, widened
 from hf_reshard.schema.shape import merged
-from hf_reshard.schema.unify import is_list, unify
+from hf_reshard.schema.unify import unify
 
 
 class Wider(Exception):
@@ -56,37 +52,3 @@ def tables(op: Op, shares: list[Share], features: Features) -> Iterator[pa.Table
             except Misfit:
                 raise Wider(widened(features, table, op.nested)) from None
     run.tally.report()
-
-
-def warn_if_altered(result: Any) -> None:
-    """A `Dataset` decodes Json with the stock codec, which rounds floats and refuses long integers."""
-    if not isinstance(result, Dataset):
-        for dataset in result.values() if isinstance(result, dict) else result:
-            warn_if_altered(dataset)
-        return
-    for name in result.column_names:
-        texts = (text for chunk in result.data[name].chunks for text in _json_texts(chunk))
-        if (text := next(filter(_altered, texts), None)) is not None:
-            warn(
-                f"column {name!r} holds Json values that stock `datasets` alters as it decodes them, such as "
-                f"{text[:80]}; the stored text is exact (see .with_format('arrow')), and so is streaming=True"
-            )
-
-
-def _json_texts(array: pa.Array) -> Iterator[str]:
-    if isinstance(array.type, pa.JsonType):
-        # Only numbers and escapes can be altered, so other values need no closer look.
-        texts = array.storage
-        yield from texts.filter(pc.match_substring_regex(texts, r"\d[.eE][-+]?\d|\d{16}|NaN|Infinity|\\u")).to_pylist()
-    elif pa.types.is_struct(array.type):
-        for child in array.flatten():
-            yield from _json_texts(child)
-    elif is_list(array.type):
-        yield from _json_texts(array.flatten())
-
-
-def _altered(text: str) -> bool:
-    try:
-        return json.dumps(Json().decode_example(text)) != json.dumps(jsontext.loads(text))
-    except (ValueError, OverflowError):
-        return True

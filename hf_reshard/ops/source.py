@@ -41,9 +41,10 @@ class Source(Op):
             prune=tidy.prune,
             sampling=run.sampling,
             values_now=not tidy.idle,
+            held=run.held,
             sources=run.fanout,
         )
-        return Scan(self.files, tidy, self.parts, request, run.held)
+        return Scan(self.files, tidy, self.parts, request)
 
     def open(self, run: Run, share: Share) -> Stream:
         return spread(self.scanner(run), run, share)

@@ -19,6 +19,7 @@ from hf_reshard.rows.edited import EditedRows
 from hf_reshard.schema.arrays import has_dictionary, values_reader, without_dictionaries
 from hf_reshard.schema.conform import Row
 from hf_reshard.schema.convert import zipper
+from hf_reshard.sizes import MIB
 
 
 class _Layout:
@@ -115,7 +116,9 @@ class ArrowRows(Rows):
         if not layout.names:
             return ({} for _ in range(self._length))
         make_rows, readers = zipper(layout.names), layout.readers[arrays]
-        batches = self.held_table().to_batches(self.handful)
+        # Each column of each batch costs a call, so a very wide table goes by more rows than a handful.
+        wide = min(len(layout.names) // 16, int(8 * MIB / self._measures.row_bytes))
+        batches = self.held_table().to_batches(max(self.handful, wide))
         return chain.from_iterable(make_rows(map(call, readers, batch.columns)) for batch in batches)
 
     def arrow(self, types: Types) -> pa.Table:

@@ -49,7 +49,7 @@ class Rows(ABC):
     """Some rows, in order. Several are put together by `concat` and `interleave`."""
 
     columnar = False  # whether they are in Arrow already
-    shelvable = False  # whether they are nested dicts, so worth packing, of JSON's types alone, so unharmed by it
+    shelvable = False  # whether they are dicts that are costly to hold, and have only JSON's types, which pack
     held_bytes = 0  # where joining means copying later on, how much there is to copy
 
     @abstractmethod

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
 from itertools import chain
 
 import msgspec
@@ -11,8 +12,10 @@ import pyarrow as pa
 
 from hf_reshard.rows.base import Edit, Rows, Types
 from hf_reshard.rows.encoded import Buffer, EncodedRows
-from hf_reshard.schema.conform import Row
+from hf_reshard.schema.conform import WIDE, Row
 from hf_reshard.schema.convert import to_table
+
+_unpack = msgspec.msgpack.Decoder().decode
 
 
 class DictRows(Rows):
@@ -46,23 +49,30 @@ class DictRows(Rows):
         return DictRows(list(chain(self._rows, *(other._rows for other in later))))
 
     def shelved(self) -> Rows:
-        if not self.shelvable:
+        if not self.shelvable or not self._rows:
             return self
+        rows, columns = self._rows, tuple[str, ...]()
+        if len(rows[0]) > WIDE:  # nearly all are nulls, which are left out here and put back later
+            common = set(rows[0]).intersection(*rows)
+            columns = tuple(name for name in rows[0] if name in common)
+            rows = [{name: v for name, v in row.items() if v is not None or name not in common} for row in rows]
         try:
-            records = list(map(msgspec.msgpack.encode, self._rows))
+            records = list(map(msgspec.msgpack.encode, rows))
         except (OverflowError, UnicodeError):  # an integer past 64 bits, or half a surrogate pair
             return self
-        edges = np.cumsum([0, *map(len, records)])
-        return EncodedRows.of(_UNPACKER, Buffer(memoryview(b"".join(records)), "", str), edges[:-1], edges[1:], True)
+        edges, buffer = np.cumsum([0, *map(len, records)]), Buffer(memoryview(b"".join(records)), "", str)
+        return EncodedRows.of(_Unpacker(columns), buffer, edges[:-1], edges[1:], adjoining=True)
 
 
+@dataclass(frozen=True)
 class _Unpacker:
     """Decodes the rows that `DictRows.shelved` packed. They never leave this process, and none is bad."""
 
-    _decode = staticmethod(msgspec.msgpack.Decoder().decode)
+    columns: tuple[str, ...]  # those whose nulls were left out
 
     def dicts(self, records: EncodedRows) -> Iterator[Row]:
-        return (self._decode(text) for _, _, text in records.texts(1))
+        rows, blank = (_unpack(text) for _, _, text in records.texts(1)), dict.fromkeys(self.columns)
+        return (blank | row for row in rows) if blank else rows
 
     def arrow(self, records: EncodedRows, types: Types) -> pa.Table:
         return DictRows(list(self.dicts(records))).arrow(types)
@@ -72,6 +82,3 @@ class _Unpacker:
 
     def handful(self, record_bytes: float) -> int:
         return 64
-
-
-_UNPACKER = _Unpacker()

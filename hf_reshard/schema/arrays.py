@@ -25,24 +25,17 @@ class Misfit(ValueError):
 def conform_table(table: pa.Table, schema: pa.Schema, *, keep_dictionaries: bool = False) -> pa.Table:
     """`table` with exactly `schema`'s columns. Raises `Misfit`, with the column's name, if a value would change.
 
-    With `keep_dictionaries`, a column that differs only in being dictionary-encoded stays so.
+    With `keep_dictionaries`, text and bytes that are dictionary-encoded stay so.
     """
     if table.schema.equals(schema):
         return table.replace_schema_metadata(schema.metadata) if len(schema) else table
     present, columns = dict(zip(table.column_names, table.columns, strict=True)), []
-    for number, column in enumerate(list(schema)):
-        found = present.get(column.name)
-        if (
-            keep_dictionaries
-            and found is not None
-            and has_dictionary(found.type)
-            and portable(found.type) == column.type
-        ):
-            schema = schema.set(number, column.with_type(found.type))
-            columns.append(found)
-            continue
+    if keep_dictionaries and (encoded := {name for name, found in present.items() if has_dictionary(found.type)}):
+        fields = [f.with_type(_encoded_like(present[f.name].type, f.type)) if f.name in encoded else f for f in schema]
+        schema = pa.schema(fields, schema.metadata)
+    for column in schema:
         try:
-            chunks = [pa.nulls(len(table))] if found is None else found.chunks
+            chunks = present[column.name].chunks if column.name in present else [pa.nulls(len(table))]
             columns.append(pa.chunked_array([conform_array(chunk, column.type) for chunk in chunks], column.type))
         except (Misfit, pa.ArrowException):
             raise Misfit(column.name) from None
@@ -61,6 +54,8 @@ def conform_array(array: pa.Array, kind: pa.DataType) -> pa.Array:
         return conform_array(array.storage, kind)
     if isinstance(kind, pa.BaseExtensionType):
         return pa.ExtensionArray.from_storage(kind, conform_array(array, kind.storage_type))
+    if pa.types.is_dictionary(have) and pa.types.is_dictionary(kind):
+        return pa.DictionaryArray.from_arrays(array.indices, conform_array(array.dictionary, kind.value_type))
     if pa.types.is_dictionary(have):
         return conform_array(array.dictionary_decode(), kind)
     if pa.types.is_run_end_encoded(have):
@@ -111,6 +106,19 @@ def map_json(value: Any, kind: pa.DataType, function: Any) -> Any:
     if pa.types.is_struct(kind):
         return {child.name: map_json(value.get(child.name), child.type, function) for child in kind}
     return [map_json(item, kind.value_type, function) for item in value] if is_list(kind) else value
+
+
+def _encoded_like(have: pa.DataType, wanted: pa.DataType) -> pa.DataType:
+    """`wanted`, with a dictionary wherever `have` has one for its text or bytes."""
+    if pa.types.is_dictionary(have) and wanted in (pa.string(), pa.large_string(), pa.binary(), pa.large_binary()):
+        return pa.dictionary(have.index_type, wanted)
+    if pa.types.is_struct(have) and pa.types.is_struct(wanted):
+        own = {child.name: child.type for child in have}
+        return pa.struct([(f.name, _encoded_like(own.get(f.name, f.type), f.type)) for f in wanted])
+    if is_list(have) and isinstance(wanted, pa.ListType | pa.LargeListType):
+        item = _encoded_like(have.value_type, wanted.value_type)
+        return pa.list_(item) if isinstance(wanted, pa.ListType) else pa.large_list(item)
+    return wanted
 
 
 def has_dictionary(kind: pa.DataType) -> bool:

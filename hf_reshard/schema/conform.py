@@ -17,6 +17,7 @@ Row = dict[str, Any]
 Misfits = list[str]  # paths of the fields that didn't fit
 Conform = Callable[[Any, Misfits], Any]
 
+WIDE = 256  # JSON with more columns than this most likely has only a few of them in each row
 _PYTHON_TYPES = {"string": str, "int64": int, "float64": float, "bool": bool}
 
 
@@ -38,9 +39,9 @@ class Schema:
     @cached_property
     def shelvable(self) -> bool:
         """Whether JSON rows of this schema are `Rows.shelvable`."""
-        return any(kind.num_fields or has_json(kind) for kind in self.arrow.types) and all(
-            map(_is_jsonlike, self.arrow.types)
-        )
+        kinds = self.arrow.types
+        costly = len(kinds) > WIDE or any(kind.num_fields or has_json(kind) for kind in kinds)
+        return costly and all(map(_is_jsonlike, kinds))
 
     @cached_property
     def arrow(self) -> pa.Schema:

@@ -4,8 +4,8 @@ A msgspec struct decodes, validates and fills in nulls in one pass of C, in abou
 decode alone. A decoder accepts only what it can give exactly; any other row raises, and takes the slow path.
 """
 
-from collections.abc import Iterable
-from functools import cache, reduce
+from collections.abc import Callable, Iterable
+from functools import cache, partial, reduce
 from itertools import chain, starmap
 from operator import itemgetter, or_
 from typing import Annotated, Any, Literal
@@ -16,7 +16,7 @@ import orjson
 import pyarrow as pa
 from datasets import Json, LargeList, List, Value
 
-from hf_reshard.schema.conform import Conform, Row, Schema
+from hf_reshard.schema.conform import WIDE, Conform, Row, Schema
 from hf_reshard.schema.convert import typed_array
 from hf_reshard.schema.shape import EXACT_FLOAT, Nested, Shape
 from hf_reshard.schema.unify import Feature
@@ -117,7 +117,9 @@ class RowDecoder:
         except _Unsupported:
             self._decoder = None
         # `msgspec.to_builtins` copies every list, and a dict display doesn't. Keys enter the source as literals.
-        self._dicts = eval(f"lambda rows: ({{{', '.join(sources)}}} for row in rows)")
+        self._dicts: Callable[[list[Any]], Iterable[Row]] = partial(map, msgspec.to_builtins)
+        if len(sources) <= WIDE:
+            self._dicts = eval(f"lambda rows: ({{{', '.join(sources)}}} for row in rows)")
         self._rows = self._conformed_dicts if self._remaining else self._dicts
         # orjson reads long lists of integers a fifth faster than msgspec, but knows no types.
         self._names, self._kinds = tuple(schema.features), tuple(map(_orjson_kind, schema.features.values()))
@@ -203,7 +205,14 @@ def _column(number: int) -> Any:
 
 
 def _children(structs: list[Any], kinds: list[pa.DataType], nested: Nested) -> list[pa.Array]:
-    return [_array(_column(number)(structs), kind, nested) for number, kind in enumerate(kinds)]
+    arrays, nulls = [], dict[pa.DataType, pa.Array]()
+    for number, kind in enumerate(kinds):
+        values = _column(number)(structs)
+        if len(kinds) > WIDE and values.count(None) == len(values):
+            arrays.append(nulls[kind] if kind in nulls else nulls.setdefault(kind, _array(values, kind, nested)))
+        else:
+            arrays.append(_array(values, kind, nested))
+    return arrays
 
 
 def _array(values: list[Any], kind: pa.DataType, nested: Nested) -> pa.Array:

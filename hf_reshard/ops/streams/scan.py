@@ -39,9 +39,7 @@ _Work = tuple[int, list[Interval]]  # a file, and intervals of it
 class Scan(Stream):
     plain = True
 
-    def __init__(self, files: Files, tidy: Tidy, parts: Sequence[blocks.Part], request: Request, held: bool) -> None:
-        """`held`: the rows will wait in a shuffle window."""
-        self._held = held
+    def __init__(self, files: Files, tidy: Tidy, parts: Sequence[blocks.Part], request: Request) -> None:
         self.files, self._tidy, self._parts, self._request = files, tidy, parts, request
         self.span = 0, files.starts[-1]
         keeps_all = not tidy.drop_null and tidy.filters is None and request.on_bad_rows == "error"
@@ -100,7 +98,7 @@ class Scan(Stream):
         partition = partition_of(file, tidy.partitions)
         for block in found:
             if len(block.data) and len((block := tidy.apply(block, file.name, partition, self._request.tally)).data):
-                yield _chunk(block, base, self._held)
+                yield _chunk(block, base, self._request.held)
 
     def read(self, a: Cursor, b: Cursor) -> Iterator[Chunk]:
         files = self.files

@@ -180,7 +180,9 @@ class Weave(Chain):
         if self._rounds == 1:
             yield from super().read(a, b)
             return
-        enough = min(self._width * self._nominal // self.profile().row, 2500)
+        profile = self.profile()
+        enough = min(self._width * self._nominal, (4 * MIB << SHIFT) / profile.expansion) / profile.row
+        enough = min(enough, 2500)
         for group in self._stretches(a, b):
             shards = [_OpenShard(self._shard(n), self._whole(n, slices, a, b)) for n, slices in group.items()]
             first, stop = next((slices.start, slices.stop) for slices in group.values())

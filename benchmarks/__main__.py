@@ -12,7 +12,10 @@ from huggingface_hub import hf_hub_download
 from benchmarks import DATA
 from tests.servers.hub import serve_hub
 
-SUITES = ["rows", "peers", "schema", "shares", "memory", "chains", "files", "remote", "sample", "export", "scale"]
+SUITES = [
+    *("rows", "formats", "peers", "schema", "shares", "memory"),
+    *("chains", "files", "remote", "sample", "export", "scale"),
+]
 
 
 def run(suite: str, quick: bool) -> int:

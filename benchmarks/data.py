@@ -1,13 +1,11 @@
 """Seeded data, made once and kept in `benchmarks/.data`.
 
-DOCS rows are nested documents of 3 KB on average, long ones in clusters; SMALL rows are flat and about 150 B.
-A file repeats one block of generated rows, with new ids each time, so that 10 GB is written in seconds.
+A file repeats one block of rows from `shapes`, with new ids each time, so that 10 GB is written in seconds.
 """
 
 import gzip
 import io
 import itertools
-import random
 import shutil
 from collections.abc import Callable, Iterator
 from functools import cache, wraps
@@ -22,49 +20,19 @@ import zstandard
 
 from benchmarks import DATA, QUICK
 from benchmarks.measure import MB
-
-Row = dict[str, Any]
-_BLOCK_ROWS = {"DOCS": 2000, "SMALL": 20_000}
+from benchmarks.shapes import Row, block
 
 
 def scaled(amount: int) -> int:
     return max(amount // 10, 1) if QUICK else amount
 
 
-@cache
-def block(kind: str) -> list[Row]:
-    r = random.Random(0)
-    words = ["".join(r.choices("eeettaaooiinnsshrdlcumwfgypb", k=r.randint(2, 8))) for _ in range(20_000)]
-    words[40], words[60] = "end.\n", '"so"'
-    zipf = list(itertools.accumulate(1 / rank for rank in range(1, len(words) + 1)))
-
-    def text(length: float) -> str:
-        accent = "café — " if r.random() < 0.25 else ""
-        return accent + " ".join(r.choices(words, cum_weights=zipf, k=int(length // 5) + 2))[: int(length)]
-
-    count = _BLOCK_ROWS[kind]
-    rows: list[Row] = [{"id": f"000000-{number:05}"} for number in range(count)]
-    if kind == "SMALL":
-        return [
-            row | {"text": text(r.randint(45, 125)), "label": r.randrange(10), "score": round(r.random(), 4)}
-            for row in rows
-        ]
-    clusters = [r.lognormvariate(0, 0.7) for _ in range(count // 40)]
-    lengths = [clusters[number // 40] * r.lognormvariate(0, 0.6) for number in range(count)]
-    unit = 2750 * count / sum(lengths)
-    for row, length in zip(rows, lengths, strict=True):
-        row["text"] = text(length * unit)
-        row["meta"] = {
-            "url": f"https://{r.choice(words[100:])}.example/{r.randrange(10**9)}",
-            "language": r.choice(["en", "de", "fr"]),
-            "tags": r.sample(words[100:200], r.randint(1, 4)),
-            "quality": {"score": r.random(), "words": row["text"].count(" ")},
-        }
-    return rows
-
-
 def _lines(rows: list[Row]) -> bytes:
     return b"".join(orjson.dumps(row) + b"\n" for row in rows)
+
+
+def megabytes_of(kind: str, rows: int) -> int:
+    return round(len(_lines(block(kind))) / len(block(kind)) * rows / MB)
 
 
 def _blocks(rows: list[Row], size: int) -> Iterator[bytes]:
@@ -86,7 +54,7 @@ def _table(kind: str, count: int, start: int = 0) -> pa.Table:
     return table.set_column(0, "id", pa.array([f"{number:012}" for number in range(start, start + count)]))
 
 
-def _kept(suffix: str = "") -> Callable[[Callable[..., None]], Callable[..., Path]]:
+def kept(suffix: str = "") -> Callable[[Callable[..., None]], Callable[..., Path]]:
     """Turns `write(path, *arguments)` into a function of the arguments that gives the path, writing it if need be."""
 
     def decorate(write: Callable[..., None]) -> Callable[..., Path]:
@@ -107,18 +75,18 @@ def _kept(suffix: str = "") -> Callable[[Callable[..., None]], Callable[..., Pat
     return decorate
 
 
-@_kept(".jsonl")
+@kept(".jsonl")
 def one_row(path: Path) -> None:
     path.write_bytes(_lines(block("DOCS")[:1]))
 
 
-@_kept(".jsonl")
+@kept(".jsonl")
 def jsonl(path: Path, kind: str, megabytes: int) -> None:
     with path.open("wb") as file:
         file.writelines(_blocks(block(kind), scaled(megabytes * MB)))
 
 
-@_kept()
+@kept()
 def quarters(folder: Path, kind: str, megabytes: int, drift: bool) -> None:
     """Four files. With `drift`, one lacks a column, one gains a key, and one has integers where others have floats."""
     repeats = max(scaled(megabytes * MB) // 4 // len(_lines(block(kind))), 1)
@@ -135,14 +103,14 @@ def quarters(folder: Path, kind: str, megabytes: int, drift: bool) -> None:
         (folder / f"{number}.jsonl").write_bytes(b"".join(_blocks(rows, repeats * len(_lines(rows)))))
 
 
-@_kept(".jsonl.gz")
+@kept(".jsonl.gz")
 def gzipped(path: Path, megabytes: int) -> None:
     """One member. `megabytes` is the size before compression."""
     with gzip.open(path, "wb", compresslevel=1) as file:
         file.writelines(_blocks(block("DOCS"), scaled(megabytes * MB)))
 
 
-@_kept(".jsonl.zst")
+@kept(".jsonl.zst")
 def zstd_frames(path: Path, megabytes: int) -> None:
     """A frame for every MB."""
     text = io.BytesIO(b"".join(_blocks(block("DOCS"), scaled(megabytes * MB))))
@@ -151,7 +119,7 @@ def zstd_frames(path: Path, megabytes: int) -> None:
             file.write(zstandard.compress(piece))
 
 
-@_kept(".csv")
+@kept(".csv")
 def csv(path: Path, kind: str, rows: int) -> None:
     """Nested fields become columns, and lists are left out."""
     table = _table(kind, scaled(rows)).flatten().flatten()
@@ -159,7 +127,7 @@ def csv(path: Path, kind: str, rows: int) -> None:
     pyarrow.csv.write_csv(table.set_column(0, "id", pa.array([f"r{id}" for id in table["id"].to_pylist()])), path)
 
 
-@_kept()
+@kept()
 def parquet(folder: Path, kind: str, files: int, rows: int, group: int) -> None:
     """`files` files of `rows` rows each, in row groups of `group`."""
     rows, group = (rows, group) if files > 100 else (scaled(rows), scaled(group))
@@ -167,7 +135,18 @@ def parquet(folder: Path, kind: str, files: int, rows: int, group: int) -> None:
         pq.write_table(_table(kind, rows, number * rows), folder / f"{number:05}.parquet", row_group_size=group)
 
 
-@_kept()
+@kept(".bin")
+def megatron(path: Path, documents: int) -> None:
+    """Documents of 1,000 tokens. The `.idx` lies beside it."""
+    import hf_reshard  # here, so that a peer's process can do without it
+
+    tokens = hf_reshard.mock_dataset(scaled(documents), seq_len=1000, vocab_size=50_257)
+    tokens.export(path.parent / "export", format="megatron")
+    for file in (path.parent / "export").glob("part-*"):
+        file.rename(path.with_suffix(file.suffix))
+
+
+@kept()
 def hive(folder: Path, files: int, rows: int, group: int) -> None:
     """DOCS sorted by id over `files` files, ten to a partition. The column `file` says which one holds a row."""
     rows = scaled(rows)
@@ -178,9 +157,9 @@ def hive(folder: Path, files: int, rows: int, group: int) -> None:
         pq.write_table(table, path, row_group_size=group)
 
 
-@_kept()
+@kept()
 def many_jsonl(folder: Path, files: int, rows: int) -> None:
-    small = itertools.cycle(block("SMALL"))
+    small = itertools.cycle(block("FLAT"))
     for number in range(scaled(files)):
         own = [next(small) | {"id": f"{number:06}-{row:05}"} for row in range(rows)]
         (folder / f"{number:05}.jsonl").write_bytes(_lines(own))

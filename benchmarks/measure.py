@@ -45,6 +45,13 @@ def drain(rows: Iterable[Any]) -> None:
     deque(rows, maxlen=0)
 
 
+def seconds_a_row(rows: Callable[[], Iterable[Any]]) -> float:
+    before, count = cpu(), 0
+    for _ in rows():
+        count += 1
+    return (cpu() - before) / count
+
+
 def medians(*trials: Callable[[], float], runs: int = RUNS) -> list[float]:
     """The median result of each trial. They take turns, so that a busy machine slows all alike."""
     rounds = [[trial() for trial in trials] for _ in range(runs)]

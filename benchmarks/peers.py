@@ -8,6 +8,7 @@ from collections.abc import Callable, Iterable
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import orjson
 
 from benchmarks import bare
@@ -65,9 +66,14 @@ def datatrove(folder: Path, rank: int, ranks: int) -> Rows:
     from loguru import logger
 
     logger.remove()
-    reader = JsonlReader(str(folder), glob_pattern="*.jsonl", compression=None, add_file_path=False)
+    reader = JsonlReader(str(folder), glob_pattern="*.jsonl", compression=None, add_file_path=False, adapter=_whole_row)
     for document in reader.run(rank=rank, world_size=ranks):
-        yield {"id": document.id, "text": document.text, **document.metadata}
+        yield document.metadata
+
+
+def _whole_row(reader: Any, row: dict[str, Any], path: str, number: int) -> dict[str, Any]:
+    """datatrove skips a row that has no text, as chat and token rows don't."""
+    return {"id": row["id"], "text": "-", "metadata": row}
 
 
 def daft(folder: Path, rank: int, ranks: int) -> Rows:
@@ -101,6 +107,27 @@ def zephon(folder: Path, rank: int, ranks: int) -> Rows:
     for record in Pipeline(source).fetch(1, chunk).options(world_size=ranks, global_rank=rank, **options):
         yield record.payload
 
+
+def reshard_tokens(path: Path) -> Rows:
+    from benchmarks.loading import ours
+
+    return ours(path).shuffle(seed=0).pack(2048).with_format("numpy")
+
+
+def grain_tokens(path: Path) -> Rows:
+    """Grain shuffles documents by number, from a mapped file, and its own packer joins and cuts them."""
+    import grain
+
+    documents = np.memmap(path, np.int32, "r").reshape(-1, 1000).view(np.ndarray)
+    rows = grain.MapDataset.source(documents).shuffle(seed=0).map(lambda ids: {"input_ids": ids})
+    in_this_thread = grain.ReadOptions(num_threads=0, prefetch_buffer_size=0)
+    return grain.experimental.ConcatThenSplitIterDataset(
+        rows.to_iter_dataset(in_this_thread), length_struct={"input_ids": 2048}
+    )
+
+
+# Each shuffles the documents of a Megatron `.bin`, and packs them to arrays of 2,048 tokens.
+TOKEN_PEERS: dict[str, Callable[[Path], Rows]] = {"hf_reshard": reshard_tokens, "Grain": grain_tokens}
 
 PEERS: dict[str, Callable[[Path, int, int], Rows]] = {
     "bare orjson loop": orjson_loop,

@@ -1,13 +1,11 @@
-"""What `filter`, `shuffle`, resume, `blend` and `pack` cost beside a plain read."""
+"""The bytes that a shuffle and a resume read, and what `pack` costs beside its tokenizer."""
 
-import warnings
 from functools import partial
 from itertools import islice
 from pathlib import Path
 
 from tokenizers import Tokenizer
 
-import hf_reshard
 from benchmarks import DATA, bare, data
 from benchmarks.loading import empty_index, ours, warm_up
 from benchmarks.measure import bytes_read, drain, forked, race, spent
@@ -16,24 +14,10 @@ from benchmarks.report import faster, report
 
 def run() -> None:
     warm_up()
-    warnings.filterwarnings("ignore", "the blend ended")
     _bytes("DOCS JSONL", data.jsonl("DOCS", 400))
     _bytes("DOCS Parquet", data.parquet("DOCS", 14, 9500, 500))
-    plain = ours(data.jsonl("SMALL", 50))
-    kept = plain.filter(lambda row: row["label"] > 0).shuffle(seed=0, buffer_size=10_000)
-    _rate("SMALL filter (keeps 90%) + shuffle / plain read", kept, plain, ">= 0.5")
-    blended = hf_reshard.blend([ours(data.jsonl("SMALL", 15)), ours(data.jsonl("SMALL", 35))], [30, 70])
-    _rate("SMALL 30/70 blend / plain read", blended, plain, ">= 0.6")
     _pack("DOCS", data.jsonl("DOCS", 6))
-    _pack("SMALL", data.jsonl("SMALL", 6))
-
-
-def _rate(name: str, chain: hf_reshard.ShardedDataset, plain: hf_reshard.ShardedDataset, target: str) -> None:
-    """Rows given a second, so rows that a filter drops earn nothing."""
-    counts = [sum(1 for _ in dataset) for dataset in (chain, plain)]
-    seconds = race(partial(drain, chain), partial(drain, plain))
-    rates = [count / time for count, time in zip(counts, seconds, strict=True)]
-    report(name, rates[0] / rates[1], "x", target, f"{rates[0]:,.0f} against {rates[1]:,.0f} rows/s")
+    _pack("FLAT", data.jsonl("FLAT", 6))
 
 
 def _bytes(name: str, path: Path) -> None:

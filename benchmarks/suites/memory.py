@@ -6,9 +6,10 @@ from collections.abc import Callable
 from functools import partial
 from pathlib import Path
 
-from benchmarks import data
+import hf_reshard
+from benchmarks import data, hard_data
 from benchmarks.loading import empty_index, ours
-from benchmarks.measure import MB, drain, fresh, growth, proc
+from benchmarks.measure import MB, drain, fresh, growth, proc, spent
 from benchmarks.report import report
 
 _GROUP = 68_000  # DOCS rows in 200 MB
@@ -28,6 +29,17 @@ def run() -> None:
     report("those Parquet files, shuffled", fresh(_growth, _shuffle, parquet), "MB", "< 550")
     report("export of 4 GB of JSONL to Parquet", fresh(_growth, _export, jsonl), "MB", "< 550")
     report("the same with num_proc=2, largest process", fresh(_growth_of_largest, jsonl), "MB", "< 550")
+    for name, work, path in [
+        ("60,000 Parquet rows that share a 30 kB prompt", _read, hard_data.shared_prompt()),
+        ("the same, shuffled", _shuffle, hard_data.shared_prompt()),
+        ("15,000 JSON rows, each with a key of its own", _read, hard_data.keys_of_their_own()),
+        ("1 MB rows, shuffled", _shuffle, hard_data.megabyte_rows()),
+        ("a blend of 200 Parquet sources", _blend_of_200, data.parquet("DOCS", 1, 3000, 3000)),
+        ("90 kB of zstd that hold 960 MB", _read, hard_data.thousandfold()),
+    ]:
+        report(name, fresh(_growth, work, path), "MB", "< 250")
+    narrow, wide = (fresh(_seconds_to_read, hard_data.wide_csv(columns)) for columns in (1250, 5000))
+    report("time for 5,000 CSV columns / 1,250", wide / narrow, "x", "<= 5", f"{wide:.1f} s against {narrow:.1f} s")
 
 
 def _growth(work: Callable[[Path], None], path: Path) -> float:
@@ -49,6 +61,16 @@ def _read(path: Path) -> None:
 
 def _shuffle(path: Path) -> None:
     drain(ours(path, index_dir=empty_index()).shuffle(seed=0, buffer_size=10_000))
+
+
+def _blend_of_200(path: Path) -> None:
+    index = empty_index()
+    drain(hf_reshard.blend([ours(path, index_dir=index) for _ in range(200)]))
+
+
+def _seconds_to_read(path: Path) -> float:
+    drain(ours(data.one_row()))
+    return spent(partial(_read, path))
 
 
 def _export(path: Path, num_proc: int | None = None) -> None:

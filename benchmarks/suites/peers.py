@@ -2,55 +2,81 @@
 
 import os
 import tempfile
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from contextlib import ExitStack
 from functools import partial
+from itertools import starmap
+from operator import eq
 from pathlib import Path
 from typing import Any
 
 from zephon.build_index import build_index
 
 from benchmarks import DATA, QUICK, chart, data
-from benchmarks.measure import bytes_read, drain, growth, medians, process, spent, wall
-from benchmarks.peers import PEERS
+from benchmarks.measure import bytes_read, drain, growth, medians, process, seconds_a_row, spent, wall
+from benchmarks.peers import PEERS, TOKEN_PEERS
 from benchmarks.report import report
 
 _CHART = DATA / "quick.png" if QUICK else Path(__file__).parents[2] / "docs" / "benchmarks.png"
+_MEGABYTES = {"FLAT": 9, "TAGS": 9, "CHAT": 20, "TOOLS": 20, "IDS": 20, "DOCS": 60}
 
 
 def run() -> None:
-    files = data.one_row(), data.jsonl("DOCS", 60), data.jsonl("SMALL", 9)
-    one_row, docs, small = map(_with_zephon_index, files)
+    one_row = _with_zephon_index(data.one_row())
+    folders = {kind: _with_zephon_index(data.jsonl(kind, megabytes)) for kind, megabytes in _MEGABYTES.items()}
+    docs = folders["DOCS"]
     with ExitStack() as stack:
         # Each reader keeps a process of its own, and they take turns.
-        processes = {name: stack.enter_context(process()) for name in PEERS}
+        processes = {name: stack.enter_context(process()) for name in {**PEERS, **TOKEN_PEERS}}
 
         def ask(function: Callable[..., Any], name: str, folder: Path) -> Any:
             return processes[name].submit(function, name, folder).result()
 
-        def timed(function: Callable[..., float], folder: Path) -> dict[str, float]:
-            return dict(zip(PEERS, medians(*(partial(ask, function, name, folder) for name in PEERS)), strict=True))
+        def timed(function: Callable[..., float], folder: Path, names: Iterable[str] = PEERS) -> dict[str, float]:
+            return dict(zip(names, medians(*(partial(ask, function, name, folder) for name in names)), strict=True))
 
         for name in PEERS:
             ask(_count, name, one_row)
         memory = {name: ask(_memory, name, docs) for name in PEERS}
-        rates = {}
-        for kind, folder in [("DOCS", docs), ("SMALL", small)]:
-            [rows] = {ask(_count, name, folder) for name in PEERS}
-            rates[kind] = {name: rows / seconds for name, seconds in timed(_pass, folder).items()}
+        rates, verdicts = {}, {}
+        for kind, folder in folders.items():
+            verdicts[kind] = {name: ask(_verdict, name, folder) for name in PEERS}
+            able, rows = [name for name in PEERS if verdicts[kind][name] != "fails"], _count("bare orjson loop", folder)
+            rates[kind] = {name: rows / seconds for name, seconds in timed(_pass, folder, able).items()}
+        print(f"  {'rows a CPU second':<24}" + "".join(f"{kind:>18}" for kind in folders))
+        for name in PEERS:
+            cells = (f"{rates[kind].get(name, 0):,.0f} {verdicts[kind][name]}".strip() for kind in folders)
+            print(f"  {name:<24}" + "".join(f"{cell:>18}" for cell in cells))
         first = timed(_first_row, docs)
-        print(f"  {'':<24}DOCS rows/s  SMALL rows/s  first row  memory  8 ranks read  largest share")
+        print(f"  {'on DOCS':<24}  first row  memory  8 ranks read  largest share")
         for name in PEERS:
             read, largest = ask(_ranks, name, docs)
-            speeds = f"{rates['DOCS'][name]:>11,.0f}{rates['SMALL'][name]:>14,.0f}"
             costs = f"{first[name] * 1000:>8.1f} ms{memory[name]:>5.0f} MB"
             # Less than the file means that it was mapped, or read in another way that the kernel doesn't count.
             times = f"{read:.2f}x" if read > 0.99 else "not seen"
-            print(f"  {name:<24}{speeds}{costs}{times:>14}{largest:>15.0%}", flush=True)
+            print(f"  {name:<24}{costs}{times:>14}{largest:>15.0%}", flush=True)
+        tokens = timed(_seconds_a_packed_row, data.megatron(20_000), TOKEN_PEERS)
     for kind, rate in rates.items():
-        best = max(set(PEERS) - {"hf_reshard", "bare orjson loop"}, key=rate.get)
+        best = max(set(rate) - {"hf_reshard", "bare orjson loop"}, key=rate.get)
         report(f"{kind} rows a CPU second / the best peer", rate["hf_reshard"] / rate[best], "x", "> 1", best)
+    speeds = " against ".join(f"{2048 / seconds / 1e6:.0f}M" for seconds in tokens.values())
+    report("shuffled, packed tokens / Grain", tokens["Grain"] / tokens["hf_reshard"], "x", "> 1", f"{speeds} tokens/s")
     chart.draw(rates, _CHART)
+
+
+def _verdict(name: str, folder: Path) -> str:
+    """Empty if the reader gives the rows as they were written."""
+    written = PEERS["bare orjson loop"](folder, 0, 1)
+    try:
+        return "" if all(starmap(eq, zip(PEERS[name](folder, 0, 1), written, strict=True))) else "alters"
+    except Exception:  # each library has its own
+        return "fails"
+
+
+def _seconds_a_packed_row(name: str, path: Path) -> float:
+    rows = TOKEN_PEERS[name](path)
+    assert next(iter(rows))["input_ids"].shape == (2048,)
+    return seconds_a_row(lambda: rows)
 
 
 def _with_zephon_index(path: Path) -> Path:

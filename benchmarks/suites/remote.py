@@ -23,7 +23,7 @@ def run() -> None:
     warnings.filterwarnings("ignore", ".* to start in the middle of this gzip file")
     with served(web, DATA) as server:
         _stream(server, "DOCS JSONL", data.jsonl("DOCS", 400))
-        _stream(server, "SMALL JSONL", data.jsonl("SMALL", 100))
+        _stream(server, "FLAT JSONL", data.jsonl("FLAT", 100))
         _stream(server, "DOCS Parquet", data.parquet("DOCS", 1, 60_000, 10_000) / "00000.parquet")
         _ranks(server, "40 MB JSONL", data.jsonl("DOCS", 40), "<= 1.15", "<= 10")
         small_groups = data.parquet("DOCS", 1, 22_000, 50) / "00000.parquet"

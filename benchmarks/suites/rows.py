@@ -1,39 +1,62 @@
-"""Rows and Arrow batches a CPU second, against bare loops and stock `datasets`."""
+"""Rows a CPU second for each shape of row, as a share of a bare loop over the same file.
 
-from collections.abc import Callable
+As in a training script, torch is imported and the garbage collector is on.
+"""
+
+import warnings
+from collections.abc import Callable, Iterable
 from functools import partial
 from typing import Any
 
-from benchmarks import bare, data
-from benchmarks.loading import ours, stock
-from benchmarks.measure import drain, race
-from benchmarks.report import faster
+import torch  # noqa: F401  (its objects are what makes a full collection slow)
+
+import hf_reshard
+from benchmarks import bare, data, shapes
+from benchmarks.loading import ours
+from benchmarks.measure import medians, seconds_a_row
+from benchmarks.report import report
+
+_ROWS = {"FLAT": 200_000, "TAGS": 200_000, "CHAT": 50_000, "TOOLS": 50_000, "IDS": 12_000, "DOCS": 30_000}
+_TARGETS = {"plain": 0.9, "blend of 5": 0.7, "shuffled": 0.55, "filtered and shuffled": 0.4}
+_TARGETS_FOR_JSON_IDS = {**_TARGETS, "plain": 0.7, "blend of 5": 0.6}
 
 
 def run() -> None:
-    _kind("DOCS", megabytes=200, rows=40_000, group=10_000, jsonl_target=">= 0.95")
-    _kind("SMALL", megabytes=50, rows=300_000, group=100_000, jsonl_target=">= 0.75")
+    warnings.filterwarnings("ignore", "the blend ended")
+    for kind in shapes.TITLES:
+        path = data.jsonl(kind, data.megabytes_of(kind, _ROWS[kind]))
+        targets = _TARGETS_FOR_JSON_IDS if kind == "IDS" else _TARGETS
+        _chains(f"{kind} JSONL", ours(path), partial(bare.jsonl, path), targets)
+    for kind in shapes.TITLES:
+        if kind != "TOOLS":  # Parquet can't hold objects whose keys differ
+            folder = data.parquet(kind, 1, _ROWS[kind], _ROWS[kind] // 10)
+            # Large batches of nested rows wake the garbage collector, so the bare loop gets its better size.
+            loop = min((partial(bare.parquet, folder, size) for size in (64, 256)), key=seconds_a_row)
+            _chains(f"{kind} Parquet", ours(folder), loop, _TARGETS)
+    path = data.megatron(20_000)
+    for name, dataset, target in [("packed", ours(path), 0.25), ("shuffled and packed", ours(path).shuffle(0), 0.15)]:
+        _share(
+            f"Megatron tokens to tensors, {name}",
+            dataset.pack(2048).with_format("torch"),
+            partial(bare.tokens, path),
+            target,
+        )
 
 
-def _kind(kind: str, megabytes: int, rows: int, group: int, jsonl_target: str) -> None:
-    jsonl, parquet, csv = data.jsonl(kind, megabytes), data.parquet(kind, 1, rows, group), data.csv(kind, rows)
-    _rows(f"{kind} JSONL rows / orjson loop", ours(jsonl), partial(bare.jsonl, jsonl), jsonl_target)
-    _rows(f"{kind} Parquet rows / pyarrow", ours(parquet), partial(bare.parquet, parquet), ">= 0.9")
-    _rows(f"{kind} CSV rows / pyarrow.csv", ours(csv), partial(bare.csv, csv), ">= 0.7")
-    _batches(f"{kind} JSONL Arrow batches / stock", ours(jsonl), stock(jsonl), ">= 1.1")
-    _batches(f"{kind} Parquet Arrow batches / stock", ours(parquet), stock(parquet / "*", "parquet"), ">= 1")
-    drifting, clean = (ours(data.quarters(kind, megabytes // 2, drift)) for drift in (True, False))
-    _rows(f"{kind} drifting JSONL / clean", drifting, lambda: clean, ">= 0.8")
+def _chains(name: str, dataset: Any, loop: Callable[[], Iterable[Any]], targets: dict[str, float]) -> None:
+    """The filters keep 90%, and rows that they drop earn nothing."""
+    shuffled = partial(hf_reshard.ShardedDataset.shuffle, seed=0, buffer_size=10_000)
+    chains = {
+        "plain": dataset,
+        "blend of 5": hf_reshard.blend([dataset.shard(5, number) for number in range(5)], [21, 20, 20, 20, 19]),
+        "shuffled": shuffled(dataset),
+        "filtered and shuffled": shuffled(dataset.filter(lambda row: row["label"] > 0)),
+        "the same, with a filter that gets whole rows": shuffled(dataset.filter(lambda row: row.get("label") > 0)),
+    }
+    for chain, rows in chains.items():
+        _share(f"{name}, {chain}", rows, loop, targets.get(chain))
 
 
-def _rows(name: str, dataset: Any, other: Callable[[], Any], target: str) -> None:
-    assert sum(1 for _ in dataset) == sum(1 for _ in other())
-    faster(name, *race(lambda: drain(dataset), lambda: drain(other())), target)
-
-
-def _batches(name: str, dataset: Any, other: Any, target: str) -> None:
-    def count(source: Any) -> int:
-        return sum(map(len, source.with_format("arrow").iter(1000)))
-
-    assert count(dataset) == count(other)
-    faster(name, *race(partial(count, dataset), partial(count, other)), target)
+def _share(name: str, dataset: Any, loop: Callable[[], Iterable[Any]], target: float | None) -> None:
+    own, other = medians(partial(seconds_a_row, lambda: dataset), partial(seconds_a_row, loop))
+    report(name, other / own, "x", f">= {target}" if target else "", f"{1 / own:,.0f} rows/s")

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import duckdb
 
-from benchmarks import data
+from benchmarks import data, shapes
 from benchmarks.loading import empty_index, ours, warm_up
 from benchmarks.measure import MB, bytes_read, cpu, forked, forked_trial, medians, spent
 from benchmarks.report import faster, report
@@ -35,7 +35,7 @@ def _jsonl(path: Path) -> None:
     faster("10 GB of JSONL / DuckDB, warm", warm, other, ">= 20")
     faster("10 GB of JSONL / DuckDB, cold", cold, other)
 
-    dataset, truth = ours(path), statistics.fmean(len(row["text"]) for row in data.block("DOCS"))
+    dataset, truth = ours(path), statistics.fmean(len(row["text"]) for row in shapes.block("DOCS"))
     mean = statistics.fmean(len(row["text"]) for seed in range(50) for row in dataset.sample(1000, seed=seed))
     report("error of mean row length, 50 seeds", abs(mean / truth - 1) * 100, "%", "<= 5")
 

@@ -13,7 +13,7 @@ from benchmarks.report import faster
 
 def run() -> None:
     warm_up()
-    for kind, megabytes, target in [("DOCS", 400, ">= 0.8"), ("SMALL", 150, ">= 1")]:
+    for kind, megabytes, target in [("DOCS", 400, ">= 0.8"), ("FLAT", 150, ">= 1")]:
         folder = data.quarters(kind, megabytes, True)
         seconds = medians(forked_trial(partial(_ours, folder)), forked_trial(partial(_duckdb, folder)))
         faster(f"{kind} full scan of drifting files / DuckDB", *seconds, target)

@@ -88,12 +88,13 @@ class Content:
             else min(max((stop - start) // 32, 256), 4 * KIB)
         )
         stop = min(max(stop + step, start), file.size)
-        size = min(read_size, 256 * KIB)  # it may be that only a few rows are wanted
+        first, size = start, min(read_size, 256 * KIB)
         while newline and start + size * 3 // 2 < stop:
             block = reading.read(file, start, start + size)
             whole = block.rfind(newline, size - size // 32) + 1 or size  # the rest is read again
             yield memoryview(block)[:whole]
-            start, size = start + whole, min(4 * size, read_size)
+            start += whole
+            size = min(max((start - first) // 4, size), read_size)  # a reading that is dropped wastes a small part
         if start < stop:
             yield from reading.blocks(file, start, stop, stop - start if newline else read_size)
         while stop < file.size:

@@ -51,7 +51,7 @@ def parse_objects(run: Run, stops: Offsets, blank: Offsets, request: Request, en
     buffer = Buffer(run.view, encoding.content.file.name, run.places.describe_start)
     by_orjson = _decoder(schema).suits_orjson and len(run.view) > _LONG_BYTES * len(run) and fits_orjson(run.view)
     records = EncodedRows.of(
-        _Decoder(schema, request.tally, by_orjson), buffer, starts, stops, adjoining=stops is run.ends
+        JsonDecoder(schema, request.tally, by_orjson), buffer, starts, stops, adjoining=stops is run.ends
     )
     is_utf8 = encoding.name in (None, "utf-8")
     if is_utf8 and _waits(request):
@@ -91,7 +91,7 @@ def _parse_with_care(
 
 
 @dataclass(frozen=True)
-class _Decoder:
+class JsonDecoder:
     """Decodes UTF-8 texts as they are given, where a bad one is an error."""
 
     schema: Schema
@@ -102,9 +102,9 @@ class _Decoder:
         # Measured: the decoded rows of more text than this no longer stay in the CPU's cache.
         return max(min(int(32 * KIB / (record_bytes + 16 * len(self.schema.features))), 200), 1)
 
-    def narrowed(self, columns: tuple[str, ...]) -> "_Decoder":
+    def narrowed(self, columns: tuple[str, ...]) -> "JsonDecoder":
         narrower = set(columns) < self.schema.features.keys()
-        return _Decoder(_narrowed(self.schema, columns), self.tally, False) if narrower else self
+        return JsonDecoder(_narrowed(self.schema, columns), self.tally, False) if narrower else self
 
     def dicts(self, records: EncodedRows) -> Iterator[Row]:
         return chain.from_iterable(self._handfuls(records))

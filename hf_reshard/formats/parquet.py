@@ -146,7 +146,10 @@ class ParquetReader(ColumnarReader):
             for group in bundle:
                 decode = partial(self._decode, source, buffer_size, group, columns, request)
                 readers = self._crowd(group, columns, request) if held or not file.remote else None
-                yield from in_visits(decode, start, _OPEN_READERS_BYTES // readers) if readers else decode()
+                head = self.firsts[group]
+                yield from (
+                    in_visits(decode, head, max(start, head), _OPEN_READERS_BYTES // readers) if readers else decode()
+                )
 
     def _decode(
         self, source: reading.RangeFile, buffer_size: int, group: int, columns: list[int] | None, request: Request

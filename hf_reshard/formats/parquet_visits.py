@@ -12,26 +12,24 @@ import pyarrow as pa
 
 Tables = Iterator[tuple[int, pa.Table]]  # each with the number of its first row
 
-_MOST_VISITS = 64  # past this, going back to the head costs too much time, and the reader stays open
+_MOST_PASSED = 64  # rows for each one kept; past this, visits cost too much time, and the reader stays open
 _PACKING = pa.ipc.IpcWriteOptions(compression="zstd", use_threads=False)
 _UNPACKING = pa.ipc.IpcReadOptions(use_threads=False)
 
 
-def in_visits(decode: Callable[[], Tables], row: int, size: int) -> Tables:
-    """What `decode()` gives from `row` on, holding about `size` bytes of it between visits."""
-    for visit in range(_MOST_VISITS + 1):
-        tables = _from_row(decode(), row)
-        if visit == _MOST_VISITS:
-            yield from tables
-            return
-        kept, held = deque[tuple[int, bytes]](), 0
+def in_visits(decode: Callable[[], Tables], head: int, row: int, size: int) -> Tables:
+    """What `decode()`, which starts at row `head`, gives from `row` on. About `size` bytes are held between visits."""
+    while True:
+        tables, kept, held, passed = _from_row(decode(), row), deque[tuple[int, bytes]](), 0, row - head
         while held < size and (found := next(tables, None)):
             kept.append((found[0], _packed(found[1])))
             row, held = found[0] + len(found[1]), held + len(kept[-1][1])
-        del tables, found
+        is_last = held < size or passed > _MOST_PASSED * (row - head - passed)
+        tables, found = tables if is_last else iter(()), None
         while kept:
             yield kept[0][0], pa.ipc.open_stream(kept.popleft()[1], options=_UNPACKING).read_all()
-        if held < size:
+        if is_last:
+            yield from tables
             return
 
 

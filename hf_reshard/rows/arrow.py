@@ -19,7 +19,9 @@ from hf_reshard.rows.edited import EditedRows
 from hf_reshard.schema.arrays import has_dictionary, values_reader, without_dictionaries
 from hf_reshard.schema.conform import Row
 from hf_reshard.schema.convert import zipper
-from hf_reshard.sizes import MIB
+from hf_reshard.sizes import KIB, MIB
+
+_LONG_ROW_BYTES = 128 * KIB  # such rows are not worth copying into a new order
 
 
 class _Layout:
@@ -101,7 +103,12 @@ class ArrowRows(Rows):
         # A `take` waits until here, so that a shuffle window is copied a part at a time and never held twice.
         if self._numbers is not None:
             table = self._source
-            self._source = table.take(self._numbers) if table.num_columns else table[: self._length]
+            if not table.num_columns or not self._length:
+                self._source = table[: self._length]
+            elif self._measures.held_bytes > _LONG_ROW_BYTES and not self._measures.layout.compact:
+                self._source = pa.concat_tables([table.slice(number, 1) for number in self._numbers.tolist()])
+            else:
+                self._source = table.take(self._numbers)
             self._numbers = None
         return self._source
 

@@ -34,6 +34,13 @@ def stock(tmp_path_factory):
     return read
 
 
+def test_tool_calls_are_pushed_as_written(hub, stock, tmp_path):
+    rows = [{"calls": [{"to": "bob", "amount": 5}]}, {"calls": [{"amount": 2.5, "city": "Oslo"}, {}]}]
+    load(write(tmp_path / "a.jsonl", rows)).push_to_hub("me/x")
+    assert json.dumps(stock()["train"]) == json.dumps(rows)
+    assert json.dumps(list(hf_reshard.load_dataset("me/x", split="train", streaming=True))) == json.dumps(rows)
+
+
 def shards(hub):
     return [path for path in hub.files("me/x") if path.endswith(".parquet")]
 

@@ -32,3 +32,19 @@ def test_apportioning_adds_up_and_never_takes_back(seed):
     steps = [apportion(totals, seats) for seats in range(sum(totals) + 1)]
     assert [sum(step) for step in steps] == list(range(sum(totals) + 1)) and steps[-1] == totals
     assert all(list(column) == sorted(column) for column in zip(*steps, strict=True))
+
+
+@pytest.mark.parametrize("seed", range(30))
+def test_stretches_side_by_side_give_the_order_of_single_steps(seed):
+    r = random.Random(seed)
+    weights = [r.choice([1, 1, 20, 21, 0.003, r.random()]) for _ in range(r.randint(2, 12))]
+    weights = [weight / sum(weights) for weight in weights]
+    taken = r.choice(
+        [[0] * len(weights), [r.randrange(300) for _ in weights], list(deficit_counts(tuple(weights), 10**9))]
+    )
+    expected, counts = [], list(taken)
+    for step in range(sum(taken), sum(taken) + 3000):
+        deficits = [weight * max(step, 1) - count for weight, count in zip(weights, counts, strict=True)]
+        expected.append(deficits.index(max(deficits)))
+        counts[expected[-1]] += 1
+    assert deficit_steps(weights, taken, 3000).tolist() == expected

@@ -69,7 +69,9 @@ class Merge(Stream):
                 after = partial(_after, [cursors, taken, dry], order, {n: part.after for n, part in given.items()})
                 chunk = Chunk(_interleaved(given, order), after)
                 cursors, taken, _ = chunk.end
+                del given, parts, have, more, part  # each may keep a source's whole window while its next one fills
                 yield chunk
+                del chunk
             if short == -1:
                 return
             if short is not None and until == "first":

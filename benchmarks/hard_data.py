@@ -1,0 +1,47 @@
+"""Small files that take far more memory to read than their size suggests."""
+
+import random
+from pathlib import Path
+
+import orjson
+import pyarrow as pa
+import pyarrow.parquet as pq
+import zstandard
+
+from benchmarks.data import kept, scaled
+
+
+@kept(".parquet")
+def shared_prompt(path: Path) -> None:
+    """60,000 rows that all hold the same 30 kB of text."""
+    count = scaled(60_000)
+    prompts = pa.DictionaryArray.from_arrays(pa.repeat(0, count), ["Answer with care. " * 1700])
+    pq.write_table(pa.table({"prompt": prompts}), path, store_schema=False)
+
+
+@kept(".jsonl")
+def keys_of_their_own(path: Path) -> None:
+    path.write_bytes(b"".join(orjson.dumps({f"key {number}": number}) + b"\n" for number in range(scaled(15_000))))
+
+
+@kept(".jsonl")
+def megabyte_rows(path: Path) -> None:
+    r = random.Random(0)
+    with path.open("wb") as file:
+        file.writelines(orjson.dumps({"text": r.randbytes(500_000).hex()}) + b"\n" for _ in range(scaled(600)))
+
+
+@kept(".jsonl.zst")
+def thousandfold(path: Path) -> None:
+    """960 MB of text in 90 kB."""
+    path.write_bytes(zstandard.compress((orjson.dumps({"text": "x" * 988}) + b"\n") * scaled(960_000)))
+
+
+@kept(".csv")
+def wide_csv(path: Path, columns: int) -> None:
+    r = random.Random(0)
+    rows = [
+        [f"c{number}" for number in range(columns)],
+        *([r.randrange(999) for _ in range(columns)] for _ in range(300)),
+    ]
+    path.write_text("".join(",".join(map(str, row)) + "\n" for row in rows))

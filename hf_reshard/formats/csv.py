@@ -27,6 +27,8 @@ from hf_reshard.sizes import KIB, MIB
 from hf_reshard.storage import reading
 from hf_reshard.storage.files import SHIFT
 
+_LONG_CELL_BYTES = 32  # on average
+
 
 class _Cells(NamedTuple):
     text: pa.Table
@@ -93,15 +95,17 @@ class CsvReader(TextualReader):
                 blank[record] = not bytes(data[starts[record] : ends[record]]).strip(b" \r\n")
         return np.flatnonzero(blank)
 
-    def _split(self, data: bytes | memoryview) -> pa.Table:
-        # One block that ends with a newline needs no `newlines_in_values`, which would cost a pass of its own.
+    def _split(self, data: bytes | memoryview, block_size: int | None = None) -> pa.Table:
+        """With no `block_size`, the data is one block, which needs no pass to find where rows with newlines end."""
         data = data if data[-1:] in (b"\n", b"\r") else bytes(data) + b"\n"
         names, quote = self.dialect.names, self.options.quotechar
         return pyarrow.csv.read_csv(
             # The newline keeps pyarrow from taking a leading U+FEFF for a byte-order mark.
             pa.BufferReader(b"\n" + data if data[:3] == b"\xef\xbb\xbf" else data),
-            pyarrow.csv.ReadOptions(column_names=names, use_threads=False, block_size=len(data) + 2),
-            pyarrow.csv.ParseOptions(delimiter=self.dialect.sep, quote_char=quote or False),
+            pyarrow.csv.ReadOptions(column_names=names, use_threads=False, block_size=block_size or len(data) + 2),
+            pyarrow.csv.ParseOptions(
+                delimiter=self.dialect.sep, quote_char=quote or False, newlines_in_values=bool(block_size)
+            ),
             pyarrow.csv.ConvertOptions(
                 column_types=dict.fromkeys(names, pa.string()),
                 null_values=[""],
@@ -114,7 +118,13 @@ class CsvReader(TextualReader):
         records = self.rows_in(run)
         try:
             # pyarrow checks UTF-8 as it splits, several times faster than Python decodes it.
-            table = self._split(run.view if self.encoding.name in (None, "utf-8") else self.encoding.utf8(run.data))
+            if self.encoding.name not in (None, "utf-8"):
+                table = self._split(self.encoding.utf8(run.data))
+            elif len(run.view) > _LONG_CELL_BYTES * len(run) * len(self.dialect.names):
+                # pyarrow's quick loop for long cells only starts in a block that begins in the middle of a row.
+                table = self._split(run.view, max(2 * int((run.ends - run.starts).max()), 96 * KIB))
+            else:
+                table = self._split(run.view)
             if len(table) == len(records):
                 return _Cells(table, records, [])
         except (pa.ArrowInvalid, UnicodeDecodeError):
@@ -135,11 +145,8 @@ class CsvReader(TextualReader):
 
     def parse(self, run: Run, request: Request) -> Parsed:
         (text, kept, bad), schema = self._cells(run), request.schema
-        cells = {
-            name: column.chunk(0) if column.num_chunks == 1 else column.combine_chunks()
-            for name, column in zip(text.column_names, text.columns, strict=True)
-        }
-        absent = pa.nulls(len(text), pa.string())
+        cells = dict(zip(text.column_names, text.columns, strict=True))
+        absent = pa.chunked_array([pa.nulls(len(text), pa.string())])
         arrays = [
             csv_cells.convert(cells.get(name, absent), column.type, self.dialect.decimal)
             if name not in cells or isinstance(schema.features[name], Value)

@@ -102,10 +102,11 @@ def _dotted(cells: pa.Array, decimal: str) -> pa.Array:
     return cells if decimal == "." else pc.replace_substring(cells, decimal, ".")
 
 
-def convert(cells: pa.Array, kind: pa.DataType, decimal: str) -> pa.Array | None:
+def convert(column: pa.ChunkedArray, kind: pa.DataType, decimal: str) -> pa.Array | pa.ChunkedArray | None:
     """A column of text as `kind`, or None unless every cell fits."""
     if kind in (pa.string(), pa.large_string()):
-        return cells if cells.type == kind else cells.cast(kind)
+        return column if column.type == kind else column.cast(kind)
+    cells = column.chunk(0) if column.num_chunks == 1 else column.combine_chunks()
     if cells.null_count == len(cells):
         return pa.nulls(len(cells), kind)
     if pa.types.is_integer(kind) and (numbers := _integers(cells, kind)) is not None:

@@ -74,8 +74,8 @@ class QuotedLines:
     def feed(self, data: bytes, start: int = 0, stop: int | None = None) -> Offsets:
         array = np.frombuffer(data, np.uint8)[start:stop]
         marks = offsets_of(array, 10, *(byte for byte in (13, *self._quote) if data.find(byte, start, stop) >= 0))
-        is_quote = array[marks] == self._quote[0] if self._quote else np.zeros(len(marks), bool)
-        ends, quotes = marks[~is_quote], marks[is_quote]
+        is_quote = array.take(marks) == self._quote[0] if self._quote else np.zeros(len(marks), bool)
+        ends, quotes = marks.compress(~is_quote), marks.compress(is_quote)
         quotes = self._active(array, quotes) if len(quotes) else quotes
         if self._inside or len(quotes):
             ends = ends[np.searchsorted(quotes, ends) % 2 == self._inside]

@@ -158,7 +158,7 @@ class ParquetReader(ColumnarReader):
         first, end = self.firsts[group : group + 2]
         size = min(4 * request.parse_size, _OPEN_READERS_BYTES // 4 // request.sources)
         for table in self._batches.of_group(
-            lambda these: self._open(source, buffer_size, these).reader, group, columns, size
+            lambda these: self._open(source, buffer_size, these).reader, group, columns, size, request.held
         ):
             yield first, table
             first += len(table)

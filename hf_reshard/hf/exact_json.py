@@ -43,8 +43,8 @@ def decode_exactly(result: Any) -> None:
             )
 
 
-def _exact(feature: Any) -> Json | None:
-    return Json(feature.decode, feature.id) if isinstance(feature, datasets.Json) else None
+def _exact(feature: Any) -> Any:
+    return Json(feature.decode, feature.id) if isinstance(feature, datasets.Json) else feature
 
 
 def _json_texts(array: pa.Array) -> Iterator[str]:

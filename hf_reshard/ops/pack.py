@@ -51,7 +51,7 @@ class Pack(Joining):
         return f"pack({self.seq_len}, {self.column!r}, {options})"
 
     def documents(self, rows: Rows) -> Tokens:
-        tokens = rows.process(self._of_dicts, self._of_table).narrowed()
+        tokens = rows.narrowed((self.column,)).process(self._of_dicts, self._of_table).narrowed()
         return tokens if self.eos is None else tokens.each_ending_with(self.eos)
 
     def _of_table(self, table: pa.Table) -> Tokens:

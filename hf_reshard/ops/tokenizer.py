@@ -40,8 +40,8 @@ class Tokenizer:
         if hasattr(backend, "decode_tokens"):
             encode = partial(encode, padding=None, truncation=None)
         encodings = encode(texts, add_special_tokens=False)
-        # From tokenizers 1.0 on, ids can be had as an array, which pays for all but short texts.
-        if hasattr(encodings[0], "ids_dlpack") and sum(map(len, encodings)) > 40 * len(encodings):
+        # From tokenizers 1.0 on, ids can be had as an array.
+        if hasattr(encodings[0], "ids_dlpack"):
             return Tokens.of_arrays([np.from_dlpack(encoding.ids_dlpack) for encoding in encodings])
         return Tokens.of_lists([encoding.ids for encoding in encodings])
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from array import array
 from collections.abc import Sequence
+from itertools import compress
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -28,10 +29,12 @@ class Tokens(NamedTuple):
 
     @staticmethod
     def of_arrays(documents: list[np.ndarray]) -> Tokens:
-        ids = np.concatenate([document for document in documents if len(document)] or [np.empty(0, np.int32)])
+        lengths = _lengths(documents)
+        # An empty list has no type of its own, and would turn the rest to floats.
+        ids = np.concatenate(documents if lengths.all() else [np.empty(0, np.uint8), *compress(documents, lengths)])
         if ids.ndim != 1 or ids.dtype.kind not in "biuf":
             raise ValueError
-        return Tokens(ids, _lengths(documents))
+        return Tokens(ids, lengths)
 
     @staticmethod
     def of_column(column: pa.Array) -> Tokens:

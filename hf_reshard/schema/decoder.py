@@ -6,7 +6,7 @@ decode alone. A decoder accepts only what it can give exactly; any other row rai
 
 from collections.abc import Callable, Iterable
 from functools import cache, partial, reduce
-from itertools import chain, starmap
+from itertools import chain
 from operator import itemgetter, or_
 from typing import Annotated, Any, Literal
 
@@ -171,7 +171,10 @@ class RowDecoder:
 
     def table_of_texts(self, texts: Iterable[tuple[bytes | memoryview, int]]) -> pa.Table:
         """Each is a text and a count, as for `rows_of_text`."""
-        return self._table(list(chain.from_iterable(starmap(self._structs_of_text, texts))))
+        structs: list[Any] = []
+        for text, count in texts:
+            structs += self._structs_of_text(text, count)
+        return self._table(structs)
 
     def _table(self, structs: list[Any]) -> pa.Table:
         schema = self._schema
@@ -225,22 +228,25 @@ def _array(values: list[Any], kind: pa.DataType, nested: Nested) -> pa.Array:
 
 
 def _from_dicts(values: list[Any], kind: pa.DataType, nested: Nested) -> pa.Array:
-    if nested is not Nested.UNION and "struct<" in str(kind):
-        _check_keys(values, kind, nested)
-    return typed_array(values, kind)
-
-
-def _check_keys(values: Iterable[Any], kind: pa.DataType, nested: Nested) -> None:
-    """A typed dict may lack keys, which Arrow would fill in."""
+    """Objects that keep their keys are taken apart here: pyarrow would fill in the keys that one lacks."""
+    if nested is Nested.UNION or "struct<" not in str(kind):
+        return typed_array(values, kind)
+    present = [value for value in values if value is not None]
+    mask = pa.array([value is None for value in values]) if len(present) < len(values) else None
     if isinstance(kind, pa.StructType):
-        objects = [value for value in values if value is not None]
-        if nested.keeps_keys and not set(map(tuple, objects)) <= {tuple(kind.names)}:
+        if nested.keeps_keys and not set(map(tuple, present)) <= {tuple(kind.names)}:
             raise ValueError
-        for child in kind:
-            if child.type.num_fields:
-                _check_keys(map(itemgetter(child.name), objects), child.type, nested)
-    elif kind.num_fields and kind.value_type.num_fields:
-        _check_keys(chain.from_iterable(filter(None, values)), kind.value_type, nested.in_list)
+        columns = (
+            [value and value[name] for value in values] if mask is not None else list(map(itemgetter(name), values))
+            for name in kind.names
+        )
+        children = [_from_dicts(column, child.type, nested) for column, child in zip(columns, kind, strict=True)]
+        return pa.StructArray.from_arrays(children, fields=list(kind), mask=mask)
+    if not isinstance(kind, pa.ListType):
+        raise ValueError
+    offsets = np.cumsum([0, *(len(value or ()) for value in values)], dtype=np.int32)
+    items = _from_dicts(list(chain.from_iterable(present)), kind.value_type, nested.in_list)
+    return pa.ListArray.from_arrays(offsets, items, kind, mask=mask)
 
 
 def _refuse(text: Any) -> Any:

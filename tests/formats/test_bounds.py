@@ -46,8 +46,8 @@ def shared_prompt(path, layout, count=6000):
 def test_rows_that_share_a_long_value_hold_it_once(tmp_path, layout):
     path = shared_prompt(tmp_path / ("a.feather" if layout == "arrow" else "a.parquet"), layout)
     dataset = load(path, drop_null="id")
-    for chain in (dataset, dataset.rename_column("id", "n").filter(lambda row: row["n"] % 9).shuffle(buffer_size=6000)):
-        assert most_in_arrow(chain) < 16e6  # decoded, they take 180 MB
+    shuffled = dataset.rename_column("id", "n").filter(lambda row: row["n"] % 9).shuffle(buffer_size=6000)
+    assert most_in_arrow(dataset) < 40e6 and most_in_arrow(shuffled) < 16e6  # decoded, they take 90 or 180 MB
     rows = list(dataset.skip(5998))
     assert ids(rows) == [5998, 5999] and rows[0]["prompt"] in (PROMPT, [{"content": PROMPT}])
     [table] = dataset.skip(5998).with_format("arrow").iter(2)

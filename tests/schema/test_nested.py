@@ -45,14 +45,14 @@ def same(found, rows):
     assert json.dumps(list(found)) == json.dumps(rows)
 
 
-def every_way(dataset, folder):
+def every_way(dataset, folder, **options):
     yield everything(dataset, 3)
     yield sorted(dataset.shuffle(seed=0), key=lambda row: row["id"])
     yield [row for table in dataset.with_format("arrow").iter(700) for row in to_rows(table)]
     yield dataset.map(lambda row: {})
     for number, (format, source) in enumerate([("parquet", dataset), ("jsonl", dataset), ("mds", dataset.map(dict))]):
         source.export(folder / f"out{number}", format=format)
-        yield load(folder / f"out{number}" / "*")
+        yield load(folder / f"out{number}" / "*", **options)
 
 
 def cached(path, **options):
@@ -119,13 +119,13 @@ def test_the_option(tmp_path, nested, meta, spans):
     path = write(tmp_path / "a.jsonl", rows)
     load(path, nested="auto" if nested == "union" else "union")  # the index now holds another option's shapes
     expected = [{"id": i, "meta": meta[i], "spans": spans[i]} for i in range(2)]
-    for found in (*every_way(load(path, nested=nested), tmp_path), cached(path, nested=nested)):
+    for found in (*every_way(load(path, nested=nested), tmp_path, nested=nested), cached(path, nested=nested)):
         same(found, expected)
 
 
 def test_exact_keeps_integers_beside_floats(tmp_path):
     rows = [{"id": 0, "meta": {"a": 1}}, {"id": 1, "meta": {"a": 0.5}}]
-    for found in every_way(load(write(tmp_path / "a.jsonl", rows), nested="exact"), tmp_path):
+    for found in every_way(load(write(tmp_path / "a.jsonl", rows), nested="exact"), tmp_path, nested="exact"):
         same(found, rows)
 
 

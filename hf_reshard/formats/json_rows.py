@@ -100,7 +100,7 @@ class JsonDecoder:
 
     def handful(self, record_bytes: float) -> int:
         # Measured: the decoded rows of more text than this no longer stay in the CPU's cache.
-        return max(min(int(32 * KIB / (record_bytes + 16 * len(self.schema.features))), 200), 1)
+        return max(min(int(32 * KIB / (record_bytes + 16 * len(self.schema.features))), 120), 1)
 
     def narrowed(self, columns: tuple[str, ...]) -> "JsonDecoder":
         narrower = set(columns) < self.schema.features.keys()

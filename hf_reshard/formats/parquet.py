@@ -156,7 +156,7 @@ class ParquetReader(ColumnarReader):
     ) -> Iterator[tuple[int, pa.Table]]:
         """A row group from its start: tables, each with the number of its first row."""
         first, end = self.firsts[group : group + 2]
-        size = min(4 * request.parse_size, _OPEN_READERS_BYTES // 4 // request.sources)
+        size = min(max(4 * request.parse_size, 4 * MIB // request.streams), _OPEN_READERS_BYTES // 4 // request.sources)
         for table in self._batches.of_group(
             lambda these: self._open(source, buffer_size, these).reader, group, columns, size, request.held
         ):

@@ -14,7 +14,7 @@ import numpy as np
 from hf_reshard.pinned import Pinned
 
 SETTLING_STEPS: Pinned[int] = 20_000  # the deficit rule forgets where it started within this many
-_STRETCH, _RUN_UP = 48, 16  # steps; they change only the speed
+_STRETCH, _RUN_UP = 40, 8  # steps; they change only the speed
 
 Order = Callable[[Sequence[int], Sequence[int], int], np.ndarray]  # (taken, live sources, steps) -> sources
 

@@ -14,6 +14,7 @@ from hf_reshard.rows import Rows, interleave
 from hf_reshard.sizes import MIB
 from hf_reshard.storage.files import SHIFT
 
+_MOST_STEPS = 8192  # in one chunk
 _PLANNED_STEPS = 32_768
 
 
@@ -45,14 +46,14 @@ class Merge(Stream):
         feeds = [Feed(stream.read(*span)) for stream, *span in zip(self.streams, cursors, b[0], strict=True)]
         spare: list[Chunk | None] = [None] * len(feeds)  # rows fetched for steps that a dry stream cut short
         profile = self.profile()
-        steps, most = 1, max(min(int((16 * MIB << SHIFT) / profile.expansion / max(profile.row, 1)), 4096), 1)
+        steps, most = 1, max(min(int((16 * MIB << SHIFT) / profile.expansion / max(profile.row, 1)), _MOST_STEPS), 1)
         planned = np.empty(0, int)
         while live := [number for number in range(len(feeds)) if number not in dry]:
             if not len(planned):  # an order is cheapest by the tens of thousands of steps
                 planned = self._order(taken, live, _PLANNED_STEPS if steps >= min(64, most) else steps)
             order, planned, steps = planned[:steps], planned[steps:], min(2 * steps, most)
             parts, cut, short = {}, len(order), None
-            for number, count in _counts(order).items():
+            for number, count in (used := _counts(order)).items():
                 have = spare[number]
                 more = feeds[number].exactly(max(count - len(have or ()), 0))
                 if part := (joined([have, more]) if have and more else have or more):
@@ -61,7 +62,8 @@ class Merge(Stream):
                     cut, short = at, number
             if until == "lapped" and (at := _lapped(order, live, parts, spare, feeds)) <= cut:
                 cut, short = at, -1
-            order, used = order[:cut], _counts(order[:cut])
+            if cut < len(order):
+                order, used = order[:cut], _counts(order[:cut])
             for number, part in parts.items():
                 spare[number] = part.part(used.get(number, 0)) if used.get(number, 0) < len(part) else None
             if len(order):
@@ -141,4 +143,5 @@ def _after(start: Cursor, order: np.ndarray, afters: dict[int, Callable[[int], C
 
 def _interleaved(parts: dict[int, Chunk], order: np.ndarray) -> Rows:
     numbers = sorted(parts)
-    return interleave([parts[number].data for number in numbers], np.searchsorted(numbers, order))
+    places = order if numbers[-1] == len(numbers) - 1 else np.searchsorted(numbers, order)
+    return interleave([parts[number].data for number in numbers], places)

@@ -15,20 +15,20 @@ from datasets import Features
 
 from hf_reshard.cli.arguments import LOADER_OPTIONS
 from hf_reshard.errors import printable
-from hf_reshard.formats.detect import SUFFIXES
+from hf_reshard.formats.table import SUFFIXES
 from hf_reshard.hf.dataset import ShardedDataset
 from hf_reshard.hf.load import load_dataset
-from hf_reshard.ops.base import Run
-from hf_reshard.ops.indexing import build_index
-from hf_reshard.ops.parallel import pool
-from hf_reshard.ops.probe import PROBE_BYTES
-from hf_reshard.ops.session import Session
-from hf_reshard.ops.source import Source
-from hf_reshard.ops.view import View
+from hf_reshard.ops.context import ReadContext
+from hf_reshard.ops.source import Source, file_sources
 from hf_reshard.reports.layout import text_table
 from hf_reshard.rows import Types
+from hf_reshard.runtime.consumer_pass import ConsumerPass
+from hf_reshard.runtime.formatter import RowFormatter
+from hf_reshard.runtime.processes import pool
 from hf_reshard.schema import jsontext
 from hf_reshard.sizes import format_size, whole_number
+from hf_reshard.source.indexing import build_index
+from hf_reshard.source.probe import PROBE_BYTES
 from hf_reshard.storage.compression import CODEC_SUFFIXES
 from hf_reshard.storage.reading import ahead
 
@@ -59,7 +59,7 @@ def _load(arguments: Namespace, **extra: Any) -> ShardedDataset:
 
 
 def _sources(dataset: ShardedDataset) -> list[Source]:
-    return [op for op in dataset._op.walk() if isinstance(op, Source)]
+    return file_sources(dataset._op)
 
 
 @contextmanager
@@ -87,7 +87,7 @@ def _rows(dataset: ShardedDataset, count: bool) -> tuple[int, bool]:
         numbers = [number for number, file in enumerate(files.files) if file.size]
         return len(numbers) <= 1000 and all(ahead(lambda n: files.reader(n).counted, numbers, 32 * files.remote))
 
-    countable = all(source.scanner(Run()).countable for source in _sources(dataset))
+    countable = all(source.scanner(ReadContext()).countable for source in _sources(dataset))
     if count or dataset._op.size <= PROBE_BYTES or countable and all(map(counted, groups)):
         return dataset.count(), True
     return round(sum(files.overall.rows for files in groups)), False
@@ -123,7 +123,9 @@ def sample(arguments: Namespace) -> None:
             if os.path.samefile(file.url, output):
                 raise ValueError(f"{output} is one of the files being sampled; choose another output")
     drawn = dataset.sample(n, seed=arguments.seed, per_file=arguments.per_file, max_bytes=_budget(arguments))
-    rows = list(Session(drawn._plan, 0, (0, 1)).rows(View(Types(Features(), False))))  # media stays as it is stored
+    rows = list(
+        ConsumerPass(drawn._plan, 0, (0, 1)).rows(RowFormatter(Types(Features(), False)))
+    )  # media stays as it is stored
     if output:
         with open(output, "wb") as stream:
             stream.writelines(map(_safe_json, rows))

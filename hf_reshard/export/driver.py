@@ -12,9 +12,9 @@ from datasets import Features
 from hf_reshard.errors import DataError
 from hf_reshard.export.columns import Columns
 from hf_reshard.export.task import Job, Progress, Shard, write_empty, write_part
-from hf_reshard.formats.tally import Tally
-from hf_reshard.ops.parallel import Portable, pool, run_all
+from hf_reshard.formats.problems import ProblemLog
 from hf_reshard.progress import progress
+from hf_reshard.runtime.processes import Portable, pool, run_all
 from hf_reshard.sizes import whole_number
 
 Part = tuple[int, int]  # the job's number, and the part's
@@ -49,7 +49,7 @@ def write_jobs(jobs: list[Job], workers: Workers, known: Features | None = None)
         results |= _run(jobs, narrow, columns, workers, "Widening the schema")
     if not all(result.fits(columns) and result.fits(columns | result.columns) for result in results.values()):
         raise DataError("the rows had other types when read again; functions must be deterministic, or pass features=")
-    _report([result.tally for result in results.values()])
+    _report([result.problems for result in results.values()])
     shards: list[list[Shard]] = [[] for _ in jobs]
     for (number, _), result in results.items():
         shards[number] += result.shards
@@ -81,10 +81,10 @@ def _write_packed(packed: bytes, part: int, call: str) -> Progress:
     return write_part(job, part, columns)
 
 
-def _report(tallies: list[Tally]) -> None:
-    total = Tally(skipped=sum(tally.skipped for tally in tallies))
-    total.examples = [example for tally in tallies for example in tally.examples][:5]
-    for tally in tallies:
-        for (old, new), rows in tally.conflicts.items():
+def _report(logs: list[ProblemLog]) -> None:
+    total = ProblemLog(skipped=sum(problems.skipped for problems in logs))
+    total.examples = [example for problems in logs for example in problems.examples][:5]
+    for problems in logs:
+        for (old, new), rows in problems.conflicts.items():
             total.conflict(old, new, rows)
     total.report()

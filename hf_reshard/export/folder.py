@@ -12,10 +12,10 @@ from datasets import Features
 from hf_reshard.errors import StateError, printable
 from hf_reshard.export.columns import Columns
 from hf_reshard.export.driver import Workers, write_jobs
+from hf_reshard.export.location import Location, Staging
 from hf_reshard.export.mds import MdsWriter
 from hf_reshard.export.megatron import MegatronWriter
 from hf_reshard.export.parts import Cut, Epoch
-from hf_reshard.export.place import Place, Staging
 from hf_reshard.export.task import Job, Shard
 from hf_reshard.export.writers import Format, JsonLinesWriter, ParquetWriter, Writer
 from hf_reshard.progress import progress
@@ -52,11 +52,11 @@ class _Manifest:
     rows: int = 0
     features: dict[str, Any] = field(default_factory=dict)
 
-    def save(self, folder: Place) -> None:
+    def save(self, folder: Location) -> None:
         (folder / MANIFEST).write(json.dumps({FORMAT_KEY: FORMAT_VERSION, **asdict(self)}, indent=1).encode())
 
     @staticmethod
-    def load(folder: Place) -> _Manifest:
+    def load(folder: Location) -> _Manifest:
         saved = (folder / MANIFEST).read_json()
         try:
             if (version := saved.pop(FORMAT_KEY)) != FORMAT_VERSION:
@@ -71,7 +71,7 @@ class _Manifest:
 
 
 def export(
-    targets: Mapping[Place, Epoch],
+    targets: Mapping[Location, Epoch],
     format: str,
     shard_size: Any,
     compression: str | None,
@@ -106,7 +106,7 @@ def export(
     return [_publish(folder, manifest) for folder, manifest in begun.items()]
 
 
-def _earlier(folder: Place, identity: dict[str, Any], resume: bool) -> _Manifest | None:
+def _earlier(folder: Location, identity: dict[str, Any], resume: bool) -> _Manifest | None:
     """The manifest of an earlier run of this export. Refuses a folder that holds anything else."""
     names = folder.sizes()
     earlier = _Manifest.load(folder) if MANIFEST in names else None
@@ -124,7 +124,7 @@ def _earlier(folder: Place, identity: dict[str, Any], resume: bool) -> _Manifest
     raise error(f"{folder} holds another export, which differs in {differing}; remove the folder, or choose another")
 
 
-def _begin(folder: Place, identity: dict[str, Any], cut: Cut, earlier: _Manifest | None) -> _Manifest:
+def _begin(folder: Location, identity: dict[str, Any], cut: Cut, earlier: _Manifest | None) -> _Manifest:
     manifest = _Manifest(identity, cut.parts, replaces=sorted({*earlier.files, *earlier.replaces}) if earlier else [])
     (folder / STAGING).remove_folder()
     folder.make()
@@ -132,7 +132,7 @@ def _begin(folder: Place, identity: dict[str, Any], cut: Cut, earlier: _Manifest
     return manifest
 
 
-def _record(folder: Place, manifest: _Manifest, shards: list[Shard], columns: Columns, format: Format) -> None:
+def _record(folder: Location, manifest: _Manifest, shards: list[Shard], columns: Columns, format: Format) -> None:
     """Decide every file's name. After this, finishing needs no more room on the disk than a manifest's."""
     writer, described = format.writer, []
     for number, shard in enumerate(shards):
@@ -149,7 +149,7 @@ def _record(folder: Place, manifest: _Manifest, shards: list[Shard], columns: Co
     manifest.save(folder)
 
 
-def _publish(folder: Place, manifest: _Manifest) -> Exported:
+def _publish(folder: Location, manifest: _Manifest) -> Exported:
     """Every step here may be repeated, so a kill at any point can be resumed."""
     if manifest.stage == "naming":
         for name in manifest.replaces:

@@ -5,19 +5,17 @@ from __future__ import annotations
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
-from hf_reshard.formats.tally import Tally
-from hf_reshard.ops.base import Op, Run
-from hf_reshard.ops.batch import Joining
-from hf_reshard.ops.map import BatchedMap
-from hf_reshard.ops.sample import Sample
-from hf_reshard.ops.session import Plan
-from hf_reshard.ops.source import Source
-from hf_reshard.ops.streams.base import Stream
-from hf_reshard.ops.streams.numbered import Numbered
+from hf_reshard.formats.problems import ProblemLog
+from hf_reshard.ops.base import Op
+from hf_reshard.ops.context import ReadContext
+from hf_reshard.ops.source import file_sources
 from hf_reshard.ops.table import Table
 from hf_reshard.plan.seeds import derive
 from hf_reshard.plan.shares import narrow_rows, share
+from hf_reshard.runtime.consumer_pass import Plan
 from hf_reshard.storage.files import SHIFT, File
+from hf_reshard.streams.base import Stream
+from hf_reshard.streams.numbered import Numbered
 
 JOINED_PART_BYTES = 256_000_000
 SMALLEST_PART_BYTES = 16_000_000
@@ -44,17 +42,19 @@ class Epoch:
         if self.plan.op.endless:
             raise ValueError("this dataset repeats without end, so it can't be written or collected; take(n) rows")
 
-    def bind(self, tally: Tally | None = None) -> tuple[Op, Run]:
-        return self.plan.bind(self.epoch, arrow=True, facts=self.facts, tally=tally or Tally(quiet=True))
+    def bind(self, problems: ProblemLog | None = None) -> tuple[Op, ReadContext]:
+        return self.plan.bind(self.epoch, arrow=True, facts=self.facts, problems=problems or ProblemLog(quiet=True))
 
-    def open(self, cut: Cut, number: int, tally: Tally) -> Stream:
-        op, run = self.bind(tally)
+    def open(self, cut: Cut, number: int, problems: ProblemLog) -> Stream:
+        op, context = self.bind(problems)
         if cut.rows is None:
-            return op.open(run, share((number, cut.parts)))
-        return Numbered(op.open(run, ()), op.ruler(run, None), *narrow_rows(0, cut.rows, share((number, cut.parts))))
+            return op.open(context, share((number, cut.parts)))
+        return Numbered(
+            op.open(context, ()), op.locator(context, None), *narrow_rows(0, cut.rows, share((number, cut.parts)))
+        )
 
     def inputs(self) -> list[File]:
-        return [file for op in self.plan.op.walk() if isinstance(op, Source) for file in op.files.files]
+        return [file for op in file_sources(self.plan.op) for file in op.files.files]
 
     def identity(self) -> dict[str, Any]:
         """What decides the rows, short of functions' bodies. Steps are hashed, since their arguments may be private."""
@@ -66,17 +66,17 @@ class Epoch:
         return {"input files": plan.identity.files, "steps": f"{steps:x}", "epoch": self.epoch, "rank": list(plan.node)}
 
     def by_rows(self, files: int) -> Cut:
-        op, run = self.bind()
-        total = op.ruler(run, None).total()
+        op, context = self.bind()
+        total = op.locator(context, None).total()
         return Cut(max(min(files, total), 1), total)
 
     def by_bytes(self, shard_size: int, workers: int | None) -> Cut:
         """`workers` is None for an executor, whose size can't be known."""
-        op, run = self.bind()
-        joins = any(isinstance(step, Joining | BatchedMap) for step in op.walk())
-        if workers == 1 and not joins or self.plan.resumes or not _divisible(op, run):
+        op, context = self.bind()
+        joins = any(step.joins_rows for step in op.walk())
+        if workers == 1 and not joins or self.plan.resumes or not _divisible(op, context):
             return Cut()
-        stream = op.open(run, ())
+        stream = op.open(context, ())
         size = stream.size(*stream.span) >> SHIFT
         if joins:  # a cut changes the rows, so only the data may decide where cuts fall
             parts = -(-size // JOINED_PART_BYTES)
@@ -88,9 +88,9 @@ class Epoch:
         return Cut(max(min(parts, MOST_PARTS), 1))
 
 
-def _divisible(op: Op, run: Run) -> bool:
+def _divisible(op: Op, context: ReadContext) -> bool:
     """Whether shares keep the order of one reading, and can be found without running the chain to count its rows."""
-    if not op.ordered or op.shuffle or any(isinstance(step, Sample) for step in op.walk()):
+    if not op.ordered or op.shuffle or any(step.holds_its_rows for step in op.walk()):
         return False
     counted = (parent for step in op.walk() if step.scan(2) != step.scan(1) for parent in step.inputs)
-    return all(parent.open(run, ()).seekable for parent in counted)
+    return all(parent.open(context, ()).seekable for parent in counted)

@@ -18,7 +18,7 @@ from huggingface_hub.hf_api import RepoFile
 
 from hf_reshard.export.card import Card, matching
 from hf_reshard.export.task import Progress
-from hf_reshard.formats.detect import SUFFIXES
+from hf_reshard.formats.table import SUFFIXES
 from hf_reshard.storage.retry import Transient, failure, retrying
 
 T = TypeVar("T")

@@ -9,8 +9,8 @@ from dataclasses import dataclass
 from typing import Any
 
 from hf_reshard.export.driver import Workers, write_jobs
+from hf_reshard.export.location import Location
 from hf_reshard.export.parts import Cut, Epoch
-from hf_reshard.export.place import Place
 from hf_reshard.export.task import Job, Progress
 from hf_reshard.export.writers import Format
 from hf_reshard.storage.codecs import CODEC_SUFFIXES
@@ -63,14 +63,16 @@ def deliver(rows: Epoch, target: Any, storage_options: dict[str, Any] | None, ma
         url = os.fsdecode(target)
         # One file is one commit, so here the Hub is a file system like any other.
         place = (
-            Place(url, Access(storage_options or {})) if protocol_of(url) == "hf" else Place.of(url, storage_options)
+            Location(url, Access(storage_options or {}))
+            if protocol_of(url) == "hf"
+            else Location.of(url, storage_options)
         )
         place.refuse_inputs(rows.inputs())
         if place.local and os.path.exists(place.url) and not os.path.isfile(place.url):
             with open(place.url, "wb") as device:  # such as /dev/stdout, which must not be replaced
                 return deliver(rows, device, None, make)
         if place.local:
-            place = Place(os.path.realpath(place.url), place.access)
+            place = Location(os.path.realpath(place.url), place.access)
             os.makedirs(beside := os.path.dirname(place.url), exist_ok=True)
         else:
             filesystem(place.url, place.access)  # a missing package should fail before the work

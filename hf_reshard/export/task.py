@@ -22,12 +22,12 @@ from datasets.table import embed_table_storage
 from hf_reshard.export.columns import Columns
 from hf_reshard.export.parts import Cut, Epoch
 from hf_reshard.export.writers import Format, Writer
-from hf_reshard.formats.tally import Tally
-from hf_reshard.ops.streams.chunk import Chunk, Cursor, Feed
+from hf_reshard.formats.problems import ProblemLog
 from hf_reshard.rows import Types
 from hf_reshard.schema.arrays import conform_table
 from hf_reshard.schema.unify import features_of
 from hf_reshard.sizes import MIB
+from hf_reshard.streams.chunk import Chunk, Cursor, Feed
 
 GROUP_BYTES = 64 * MIB  # the Hub's viewer reads whole row groups, and wants them under about 100 MB
 
@@ -49,7 +49,7 @@ class Progress:
     signature: str | None = None  # of the columns that its shards were written under
     cursor: Cursor = None
     done: bool = False
-    tally: Tally = field(default_factory=lambda: Tally(quiet=True))
+    problems: ProblemLog = field(default_factory=lambda: ProblemLog(quiet=True))
 
     def fits(self, columns: Columns) -> bool:
         return self.signature in (None, columns.signature)
@@ -149,7 +149,7 @@ class _Pass:
         """Tables of a few megabytes. Chunks of rows end where timing has it, so they are regrouped: equal rows must
         give equal files, for the Hub to recognise those it has."""
         job, progress = self._job, self._progress
-        op, stream = job.rows.plan.op, job.rows.open(job.cut, self._number, progress.tally)
+        op, stream = job.rows.plan.op, job.rows.open(job.cut, self._number, progress.problems)
         start = stream.span[0] if progress.cursor is None else progress.cursor
         feed, step, wanted = Feed(stream.read(start, stream.span[1])), 8, min(self._group_bytes // 2, 4 * MIB)
         schema, embeds = None, False

@@ -1,7 +1,7 @@
 """Arrow IPC, as a file (Feather) or as a stream (the `datasets` cache), read one record batch at a time."""
 
 import struct
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 import pyarrow as pa
 
@@ -92,7 +92,7 @@ class ArrowReader(ColumnarReader):
             mapped.seek(start)
             return mapped.read_buffer(stop - start)
 
-    def _table(self, groups: range, schema: pa.Schema) -> pa.Table:
+    def _table(self, groups: Sequence[int], schema: pa.Schema) -> pa.Table:
         start, stop = self._batches[groups[0]][0], self._batches[groups[-1]][1]
         if "dictionary<" not in str(schema.types):
             messages = pa.ipc.MessageReader.open_stream(self._bytes(start, stop))
@@ -110,12 +110,8 @@ class ArrowReader(ColumnarReader):
         return pa.ipc.open_stream(reading.read(self.file, 0, self._messages[0][1])).schema
 
     def tables(self, start: int, stop: int, request: Request) -> Iterator[tuple[int, pa.Table]]:
-        schema, bundles = self._schema(), list[range]()
-        for group in range(self.group_of(start), self.group_of(stop - 1) + 1):
-            if bundles and self._batches[group][1] - self._batches[bundles[-1][0]][0] <= request.read_size(self.file):
-                bundles[-1] = range(bundles[-1].start, group + 1)
-            else:
-                bundles.append(range(group, group + 1))
+        schema, wanted = self._schema(), range(self.group_of(start), self.group_of(stop - 1) + 1)
+        bundles = list(self.bundles(wanted, request.read_size(self.file)))
         fetched = reading.ahead(lambda groups: self._table(groups, schema), bundles, int(self.file.remote))
         for groups, table in zip(bundles, fetched, strict=True):
             first = self.firsts[groups[0]]

@@ -13,11 +13,12 @@ from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
-from hf_reshard.formats.tally import Tally
+from hf_reshard.formats.problems import ProblemLog
 from hf_reshard.rows import Rows
 from hf_reshard.schema.conform import Schema
 from hf_reshard.schema.shape import Nested, Shape
 from hf_reshard.sizes import KIB, MIB
+from hf_reshard.storage import compression
 from hf_reshard.storage.files import File
 
 Interval = tuple[int, int]
@@ -45,7 +46,7 @@ class Request:
     """What one reading wants."""
 
     schema: Schema
-    tally: Tally = field(default_factory=Tally)
+    problems: ProblemLog = field(default_factory=ProblemLog)
     on_bad_rows: str = "error"
     arrow: bool = False  # a preference: a reader gives whichever it makes more cheaply
     places: bool = False  # whether `Block.place` must work
@@ -134,3 +135,11 @@ class Reader(Protocol):
 
     def prepare(self) -> None:
         """Put counts and seek points in the index."""
+
+
+def suffix_of(file: File) -> str:
+    """The name's ending, in lower case, under any compression ending."""
+    parts = file.location.rpartition("/")[2].lower().split(".")[1:]
+    if parts and f".{parts[-1]}" in compression.CODEC_SUFFIXES:
+        parts.pop()
+    return f".{parts[-1]}" if parts else ""

@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from bisect import bisect_right
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from functools import partial
 from itertools import accumulate
 
@@ -40,6 +40,19 @@ class ColumnarReader(ABC):
 
     def group_of(self, row: int) -> int:
         return bisect_right(self.firsts, row) - 1
+
+    def bundles(self, groups: Iterable[int], limit: int) -> Iterator[list[int]]:
+        """Neighbouring groups, together up to `limit` stored bytes, so that each bundle can be one read."""
+        bundle: list[int] = []
+        size = 0
+        for group in groups:
+            if bundle and (group != bundle[-1] + 1 or size + self.stored[group] > limit):
+                yield bundle
+                bundle, size = [], 0
+            bundle.append(group)
+            size += self.stored[group]
+        if bundle:
+            yield bundle
 
     def position(self, row: int) -> int:
         group = self.group_of(row)
@@ -85,9 +98,9 @@ class ColumnarReader(ABC):
                 return
         parsed = conformed(to_rows(table), schema)
         for path in parsed.drift:
-            request.tally.drift(self.file.name, path)
+            request.problems.drift(self.file.name, path)
         for row, cause in parsed.bad:
-            request.tally.bad_row(f"{self.file.name}, row {first + row}", cause, request.on_bad_rows)
+            request.problems.bad_row(f"{self.file.name}, row {first + row}", cause, request.on_bad_rows)
         if kept := parsed.kept:
             yield Block(parsed.data, lambda i: position(kept[i]), lambda i: number(kept[i]))
 

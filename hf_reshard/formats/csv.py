@@ -11,13 +11,12 @@ from datasets import ClassLabel, Json, Value
 
 from hf_reshard.errors import DataError, warn
 from hf_reshard.formats import csv_cells
-from hf_reshard.formats.base import FormatOptions, Request
-from hf_reshard.formats.content import Content
+from hf_reshard.formats.base import Request, suffix_of
 from hf_reshard.formats.csv_dialect import Dialect, sniff, split_cells
-from hf_reshard.formats.encoding import Encoding, not_text
+from hf_reshard.formats.encoding import not_text
 from hf_reshard.formats.framing import Lines, Offsets, QuotedLines
-from hf_reshard.formats.records import Run
-from hf_reshard.formats.textual import Parsed, TextualReader, conformed
+from hf_reshard.formats.records import RecordRun
+from hf_reshard.formats.textual import OpenedText, Parsed, TextualReader, conformed
 from hf_reshard.rows import ArrowRows
 from hf_reshard.schema.conform import Schema
 from hf_reshard.schema.convert import rows_from_columns
@@ -37,7 +36,10 @@ class _Cells(NamedTuple):
 
 
 class CsvReader(TextualReader):
-    def __init__(self, content: Content, encoding: Encoding, options: FormatOptions, start: int, tabs: bool) -> None:
+    def __init__(self, text: OpenedText) -> None:
+        content, encoding, options, start, _ = text
+        tabs = suffix_of(content.file) in (".tsv", ".tab")
+
         def detect() -> dict[str, Any]:
             for size in (64 * KIB, 4 * MIB):
                 head = content.head(size)
@@ -51,7 +53,7 @@ class CsvReader(TextualReader):
         self.probe_bytes = min(max(len(self.dialect.names) * KIB, self.probe_bytes), 8 * MIB)
         for note in self.dialect.notes:
             warn(f"{file.name}: {note}")
-        super().__init__(content, encoding, options, self.dialect.start, f"csv{self.dialect.sep}{options.quotechar}")
+        super().__init__(text, self.dialect.start, f"csv{self.dialect.sep}{options.quotechar}")
 
     def block_bytes(self, request: Request) -> int:
         # Each block costs a dozen calls into pyarrow, and a few more for each column.
@@ -86,7 +88,7 @@ class CsvReader(TextualReader):
             back *= 4
         return super().nearby_record(lo, sampling)
 
-    def blank(self, run: Run) -> Offsets:
+    def blank(self, run: RecordRun) -> Offsets:
         data, starts, ends = run.view, run.starts, run.ends
         firsts = np.frombuffer(data, np.uint8)[starts]
         blank = (firsts == 10) | (firsts == 13)
@@ -114,11 +116,11 @@ class CsvReader(TextualReader):
             ),
         )
 
-    def _cells(self, run: Run) -> _Cells:
+    def _cells(self, run: RecordRun) -> _Cells:
         records = self.rows_in(run)
         try:
             # pyarrow checks UTF-8 as it splits, several times faster than Python decodes it.
-            if self.encoding.name not in (None, "utf-8"):
+            if not self.encoding.is_utf8(run.view):
                 table = self._split(self.encoding.utf8(run.data))
             elif len(run.view) > _LONG_CELL_BYTES * len(run) * len(self.dialect.names):
                 # pyarrow's quick loop for long cells only starts in a block that begins in the middle of a row.
@@ -143,7 +145,7 @@ class CsvReader(TextualReader):
                 bad.append((record, f"a ragged row, with {found} fields where the header has {width}"))
         return _Cells(self._split(b"".join(good)), kept, bad)
 
-    def parse(self, run: Run, request: Request) -> Parsed:
+    def parse(self, run: RecordRun, request: Request) -> Parsed:
         (text, kept, bad), schema = self._cells(run), request.schema
         cells = dict(zip(text.column_names, text.columns, strict=True))
         absent = pa.chunked_array([pa.nulls(len(text), pa.string())])
@@ -181,7 +183,7 @@ class CsvReader(TextualReader):
     def empty_shape(self) -> Shape:
         return Shape(fields={name: Shape() for name in self.dialect.names})
 
-    def observe(self, found: Iterator[Run], shape: Shape, nested: Nested) -> None:
+    def observe(self, found: Iterator[RecordRun], shape: Shape, nested: Nested) -> None:
         for run in found:
             pairs = zip((shape.fields or {}).values(), self._cells(run).text.columns, strict=True)
             alike: dict[frozenset[str], list[tuple[Shape, pa.ChunkedArray]]] = {}
@@ -198,7 +200,7 @@ class CsvReader(TextualReader):
     def _marks_of(self, cells: pa.Array) -> set[str]:
         return csv_cells.marks_of(cells, self.dialect.decimal)
 
-    def probe_runs(self, lo: int, hi: int) -> Iterator[Run]:
+    def probe_runs(self, lo: int, hi: int) -> Iterator[RecordRun]:
         if not lo:
             yield from self.runs(lo, hi, self.scan_sizes(self.probe_bytes))
         elif self.content.direct:
@@ -206,7 +208,7 @@ class CsvReader(TextualReader):
             for line in self.framed(lo, lo, hi, Lines(b"\n"), lambda _: (0, -1), self.scan_sizes(MIB)):
                 ends, places = self.framing().feed(line.data) if line.view else np.empty(0, int), line.places
                 if len(ends) and (places.offset or 0) >= self.start:
-                    run = Run(line.view[: ends[-1]], places.with_ends(ends))
+                    run = RecordRun(line.view[: ends[-1]], places.with_ends(ends))
                     if not self._cells(run).bad:
                         yield run
 

@@ -1,12 +1,9 @@
 """A CSV file's separator, header and decimal sign: stated, or detected from its first rows."""
 
-import csv
-import io
 import re
 from collections import Counter
 from dataclasses import dataclass
 from itertools import pairwise
-from typing import Any
 
 from hf_reshard.errors import DataError
 from hf_reshard.formats.base import FormatOptions
@@ -31,11 +28,16 @@ class Dialect:
 
 
 def split_cells(text: str, sep: str, quote: str | None) -> list[str]:
-    """One record's cells."""
-    if len(text) > csv.field_size_limit():
-        csv.field_size_limit(len(text))
-    quoting: Any = csv.QUOTE_MINIMAL if quote else csv.QUOTE_NONE
-    return next(csv.reader(io.StringIO(text, newline=""), delimiter=sep, quotechar=quote, quoting=quoting), [])
+    """One record's cells, as Python's `csv` reads them. That module has a limit on their length, for all its users."""
+    text, cells, at = text.rstrip("\r\n"), [], 0
+    if not text or not quote:
+        return text.split(sep) if text else []
+    q, s = re.escape(quote), re.escape(sep)
+    cell = re.compile(f"(?:{q}((?:[^{q}]++|{q}{q})*+){q}?)?([^{s}]*)")
+    while at <= len(text) and (found := cell.match(text, at)):
+        cells.append((found[1] or "").replace(2 * quote, quote) + found[2])
+        at = found.end() + 1
+    return cells
 
 
 def sniff(

@@ -8,16 +8,11 @@ from typing import Any
 
 from hf_reshard.errors import DataError, UnsupportedError
 from hf_reshard.formats import encoding as encodings
-from hf_reshard.formats.arrow import ArrowReader
 from hf_reshard.formats.base import FormatOptions, Reader
 from hf_reshard.formats.content import Content
-from hf_reshard.formats.csv import CsvReader
-from hf_reshard.formats.json_document import JsonReader
-from hf_reshard.formats.jsonl import JsonLinesReader
-from hf_reshard.formats.mds import MdsReader, with_shards
-from hf_reshard.formats.megatron import MegatronReader
-from hf_reshard.formats.parquet import ParquetReader
-from hf_reshard.formats.text import TextReader
+from hf_reshard.formats.mds import with_shards
+from hf_reshard.formats.table import FORMATS, format_name
+from hf_reshard.formats.textual import OpenedText
 from hf_reshard.schema import jsontext
 from hf_reshard.sizes import KIB, MIB
 from hf_reshard.storage import compression, reading
@@ -25,27 +20,7 @@ from hf_reshard.storage.files import Access, File
 from hf_reshard.storage.index import Index
 from hf_reshard.storage.listing import list_files
 
-SUFFIXES = {
-    **dict.fromkeys((".jsonl", ".ndjson", ".jsonlines"), "jsonl"),
-    **dict.fromkeys((".json", ".geojson"), "json"),
-    **dict.fromkeys((".csv", ".tsv", ".tab"), "csv"),
-    **dict.fromkeys((".txt", ".text"), "text"),
-    **dict.fromkeys((".parquet", ".pq", ".parq"), "parquet"),
-    **dict.fromkeys((".arrow", ".arrows", ".feather", ".ipc"), "arrow"),
-    **dict.fromkeys((".bin", ".idx"), "megatron"),
-    ".mds": "mds",
-}
-FORMATS = tuple(dict.fromkeys(SUFFIXES.values()))
-_MAGIC = {b"PAR1": "parquet", b"ARROW1": "arrow", b"\xff\xff\xff\xff": "arrow"}
 _FOREIGN = {b"PK\x03\x04": "a zip archive or a spreadsheet", b"\x04\x22\x4d\x18": "lz4", b"\xd0\xcf\x11\xe0": "Excel"}
-
-
-def suffix_of(file: File) -> str:
-    """The name's ending, in lower case, under any compression ending."""
-    parts = file.location.rpartition("/")[2].lower().split(".")[1:]
-    if parts and f".{parts[-1]}" in compression.CODEC_SUFFIXES:
-        parts.pop()
-    return f".{parts[-1]}" if parts else ""
 
 
 def find_files(patterns: Sequence[str], access: Access, base: str | None, format: str | None) -> list[File]:
@@ -70,13 +45,13 @@ def find_files(patterns: Sequence[str], access: Access, base: str | None, format
 
 
 def open_reader(file: File, options: FormatOptions, index: Index) -> Reader:
-    name = options.format or SUFFIXES.get(suffix_of(file))
-    if name == "mds" or name is None and ".mds." in file.name:
-        return MdsReader(file, index)
-    if name in ("parquet", "arrow", "megatron"):
+    name = format_name(file, options) or ("mds" if ".mds." in file.name else None)
+    if name and (format := FORMATS[name]).reader.columnar:
         try:
-            return _open_binary(name, file, index)
+            return format.reader(file, index)
         except DataError:
+            if format.packs_itself:
+                raise
             _refuse_foreign(file, head := reading.read(file, 0, 512))
             if compression.codec_of(head):
                 raise UnsupportedError(f"{file.name}: a compressed {name} file can't be cut; unpack it") from None
@@ -90,17 +65,12 @@ def open_reader(file: File, options: FormatOptions, index: Index) -> Reader:
     ):
         # The usual case needs no closer look, which matters with many small files.
         content = Content(file, index, held=held)
-        return JsonLinesReader(content, encodings.Encoding(content, None), options, 0, b"\n")
+        return FORMATS[name].reader(OpenedText(content, encodings.Encoding(content, "utf-8"), options))
     _refuse_foreign(file, held)
-    if name is None and (found := next((_MAGIC[magic] for magic in _MAGIC if held.startswith(magic)), None)):
-        return _open_binary(found, file, index)
+    for format in FORMATS.values() if name is None else ():
+        if held.startswith(format.magic):
+            return format.reader(file, index)
     return _open_textual(name, Content(file, index, compression.codec_of(held), None, held), options)
-
-
-def _open_binary(name: str, file: File, index: Index) -> Reader:
-    if name == "megatron":
-        return MegatronReader(file)
-    return ParquetReader(file, index) if name == "parquet" else ArrowReader(file, index)
 
 
 def _first_bytes(file: File, index: Index) -> bytes:
@@ -127,7 +97,7 @@ def _open_textual(name: str | None, content: Content, options: FormatOptions) ->
 
     def look() -> list[Any]:
         head = content.head(512)
-        found = encodings.detect(head, options.encoding, file.name)
+        found = encodings.from_head(head, options.encoding, file.name)
         text = replace(content, recode=found) if encodings.needs_recoding(found) else content
         head = text.head(512) if text.recode else head
         if head[257:262] == b"ustar":
@@ -145,16 +115,12 @@ def _open_textual(name: str | None, content: Content, options: FormatOptions) ->
     found, start, kind, newline = content.index.once(file, key, look) if costly else look()
     if encodings.needs_recoding(found):
         content, found = replace(content, recode=found), "utf-8"
-    encoding = encodings.Encoding(content, found, may_guess=kind in ("csv", "text"))
-    if kind == "csv":
-        return CsvReader(content, encoding, options, start, tabs=suffix_of(file) in (".tsv", ".tab"))
-    if kind == "json":
-        return JsonReader(content, encoding, options, start)
-    return (TextReader if kind == "text" else JsonLinesReader)(content, encoding, options, start, newline.encode())
+    encoding = encodings.Encoding(content, found or ("utf-8" if FORMATS[kind].is_json else None))
+    return FORMATS[kind].reader(OpenedText(content, encoding, options, start, newline.encode()))
 
 
 def _textual_format(name: str | None, content: Content, head: bytes, start: int, options: FormatOptions) -> str:
-    if name in ("csv", "text"):
+    if name and not FORMATS[name].is_json:
         return name
     body = head[start:].lstrip()
     if name is None and body and not body.startswith((b"{", b"[")):

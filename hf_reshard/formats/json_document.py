@@ -5,14 +5,14 @@ from collections.abc import Iterator
 import numpy as np
 
 from hf_reshard.errors import DataError, UnsupportedError
-from hf_reshard.formats.base import FormatOptions, Request
+from hf_reshard.formats.base import Request
 from hf_reshard.formats.content import Content
 from hf_reshard.formats.encoding import Encoding
 from hf_reshard.formats.framing import JsonScanner, JsonValues, Offsets
 from hf_reshard.formats.json_rows import block_bytes, parse_objects
 from hf_reshard.formats.json_shapes import observe_objects
-from hf_reshard.formats.records import Run
-from hf_reshard.formats.textual import Parsed, TextualReader
+from hf_reshard.formats.records import RecordRun
+from hf_reshard.formats.textual import OpenedText, Parsed, TextualReader
 from hf_reshard.rows import DictRows
 from hf_reshard.schema import jsontext
 from hf_reshard.schema.shape import Nested, Shape
@@ -21,7 +21,8 @@ from hf_reshard.storage.files import SHIFT
 
 
 class JsonReader(TextualReader):
-    def __init__(self, content: Content, encoding: Encoding, options: FormatOptions, start: int) -> None:
+    def __init__(self, text: OpenedText) -> None:
+        content, encoding, options, start, _ = text
         head = content.head(512)
         if head[start:].isspace():
             head = content.head(MIB)
@@ -31,35 +32,35 @@ class JsonReader(TextualReader):
             start = content.index.once(content.file, f"field-{field}", lambda: _find_array(content, encoding, field))
         elif self._array:
             start = len(head) - len(body) + 1
-        super().__init__(content, encoding, options, start, "json")
+        super().__init__(text, start, "json")
 
     def framing(self) -> JsonValues:
         return JsonValues(self._array, alone=self.options.field is None)
 
-    def _stops(self, run: Run) -> Offsets:
+    def _stops(self, run: RecordRun) -> Offsets:
         """Where each record's JSON ends: in an array, before its comma or the closing bracket."""
         return run.ends - 1 if self._array else run.ends
 
-    def _is_after_array(self, run: Run) -> bool:
+    def _is_after_array(self, run: RecordRun) -> bool:
         return self._array and run.unended and bool(run.data.strip())
 
-    def _texts(self, run: Run) -> list[bytes]:
+    def _texts(self, run: RecordRun) -> list[bytes]:
         data, spans = run.data, zip(run.starts.tolist(), self._stops(run).tolist(), strict=True)
         return [data[start:stop] for start, stop in spans]
 
-    def blank(self, run: Run) -> Offsets:
+    def blank(self, run: RecordRun) -> Offsets:
         texts = [] if self._is_after_array(run) else self._texts(run)
         return np.flatnonzero([not text or text.isspace() for text in texts])
 
     def block_bytes(self, request: Request) -> int:
         return block_bytes(request)
 
-    def parse(self, run: Run, request: Request) -> Parsed:
+    def parse(self, run: RecordRun, request: Request) -> Parsed:
         if self._is_after_array(run):
             return Parsed(DictRows([]), [], [(0, "not valid JSON (text follows the array)")])
         return parse_objects(run, self._stops(run), self.blank(run), request, self.encoding)
 
-    def observe(self, found: Iterator[Run], shape: Shape, nested: Nested) -> None:
+    def observe(self, found: Iterator[RecordRun], shape: Shape, nested: Nested) -> None:
         observe_objects(
             (self._texts(run) for run in found if not self._is_after_array(run)), shape, self.encoding, nested
         )

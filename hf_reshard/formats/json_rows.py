@@ -15,8 +15,8 @@ from datasets import Features
 from hf_reshard.formats.base import Request
 from hf_reshard.formats.encoding import Encoding, not_text
 from hf_reshard.formats.framing import JsonScanner, Offsets
-from hf_reshard.formats.records import Run
-from hf_reshard.formats.tally import Tally
+from hf_reshard.formats.problems import ProblemLog
+from hf_reshard.formats.records import RecordRun
 from hf_reshard.formats.textual import Parsed
 from hf_reshard.rows import ArrowRows, Buffer, DictRows, EncodedRows, Types
 from hf_reshard.schema import jsontext
@@ -42,7 +42,7 @@ def _waits(request: Request) -> bool:
     return request.on_bad_rows == "error" and not request.values_now
 
 
-def parse_objects(run: Run, stops: Offsets, blank: Offsets, request: Request, encoding: Encoding) -> Parsed:
+def parse_objects(run: RecordRun, stops: Offsets, blank: Offsets, request: Request, encoding: Encoding) -> Parsed:
     """A row for each of the run's records but the `blank` ones. Their JSON texts end at `stops`."""
     schema, kept, starts = request.schema, None, run.starts
     if len(blank):
@@ -51,9 +51,9 @@ def parse_objects(run: Run, stops: Offsets, blank: Offsets, request: Request, en
     buffer = Buffer(run.view, encoding.content.file.name, run.places.describe_start)
     by_orjson = _decoder(schema).suits_orjson and len(run.view) > _LONG_BYTES * len(run) and fits_orjson(run.view)
     records = EncodedRows.of(
-        JsonDecoder(schema, request.tally, by_orjson), buffer, starts, stops, adjoining=stops is run.ends
+        JsonDecoder(schema, request.problems, by_orjson), buffer, starts, stops, adjoining=stops is run.ends
     )
-    is_utf8 = encoding.name in (None, "utf-8")
+    is_utf8 = encoding.is_utf8(run.view)
     if is_utf8 and _waits(request):
         return Parsed(records, kept)
     texts = records.views()
@@ -95,7 +95,7 @@ class JsonDecoder:
     """Decodes UTF-8 texts as they are given, where a bad one is an error."""
 
     schema: Schema
-    tally: Tally
+    problems: ProblemLog
     by_orjson: bool
 
     def handful(self, record_bytes: float) -> int:
@@ -104,7 +104,7 @@ class JsonDecoder:
 
     def narrowed(self, columns: tuple[str, ...]) -> "JsonDecoder":
         narrower = set(columns) < self.schema.features.keys()
-        return JsonDecoder(_narrowed(self.schema, columns), self.tally, False) if narrower else self
+        return JsonDecoder(_narrowed(self.schema, columns), self.problems, False) if narrower else self
 
     def dicts(self, records: EncodedRows) -> Iterator[Row]:
         return chain.from_iterable(self._handfuls(records))
@@ -131,10 +131,10 @@ class JsonDecoder:
         try:
             row, misfits = _conformed(text, self.schema, None)
         except ValueError as error:
-            raise self.tally.error(", ".join(locate()), str(error)) from None
+            raise self.problems.error(", ".join(locate()), str(error)) from None
         for path in misfits:
-            if self.tally.is_news(path):
-                self.tally.drift(locate()[0], path)
+            if self.problems.is_news(path):
+                self.problems.drift(locate()[0], path)
         return row
 
     def arrow(self, records: EncodedRows, types: Types) -> pa.Table:

@@ -17,6 +17,7 @@ from hf_reshard.schema.shape import Shape
 from hf_reshard.schema.unify import shape_of
 from hf_reshard.storage import reading
 from hf_reshard.storage.files import SHIFT, File
+from hf_reshard.storage.index import Index
 from hf_reshard.storage.listing import list_files
 
 MAGIC = b"MMIDIDX\0\0"
@@ -29,7 +30,7 @@ TOKEN_EXPANSION: Pinned[int] = 8  # as Python integers, tokens are several times
 class MegatronReader(ColumnarReader):
     """A sequence's position follows its byte offset in the `.bin`; the `.idx` is read a page at a time."""
 
-    def __init__(self, file: File) -> None:
+    def __init__(self, file: File, index: Index) -> None:
         try:
             [self._idx] = list_files([file.url[: -len("bin")] + ("IDX" if file.url[-1] == "N" else "idx")], file.access)
         except FileNotFoundError:

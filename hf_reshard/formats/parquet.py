@@ -105,18 +105,6 @@ class ParquetReader(ColumnarReader):
             self._matched = request.prune, groups
         return self._matched[1]
 
-    def _bundles(self, groups: list[int], limit: int) -> Iterator[list[int]]:
-        bundle: list[int] = []
-        size = 0
-        for group in groups:
-            if bundle and (group != bundle[-1] + 1 or size + self.stored[group] > limit):
-                yield bundle
-                bundle, size = [], 0
-            bundle.append(group)
-            size += self.stored[group]
-        if bundle:
-            yield bundle
-
     def tables(self, start: int, stop: int, request: Request) -> Iterator[tuple[int, pa.Table]]:
         columns, matching, file = self._columns(request), self._matching(request), self.file
         groups = range(self.group_of(start), self.group_of(stop - 1) + 1)
@@ -133,7 +121,7 @@ class ParquetReader(ColumnarReader):
             ranges = _coalesced([r for group in bundle for r in self._ranges(group, columns)])
             return bundle, list(reading.ahead(lambda r: (r[0], reading.read(file, *r)), ranges, 8 * (len(ranges) > 1)))
 
-        for bundle, held in reading.ahead(fetch, self._bundles(wanted, limit), depth):
+        for bundle, held in reading.ahead(fetch, self.bundles(wanted, limit), depth):
             first, end = self.firsts[bundle[0]], self.firsts[bundle[-1] + 1]
             if columns == []:
                 yield first, pa.table({"": pa.nulls(end - first)}).select([])
@@ -143,27 +131,36 @@ class ParquetReader(ColumnarReader):
                 source.hold(offset, data)
             needed = self.group_cost(bundle[0], min(stop, end) - first, request) // len(columns or self._leaves)
             buffer_size = 0 if held else min(limit // 4, max(needed // 2, 64 * KIB)) if file.remote else 64 * KIB
-            for group in bundle:
-                decode = partial(self._decode, source, buffer_size, group, columns, request)
-                readers = self._crowd(group, columns, request) if held or not file.remote else None
-                head = self.firsts[group]
-                yield from (
-                    in_visits(decode, head, max(start, head), _OPEN_READERS_BYTES // readers) if readers else decode()
+            for together in self._batches.together(bundle, request.held):
+                decode, head = (
+                    partial(self._decode, source, buffer_size, together, columns, request),
+                    self.firsts[together[0]],
                 )
+                if (held or not file.remote) and (readers := self._crowd(together[0], columns, request)):
+                    yield from in_visits(decode, head, max(start, head), _OPEN_READERS_BYTES // readers)
+                else:
+                    yield from decode()
 
     def _decode(
-        self, source: reading.RangeFile, buffer_size: int, group: int, columns: list[int] | None, request: Request
+        self,
+        source: reading.RangeFile,
+        buffer_size: int,
+        groups: list[int],
+        columns: list[int] | None,
+        request: Request,
     ) -> Iterator[tuple[int, pa.Table]]:
-        """A row group from its start: tables, each with the number of its first row."""
-        first, end = self.firsts[group : group + 2]
+        """Row groups from their start: tables, each with the number of its first row."""
+
+        def open_reader(dictionaries: list[int]) -> pq.ParquetReader:
+            return self._open(source, buffer_size, dictionaries).reader
+
+        first, end = self.firsts[groups[0]], self.firsts[groups[-1] + 1]
         size = min(max(4 * request.parse_size, 4 * MIB // request.streams), _OPEN_READERS_BYTES // 4 // request.sources)
-        for table in self._batches.of_group(
-            lambda these: self._open(source, buffer_size, these).reader, group, columns, size, request.held
-        ):
+        for table in self._batches.of_groups(open_reader, groups, columns, size, request.held):
             yield first, table
             first += len(table)
         if first != end:
-            raise DataError(f"{self.file.name}: row group {group} ends at row {first}, but the footer says {end}")
+            raise DataError(f"{self.file.name}: row group {groups[-1]} ends at row {first}, but the footer says {end}")
 
     def _crowd(self, group: int, columns: list[int] | None, request: Request) -> int | None:
         """How many readers like this one take turns, if that is too many to stay open.

@@ -5,7 +5,8 @@ once, so 12 kB can decode to 2 GB. Batches therefore start small and follow what
 window, a column that swells is read again as a dictionary, which it stays until its rows are given.
 """
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
+from itertools import groupby
 
 import pyarrow as pa
 import pyarrow.parquet as pq
@@ -13,9 +14,12 @@ import pyarrow.parquet as pq
 from hf_reshard.schema.unify import is_list
 from hf_reshard.sizes import KIB, MIB
 
+OpenReader = Callable[[list[int]], pq.ParquetReader]  # given the stored columns to read as dictionaries
+
 _FIRST_ROWS, _MOST_ROWS = 32, 2048  # a long value may turn up in any batch, and then fill it
 _MOST_DICTIONARY_ROWS = 16_384  # each batch has its own copy of the dictionary, so these are large
 _MOST_BATCH_BYTES = 32 * MIB  # if every row held all of a column's dictionary
+_PLAIN_GROUP_BYTES = 16 * KIB  # a row group this small holds no value that is long enough to matter
 _LONG_VALUE_BYTES = 256
 _SWELLING = 4  # times the encoded size
 
@@ -28,41 +32,44 @@ class Batches:
         self._dictionaries: set[int] = set()  # the stored columns that are read as dictionaries
         self._row_bytes: float | None = None
 
-    def of_group(
-        self,
-        open_reader: Callable[[list[int]], pq.ParquetReader],
-        group: int,
-        leaves: list[int] | None,
-        size: int,
-        held: bool,
-    ) -> Iterator[pa.Table]:
-        """A row group from its start, in tables of about `size` bytes, of the stored columns `leaves` (None for all).
+    def together(self, groups: list[int], held: bool) -> Iterator[list[int]]:
+        """Neighbouring `groups`, in the lists that `of_groups` takes. Small ones are too costly to open one by one."""
+        limit = _PLAIN_GROUP_BYTES if held else 16 * _PLAIN_GROUP_BYTES
+        for small, some in groupby(groups, lambda group: self._metadata.row_group(group).total_byte_size <= limit):
+            alike = list(some)
+            yield from [alike] if small else ([group] for group in alike)
 
-        `open_reader` is given the columns to read as dictionaries. Rows that won't be `held` in a shuffle window
-        need only smaller batches.
+    def of_groups(
+        self, open_reader: OpenReader, groups: list[int], leaves: list[int] | None, size: int, held: bool
+    ) -> Iterator[pa.Table]:
+        """Row groups from their start, in tables of about `size` bytes, of the stored columns `leaves` (None for all).
+
+        Rows that won't be `held` in a shuffle window need no dictionaries, only smaller batches.
         """
-        footer, given = self._metadata.row_group(group), 0
-        wanted = range(footer.num_columns) if leaves is None else leaves
-        suspects = wanted if footer.total_byte_size > 16 * KIB else ()
-        repetitive = [leaf for leaf in suspects if _few_long_values(footer.column(leaf))]
-        if held:
-            self._dictionaries.update(filter(self._is_text, repetitive))
+        footers, given = list(map(self._metadata.row_group, groups)), 0
+        wanted = range(footers[0].num_columns) if leaves is None else leaves
+        repetitive = [
+            (leaf, chunk.total_uncompressed_size)
+            for footer in footers
+            for leaf in (wanted if footer.total_byte_size > _PLAIN_GROUP_BYTES else ())
+            if _few_long_values(chunk := footer.column(leaf))
+        ]
+        if may_encode := held and len(groups) == 1:  # pyarrow can't read a nested dictionary across row groups
+            self._dictionaries.update(leaf for leaf, _ in repetitive if self._is_text(leaf))
         while True:
-            dictionaries = sorted(self._dictionaries.intersection(wanted)) if held else []
+            dictionaries = sorted(self._dictionaries.intersection(wanted)) if may_encode else []
             reader, passed, batches, gathered = open_reader(dictionaries), 0, list[pa.RecordBatch](), 0
-            most = _MOST_DICTIONARY_ROWS if dictionaries else _MOST_ROWS
-            for leaf in set(repetitive).difference(dictionaries):
-                most = min(most, max(_MOST_BATCH_BYTES // footer.column(leaf).total_uncompressed_size, 1))
+            longest = max((length for leaf, length in repetitive if leaf not in dictionaries), default=1)
+            most = min(_MOST_DICTIONARY_ROWS if dictionaries else _MOST_ROWS, max(_MOST_BATCH_BYTES // longest, 1))
             # On Python file objects, pyarrow's threads sometimes abort the process at exit.
-            for batch in reader.iter_batches(self._rows(size, most), [group], leaves, use_threads=False):
+            for batch in reader.iter_batches(self._rows(size, most), groups, leaves, use_threads=False):
                 decoded = _decoded_bytes(batch) if dictionaries else batch.get_total_buffer_size()
                 self._row_bytes = decoded / len(batch)
                 reader.set_batch_size(self._rows(size, most))
                 if (passed := passed + len(batch)) > given:
                     batches.append(batch.slice(len(batch) - (passed - given)))
                     given, gathered = passed, gathered + decoded
-                swollen = self._row_bytes > _SWELLING * footer.total_byte_size / footer.num_rows + _LONG_VALUE_BYTES
-                again = held and swollen and self._add_dictionaries(batch, footer, wanted)
+                again = may_encode and self._add_dictionaries(batch, decoded, footers[0], wanted)
                 if batches and (2 * gathered > size or dictionaries or again):
                     yield pa.Table.from_batches(batches)
                     batches, gathered = [], 0
@@ -82,8 +89,12 @@ class Batches:
             min(_FIRST_ROWS, most) if self._row_bytes is None else max(min(int(size / (self._row_bytes + 8)), most), 1)
         )
 
-    def _add_dictionaries(self, batch: pa.RecordBatch, footer: pq.RowGroupMetaData, leaves: range | list[int]) -> bool:
-        """Whether any more columns of a swollen batch are better read as dictionaries."""
+    def _add_dictionaries(
+        self, batch: pa.RecordBatch, decoded: int, footer: pq.RowGroupMetaData, leaves: Sequence[int]
+    ) -> bool:
+        """Whether a batch of `decoded` bytes has swollen, in columns that are now to be read as dictionaries."""
+        if decoded / len(batch) <= _SWELLING * footer.total_byte_size / footer.num_rows + _LONG_VALUE_BYTES:
+            return False
         found = set()
         for leaf, values in zip(leaves, (leaf for column in batch.columns for leaf in _leaves(column)), strict=False):
             chunk, size = footer.column(leaf), values.nbytes
@@ -108,7 +119,7 @@ def _few_long_values(chunk: pq.ColumnChunkMetaData) -> bool:
     if not _has_dictionary(chunk):
         return False
     choices = chunk.total_compressed_size - (chunk.data_page_offset - chunk.dictionary_page_offset)
-    return 2 * choices < chunk.num_values and chunk.total_uncompressed_size > 16 * KIB + chunk.num_values / 4
+    return 2 * choices < chunk.num_values and chunk.total_uncompressed_size > _PLAIN_GROUP_BYTES + chunk.num_values / 4
 
 
 def _leaves(array: pa.Array) -> Iterator[pa.Array]:

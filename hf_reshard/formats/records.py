@@ -77,7 +77,7 @@ class Places:
         return self.describe(int(self.ends.searchsorted(start, "right")))
 
 
-class Run:
+class RecordRun:
     """Whole records, as they are in the file."""
 
     def __init__(self, view: memoryview, places: Places, problem: str | None = None, unended: bool = False) -> None:
@@ -97,13 +97,13 @@ class Run:
         data = self.data
         return [data[start:end] for start, end in zip(self.starts.tolist(), self.ends.tolist(), strict=True)]
 
-    def part(self, first: int, stop: int) -> Run:
+    def part(self, first: int, stop: int) -> RecordRun:
         """The records numbered `first` to `stop`."""
         if (first, stop) == (0, len(self)):
             return self
-        return Run(self.view[self.places.start(first) : self.places.start(stop)], self.places.part(first, stop))
+        return RecordRun(self.view[self.places.start(first) : self.places.start(stop)], self.places.part(first, stop))
 
-    def parts(self, most_bytes: int, most_records: int) -> Iterator[Run]:
+    def parts(self, most_bytes: int, most_records: int) -> Iterator[RecordRun]:
         """The same records in runs of about `most_bytes` at most, or of one record."""
         if len(self.view) <= 2 * most_bytes and len(self) <= most_records:
             yield self
@@ -127,7 +127,7 @@ def runs(
     hi: int,
     begin: Begin,
     max_row_bytes: int,
-) -> Iterator[Run]:
+) -> Iterator[RecordRun]:
     """The records whose positions lie in [lo, hi).
 
     `begin(segment)` says where framing starts: None for a later segment, else (index, position of the record
@@ -167,7 +167,7 @@ def runs(
             if (low := places.records_before(lo)) < (high := places.records_before(hi)):
                 if high - low < len(ends):
                     body, places = body[places.start(low) : places.start(high)], places.part(low, high)
-                yield from _within_limit(Run(body, places), max_row_bytes)
+                yield from _within_limit(RecordRun(body, places), max_row_bytes)
         first = _position(segment, skip + stop)
         if first >= hi or framing.finished:
             return
@@ -179,12 +179,12 @@ def runs(
         body = memoryview(b"".join(pending))
         places = Places.of(first, offset, np.array([len(body)]), len(body), segment)
         if (problem := framing.unfinished()) or 0 < size <= max_row_bytes:
-            yield Run(body, places, problem, unended=True)
+            yield RecordRun(body, places, problem, unended=True)
         elif size:
             yield _too_long(places, max_row_bytes)
 
 
-def _within_limit(run: Run, max_row_bytes: int) -> Iterator[Run]:
+def _within_limit(run: RecordRun, max_row_bytes: int) -> Iterator[RecordRun]:
     first = 0
     if len(run.view) > max_row_bytes:
         for record in np.flatnonzero(run.ends - run.starts > max_row_bytes + 2).tolist():
@@ -195,5 +195,5 @@ def _within_limit(run: Run, max_row_bytes: int) -> Iterator[Run]:
         yield run.part(first, len(run))
 
 
-def _too_long(places: Places, max_row_bytes: int) -> Run:
-    return Run(memoryview(b""), places, f"a row is longer than max_row_bytes={max_row_bytes}")
+def _too_long(places: Places, max_row_bytes: int) -> RecordRun:
+    return RecordRun(memoryview(b""), places, f"a row is longer than max_row_bytes={max_row_bytes}")

@@ -8,26 +8,26 @@ import pyarrow as pa
 from hf_reshard.formats.base import Request
 from hf_reshard.formats.encoding import not_text
 from hf_reshard.formats.framing import Offsets
-from hf_reshard.formats.records import Run
+from hf_reshard.formats.records import RecordRun
 from hf_reshard.formats.textual import LineReader, Parsed, conformed
 from hf_reshard.rows import ArrowRows, DictRows
 from hf_reshard.schema.shape import Nested, Shape
 
 
 class TextReader(LineReader):
-    def blank(self, run: Run) -> Offsets:
+    def blank(self, run: RecordRun) -> Offsets:
         return np.empty(0, np.int64)
 
     def empty_shape(self) -> Shape:
         return Shape(fields={"text": Shape({"string"})})
 
-    def probe_runs(self, lo: int, hi: int) -> Iterator[Run]:
+    def probe_runs(self, lo: int, hi: int) -> Iterator[RecordRun]:
         return iter(())
 
-    def observe(self, found: Iterator[Run], shape: Shape, nested: Nested) -> None:
+    def observe(self, found: Iterator[RecordRun], shape: Shape, nested: Nested) -> None:
         """Every line is text, so there is nothing to learn."""
 
-    def parse(self, run: Run, request: Request) -> Parsed:
+    def parse(self, run: RecordRun, request: Request) -> Parsed:
         kept, bad = None, []
         try:
             lines = self._lines(run.data)

@@ -13,7 +13,7 @@ from hf_reshard.formats.base import Block, Estimate, FormatOptions, Interval, Pr
 from hf_reshard.formats.content import Content
 from hf_reshard.formats.encoding import Encoding
 from hf_reshard.formats.framing import Framing, Lines, Offsets
-from hf_reshard.formats.records import Begin, Places, Run, runs
+from hf_reshard.formats.records import Begin, Places, RecordRun, runs
 from hf_reshard.pinned import Pinned
 from hf_reshard.progress import progress
 from hf_reshard.rows import DictRows, Rows
@@ -42,6 +42,16 @@ class Sizes(NamedTuple):
     sampling: bool = False
 
 
+class OpenedText(NamedTuple):
+    """What a look at a text file's head found, for its reader."""
+
+    content: Content
+    encoding: Encoding
+    options: FormatOptions
+    start: int = 0  # the offset past any byte-order mark
+    newline: bytes = b"\n"
+
+
 class Parsed(NamedTuple):
     data: Rows
     kept: Any = None  # the record that each row came from; None if every record gave a row
@@ -53,9 +63,10 @@ class TextualReader(ABC):
     columnar = False
     probe_bytes = 256 * KIB  # how much text a probe looks at at a time
 
-    def __init__(self, content: Content, encoding: Encoding, options: FormatOptions, start: int, kind: str) -> None:
+    def __init__(self, text: OpenedText, start: int, kind: str) -> None:
         """Records begin at byte `start`. `kind` tells this way of framing the file from others, in the index."""
-        self.content, self.encoding, self.options, self.start = content, encoding, options, start
+        content, options = text.content, text.options
+        self.content, self.encoding, self.options, self.start = content, text.encoding, options, start
         self.file, self.index = content.file, content.index
         self.overhead = max(len(content.held), min(self.file.size, 64 * KIB) if content.codec else 0)
         self._end = self.file.size << SHIFT
@@ -66,13 +77,13 @@ class TextualReader(ABC):
     def framing(self) -> Framing: ...
 
     @abstractmethod
-    def parse(self, run: Run, request: Request) -> Parsed: ...
+    def parse(self, run: RecordRun, request: Request) -> Parsed: ...
 
     @abstractmethod
-    def observe(self, found: Iterator[Run], shape: Shape, nested: Nested) -> None:
+    def observe(self, found: Iterator[RecordRun], shape: Shape, nested: Nested) -> None:
         """Add the rows to `shape`, passing over bad ones: reading reports those."""
 
-    def blank(self, run: Run) -> Offsets:
+    def blank(self, run: RecordRun) -> Offsets:
         """The records that hold no row."""
         view, starts, ends = run.view, run.starts, run.ends
         suspects = (np.frombuffer(view, np.uint8)[starts] <= 32).nonzero()[0]
@@ -95,7 +106,7 @@ class TextualReader(ABC):
 
     def _blocks(self, parsed: Parsed, places: Places, request: Request) -> Iterator[Block]:
         for path in parsed.drift:
-            request.tally.drift(self.file.name, path)
+            request.problems.drift(self.file.name, path)
         data, kept = parsed.data, parsed.kept
         if parsed.bad and request.on_bad_rows == "error":
             # The rows before a bad one are good, and a take() may need no more.
@@ -106,9 +117,9 @@ class TextualReader(ABC):
         elif len(data):
             yield Block(data, partial(_via, places.position, kept), partial(_via, places.place, kept))
         for record, cause in parsed.bad:
-            request.tally.bad_row(f"{self.file.name}, {places.describe(record)}", cause, request.on_bad_rows)
+            request.problems.bad_row(f"{self.file.name}, {places.describe(record)}", cause, request.on_bad_rows)
 
-    def runs(self, lo: int, hi: int, sizes: Sizes | None = None) -> Iterator[Run]:
+    def runs(self, lo: int, hi: int, sizes: Sizes | None = None) -> Iterator[RecordRun]:
         framing = self.framing()
         if isinstance(framing, Lines):
             origin, begin = lo, self._begin_anywhere
@@ -132,7 +143,9 @@ class TextualReader(ABC):
         """As `_origin`, from the bytes just before `lo` alone; None if they don't settle it."""
         return 0 if sampling else None
 
-    def framed(self, origin: int, lo: int, hi: int, framing: Framing, begin: Begin, sizes: Sizes) -> Iterator[Run]:
+    def framed(
+        self, origin: int, lo: int, hi: int, framing: Framing, begin: Begin, sizes: Sizes
+    ) -> Iterator[RecordRun]:
         """Frame from position `origin`, and give the records in [lo, hi)."""
         newline = framing.newline if isinstance(framing, Lines) else None
         segments = self.content.segments(origin, hi, sizes.read, sizes.parse, sizes.offsets, newline)
@@ -182,7 +195,7 @@ class TextualReader(ABC):
         cursor, more = self._count(position, hi, None if goal is None else goal - rows)
         return cursor, rows - before + more
 
-    def rows_in(self, run: Run) -> Offsets:
+    def rows_in(self, run: RecordRun) -> Offsets:
         return np.zeros(1, np.int64) if run.problem else np.delete(np.arange(len(run.ends)), self.blank(run))
 
     def _count(self, lo: int, hi: int, limit: int | None) -> tuple[int, int]:
@@ -242,7 +255,7 @@ class TextualReader(ABC):
         return (hi >> SHIFT) - start
 
     def probe(self, probe: Probe) -> Shape:
-        def within_limit() -> Iterator[Run]:
+        def within_limit() -> Iterator[RecordRun]:
             for lo, hi in probe.windows or [(0, self._end)]:
                 for whole in self.probe_runs(lo, hi):
                     for run in whole.parts(self.probe_bytes, sys.maxsize) if not whole.problem else ():
@@ -268,7 +281,7 @@ class TextualReader(ABC):
         """Whether a sample can read any window without reading all before it."""
         return self.splittable
 
-    def probe_runs(self, lo: int, hi: int) -> Iterator[Run]:
+    def probe_runs(self, lo: int, hi: int) -> Iterator[RecordRun]:
         return self.runs(lo, hi) if not lo or self.splittable else iter(())
 
     def estimate(self) -> Estimate:
@@ -295,11 +308,9 @@ class TextualReader(ABC):
 
 
 class LineReader(TextualReader):
-    def __init__(
-        self, content: Content, encoding: Encoding, options: FormatOptions, start: int, newline: bytes
-    ) -> None:
-        self.newline = newline
-        super().__init__(content, encoding, options, start, type(self).__name__)
+    def __init__(self, text: OpenedText) -> None:
+        self.newline = text.newline
+        super().__init__(text, text.start, type(self).__name__)
 
     def framing(self) -> Framing:
         return Lines(self.newline)

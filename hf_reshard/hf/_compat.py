@@ -93,17 +93,42 @@ class StockExamples(iterable_dataset._BaseExamplesIterable):
         return StockExamples(self._dataset._shard(num_shards, index, True))
 
 
+class StockView:
+    """Lets stock code find the examples of one of our datasets where it keeps those of its own."""
+
+    @property
+    def _ex_iterable(self) -> StockExamples:
+        return StockExamples(self)
+
+
+def name_split(dataset: Any, split: str) -> None:
+    dataset._split = split
+
+
 def instruction_parts(instruction: Any) -> list[Any]:
     """A `ReadInstruction`'s parts, each with splitname, from_, to, unit and rounding."""
     return instruction._relative_instructions
 
 
-def arrow_split_writer(builder_: Any, **arguments: Any) -> Any:
-    """Writing tables rather than examples is 17 times faster."""
-    accepted = inspect.signature(builder.ArrowBasedBuilder._prepare_split_single).parameters
-    return builder.ArrowBasedBuilder._prepare_split_single(
-        builder_, **{k: v for k, v in arguments.items() if k in accepted}
-    )
+class BuilderSteps:
+    """Gives names of ours to the private steps of a stock builder. Each gets the stock step, to call or not."""
+
+    prepare_all: Callable[[Callable[[], None], int], None]
+    write_split: Callable[[Iterator[Any]], Iterator[Any]]
+    read_split: Callable[[Callable[[], Any], Any], Any]
+
+    def _download_and_prepare(self, dl_manager: Any, verification_mode: Any, **arguments: Any) -> None:
+        stock = functools.partial(super()._download_and_prepare, dl_manager, verification_mode, **arguments)  # type: ignore[misc]
+        self.prepare_all(stock, arguments.get("num_proc") or 1)
+
+    def _prepare_split_single(self, **arguments: Any) -> Iterator[Any]:
+        """With the Arrow builder's step: writing tables rather than examples is 17 times faster."""
+        step = builder.ArrowBasedBuilder._prepare_split_single
+        accepted = inspect.signature(step).parameters
+        return self.write_split(step(self, **{name: value for name, value in arguments.items() if name in accepted}))
+
+    def _as_dataset(self, split: Any = "train", **arguments: Any) -> Any:
+        return self.read_split(functools.partial(super()._as_dataset, split=split, **arguments), split)  # type: ignore[misc]
 
 
 def stock_patterns(given: Any) -> dict[str, list[str]]:

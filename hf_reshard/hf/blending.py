@@ -7,17 +7,18 @@ from typing import Any
 
 from datasets import Dataset
 
+from hf_reshard.hf import _compat
 from hf_reshard.hf.dataset import ShardedDataset
 from hf_reshard.hf.dataset_dict import ShardedDatasetDict
 from hf_reshard.hf.opening import list_groups, named_sizes, open_sources, patterns_of, weights_for
 from hf_reshard.hf.options import parse_options
 from hf_reshard.ops.base import Op
+from hf_reshard.ops.blend.spec import BlendSpec
 from hf_reshard.ops.combine import Concat, Zip
-from hf_reshard.ops.recipe import Recipe
-from hf_reshard.ops.session import Plan
 from hf_reshard.ops.splits import named
 from hf_reshard.ops.table import Mock, Table
-from hf_reshard.plan.shares import Node
+from hf_reshard.plan.shares import Rank
+from hf_reshard.runtime.consumer_pass import Plan
 from hf_reshard.sizes import whole_number
 from hf_reshard.storage.files import Access, File
 
@@ -41,16 +42,16 @@ def blend(
     `sources` is a list, a dict of names, or a flat list such as ["30", a, "70", b]. With `splits`, or with `sizes`
     by split, the result is a `ShardedDatasetDict`; otherwise it is a `ShardedDataset`.
     """
-    recipe = Recipe(splits, split_by, sizes, mode, margin, pack, stopping_strategy, source_column, seed)
+    spec = BlendSpec(splits, split_by, sizes, mode, margin, pack, stopping_strategy, source_column, seed)
     given, weights = _named_sources(sources, weights)
-    blends = recipe.build(_operations(given, recipe), weights)
-    if not blends and not recipe.gives_splits:
+    blends = spec.build(_operations(given, spec), weights)
+    if not blends and not spec.gives_splits:
         return _like(
             list(given.values()),
-            next(iter(replace(recipe, sizes=None).build(_operations(given, recipe), weights).values())),
+            next(iter(replace(spec, sizes=None).build(_operations(given, spec), weights).values())),
         ).take(0)
     found = {name: _like(list(given.values()), op, split=name) for name, op in blends.items()}
-    return ShardedDatasetDict(found) if recipe.gives_splits else found["train"]
+    return ShardedDatasetDict(found) if spec.gives_splits else found["train"]
 
 
 def blend_per_split(blends: Any, *, sizes: Any = None, **options: Any) -> ShardedDatasetDict:
@@ -69,7 +70,7 @@ def blend_per_split(blends: Any, *, sizes: Any = None, **options: Any) -> Sharde
         if sources is not None and sizes[name] != 0:
             pair = isinstance(sources, tuple) and len(sources) == 2 and _is_weights(sources[1])
             found[name] = blend(*(sources if pair else (sources,)), sizes=sizes[name], **options)
-            found[name]._split = name
+            _compat.name_split(found[name], name)
     return found
 
 
@@ -115,9 +116,9 @@ def _named_sources(sources: Any, weights: Any) -> tuple[dict[str, Any], list[Any
     return {str(name): source for name, source in sources.items()}, weights_for(weights, list(sources))
 
 
-def _operations(sources: Mapping[str, Any], recipe: Recipe) -> dict[str, Op]:
+def _operations(sources: Mapping[str, Any], spec: BlendSpec) -> dict[str, Op]:
     patterns = {name: s for name, s in sources.items() if isinstance(s, str | os.PathLike | list | tuple)}
-    options = replace(parse_options({}, None), recipe=recipe)
+    options = replace(parse_options({}, None), spec=spec)
     groups = list_groups(patterns_of(patterns, None, None), options, Access())
     opened = open_sources(groups, options, apart=True) if groups else {}
     return {name: opened.get(name) or _operation(source) for name, source in sources.items()}
@@ -144,10 +145,10 @@ def _like(sources: Sequence[Any], op: Op, info: Any = None, split: Any = None) -
         raise ValueError(
             "some sources are split by node and others not, or not alike; split the combined dataset instead"
         )
-    tokens = {repo: token for source in ours for repo, token in source._view.tokens.items()}
-    formats = {source._view.format for source in ours}
+    tokens = {repo: token for source in ours for repo, token in source._formatter.tokens.items()}
+    formats = {source._formatter.format for source in ours}
     dataset = ShardedDataset._of(op, info, split, tokens)
-    return dataset._with(Plan(op, next(filter(None, nodes), Node())), formats.pop() if len(formats) == 1 else None)
+    return dataset._with(Plan(op, next(filter(None, nodes), Rank())), formats.pop() if len(formats) == 1 else None)
 
 
 def stock_split(dataset: ShardedDataset, rank: int, world_size: int, strategy: str = "auto") -> ShardedDataset:
@@ -163,9 +164,9 @@ def stock_interleave(
     stopping_strategy: str = "first_exhausted",
 ) -> ShardedDataset:
     """The ratio is exact rather than drawn at random, so `seed` has nothing to decide."""
-    recipe = Recipe(mode="interleave" if probabilities is None else "weighted", stopping_strategy=stopping_strategy)
+    spec = BlendSpec(mode="interleave" if probabilities is None else "weighted", stopping_strategy=stopping_strategy)
     ops = {str(number): _operation(dataset) for number, dataset in enumerate(datasets)}
-    return _like(datasets, recipe.build(ops, weights_for(probabilities, list(ops)))["train"], info, split)
+    return _like(datasets, spec.build(ops, weights_for(probabilities, list(ops)))["train"], info, split)
 
 
 def stock_concatenate(

@@ -1,6 +1,6 @@
 """The "reshard" builder. It does no I/O itself: stock streaming patches a builder's module with one token for all."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -15,7 +15,7 @@ from hf_reshard.hf.exact_json import decode_exactly
 from hf_reshard.hf.opening import list_groups, open_splits, select_split
 from hf_reshard.hf.options import parse_options
 from hf_reshard.ops.base import Op
-from hf_reshard.ops.files import Files
+from hf_reshard.source.files import Files
 from hf_reshard.storage.files import Access
 
 _BUILDER_ARGUMENTS = (
@@ -29,7 +29,7 @@ class ReshardConfig(datasets.BuilderConfig):
     digest: str = ""  # of the files' versions and the options: it names the cache folder
 
 
-class Reshard(datasets.GeneratorBasedBuilder):
+class Reshard(_compat.BuilderSteps, datasets.GeneratorBasedBuilder):
     BUILDER_CONFIG_CLASS = ReshardConfig
 
     def __init__(
@@ -63,9 +63,9 @@ class Reshard(datasets.GeneratorBasedBuilder):
 
         return stream({name: name for name in ops} if split is None else split)
 
-    def _download_and_prepare(self, dl_manager: Any, verification_mode: Any, **arguments: Any) -> None:
+    def prepare_all(self, stock: Callable[[], None], num_proc: int) -> None:
         self._ops = open_splits(self._groups, replace(self._options, full_schema=True))
-        self._num_proc = arguments.get("num_proc") or 1
+        self._num_proc = num_proc
         self.info.features = materialise.common_features(self._ops)
         if not self.info.features:
             for op in self._ops.values():
@@ -73,7 +73,7 @@ class Reshard(datasets.GeneratorBasedBuilder):
             raise DataError("the files hold no columns, so there is nothing to build a Dataset from")
         while True:
             try:
-                return super()._download_and_prepare(dl_manager, verification_mode, **arguments)
+                return stock()
             except materialise.Wider as wider:
                 self.info.features = wider.args[0]
 
@@ -83,19 +83,19 @@ class Reshard(datasets.GeneratorBasedBuilder):
             for name, op in self._ops.items()
         ]
 
-    def _prepare_split_single(self, **arguments: Any) -> Any:
+    def write_split(self, stock: Iterator[Any]) -> Iterator[Any]:
         try:
-            yield from _compat.arrow_split_writer(self, **arguments)
+            yield from stock
         except datasets.exceptions.DatasetGenerationError as error:
             # The stock wrapper says nothing, and its cause doesn't survive the trip from a worker process.
             if not isinstance(cause := error.__cause__, DataError | materialise.Wider):
                 raise
             raise type(cause)(*cause.args) from None
 
-    def _as_dataset(self, split: Any = "train", **arguments: Any) -> datasets.Dataset:
+    def read_split(self, stock: Callable[[], Any], split: Any) -> datasets.Dataset:
         if str(split) in self.info.splits and not self.info.splits[str(split)].num_examples:
             return datasets.Dataset(self.info.features.arrow_schema.empty_table(), self.info.copy(), split)
-        return super()._as_dataset(split=split, **arguments)
+        return stock()
 
     def _generate_tables(self, split: str, parts: list[Any]) -> Iterator[tuple[int, pa.Table]]:
         yield from enumerate(materialise.tables(self._ops[split], parts, self.info.features))

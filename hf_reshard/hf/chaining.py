@@ -16,22 +16,21 @@ from hf_reshard.hf import _compat
 from hf_reshard.hf.distributed import SPLIT_TWICE
 from hf_reshard.hf.options import names_of, sharding_of
 from hf_reshard.hf.reading import Reading
-from hf_reshard.ops.base import Op, RowStep, Step
+from hf_reshard.ops.base import Op, Step
 from hf_reshard.ops.batch import Batch
 from hf_reshard.ops.columns import Cast, Project
 from hf_reshard.ops.filter import Filter
-from hf_reshard.ops.function import Call, Calling
+from hf_reshard.ops.function import Call
 from hf_reshard.ops.map import BatchedMap, Map
 from hf_reshard.ops.node import Lanes
-from hf_reshard.ops.pack import Pack
 from hf_reshard.ops.repeat import Repeat
 from hf_reshard.ops.shard import Reshard
-from hf_reshard.ops.shuffle import Shuffle
+from hf_reshard.ops.shuffle.operation import Shuffle
+from hf_reshard.ops.shuffle.shards import ShuffleRequest
 from hf_reshard.ops.slice import Slice
 from hf_reshard.ops.source import Source
-from hf_reshard.ops.streams.weave import Scatter
-from hf_reshard.ops.view import View
 from hf_reshard.rows import Types
+from hf_reshard.runtime.formatter import RowFormatter
 from hf_reshard.schema.convert import to_table
 from hf_reshard.schema.unify import features_of
 from hf_reshard.sizes import whole_number
@@ -47,10 +46,9 @@ class Chaining(Reading):
     def _then(self, step: Step) -> Self:
         top = self._op
         op: Op = step
-        numbered = isinstance(step, Calling) and step.call.with_indices
-        if isinstance(top, Lanes) and isinstance(step, RowStep | Calling | Pack | Shuffle | Repeat) and not numbered:
-            op = top.on(step.on(top.parent))  # inside each lane, so that the result doesn't depend on the layout
-        if self._plan.node.even and self._plan.node.world_size > 1 and isinstance(step, Filter | Pack):
+        if isinstance(top, Lanes) and step.runs_in_lanes:
+            op = top.on(step.on(top.parent))
+        if self._plan.node.even and self._plan.node.world_size > 1 and step.drops_rows:
             warn(f"{step.describe().partition('(')[0]}() after split_by_node(even=...) makes the ranks uneven again")
         return self._with(self._plan.then(op))
 
@@ -59,7 +57,7 @@ class Chaining(Reading):
             raise TypeError(f"function must be callable, not {type(function).__name__}")
         names = None if columns is None else self._known(columns, "input_columns")
         size = (whole_number(size, "batch_size", 1) if size and size > 0 else sys.maxsize) if batched else None
-        return Call(function, self._view, bool(with_indices), names, size, dict(kwargs or {}))
+        return Call(function, self._formatter, bool(with_indices), names, size, dict(kwargs or {}))
 
     def _known(self, columns: Any, option: str) -> tuple[str, ...]:
         names, features = names_of(columns, option), self._op.features
@@ -118,7 +116,7 @@ class Chaining(Reading):
         if generator is not None:
             seed = int(copy.deepcopy(generator).integers(2**62))
         streams = max_buffer_input_shards and whole_number(max_buffer_input_shards, "max_buffer_input_shards", 1)
-        scatter = Scatter(whole_number(seed or 0, "seed"), whole_number(buffer_size, "buffer_size", 1), streams)
+        scatter = ShuffleRequest(whole_number(seed or 0, "seed"), whole_number(buffer_size, "buffer_size", 1), streams)
         return self._then(Shuffle(self._op, scatter))
 
     def skip(self, n: int) -> Self:
@@ -160,13 +158,13 @@ class Chaining(Reading):
         values = column.tolist() if hasattr(column, "tolist") else list(column)
         plain = self.with_format(None)
         added = plain._then(
-            Map(self._op, Call(_AddColumn(name, values), View(Types(Features(), False)), with_indices=True))
+            Map(self._op, Call(_AddColumn(name, values), RowFormatter(Types(Features(), False)), with_indices=True))
         )
         if self.features is not None:
             added = added.cast(
                 Features({**self.features, **features_of(to_table([{name: v} for v in values], None).schema)})
             )
-        return added.with_format(self._view.format)
+        return added.with_format(self._formatter.format)
 
     def rename_column(self, original_column_name: str, new_column_name: str) -> Self:
         return self.rename_columns({original_column_name: new_column_name})

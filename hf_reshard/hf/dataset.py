@@ -8,21 +8,21 @@ from typing import TYPE_CHECKING, Any, Self
 
 from datasets import Dataset, IterableDataset
 
+from hf_reshard.hf import _compat
 from hf_reshard.hf.chaining import Chaining
 from hf_reshard.hf.distributed import SPLIT_TWICE, node_of
 from hf_reshard.hf.writing import Writing
 from hf_reshard.ops import splits
 from hf_reshard.ops.base import Op
-from hf_reshard.ops.blend import Blend
-from hf_reshard.ops.indexing import count_rows
 from hf_reshard.ops.node import Lanes, Split
-from hf_reshard.ops.pack import Pack, pack
-from hf_reshard.ops.sample import Sample
+from hf_reshard.ops.pack.operation import pack
+from hf_reshard.ops.sample.operation import Sample
 from hf_reshard.ops.slice import Slice
 from hf_reshard.ops.table import Table
 from hf_reshard.pinned import Pinned
 from hf_reshard.reports.explanation import Explanation, explain
 from hf_reshard.reports.schema import SchemaReport, schema_report
+from hf_reshard.runtime.counting import count_rows
 from hf_reshard.sizes import parse_size, whole_number
 
 if TYPE_CHECKING:
@@ -84,7 +84,7 @@ class ShardedDataset(Chaining, Writing, IterableDataset):
         if self._op.per_rank:
             raise ValueError(SPLIT_TWICE)
         node, batch_size = node_of(rank, world_size, even), whole_number(batch_size, "batch_size", 1)
-        if node.even and _packs(self._op):
+        if node.even and self._op.counting_packs_all:
             raise ValueError(
                 "even= after pack() would tokenise everything to count it; use lockstep(), or take(n) first"
             )
@@ -139,7 +139,7 @@ class ShardedDataset(Chaining, Writing, IterableDataset):
             raise ValueError("make splits before resume_from(), and resume each one from its own states")
         found = ShardedDatasetDict({name: self._with(self._plan.then(op)) for name, op in ops.items()})
         for name, dataset in found.items():
-            dataset._split = name
+            _compat.name_split(dataset, name)
         return found
 
     def pack(
@@ -171,10 +171,3 @@ class ShardedDataset(Chaining, Writing, IterableDataset):
 
     def _repr_html_(self) -> str:
         return explain(self._plan, 1, 1, measure=False)._repr_html_()
-
-
-def _packs(op: Op) -> bool:
-    """Whether counting its rows means packing all the data."""
-    if isinstance(op, Slice) and op.stop is not None or isinstance(op, Blend) and op.rows_wanted is not None:
-        return False
-    return isinstance(op, Pack) or any(map(_packs, op.inputs))

@@ -11,8 +11,8 @@ from datasets import IterableDatasetDict
 
 from hf_reshard.export import folder
 from hf_reshard.export.driver import Workers
+from hf_reshard.export.location import Location
 from hf_reshard.export.parts import Epoch
-from hf_reshard.export.place import Place
 from hf_reshard.hf.writing import Writing
 
 if TYPE_CHECKING:
@@ -73,7 +73,7 @@ class ShardedDatasetDict(IterableDatasetDict):
         storage_options: dict[str, Any] | None = None,
     ) -> dict[str, folder.Exported]:
         """`ShardedDataset.export` into a folder for each split, all under one schema."""
-        root, splits = Place.of(path, storage_options), self._all_rows()
+        root, splits = Location.of(path, storage_options), self._all_rows()
         for split in splits:
             if not split or split.startswith(".") or "/" in split:
                 raise ValueError(f"split {split!r} can't name a folder; rename it")

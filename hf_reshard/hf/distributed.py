@@ -7,7 +7,8 @@ from collections.abc import Iterable, Iterator
 from typing import Any, TypeVar
 
 from hf_reshard.errors import warn
-from hf_reshard.plan.shares import Node
+from hf_reshard.hf._compat_callers import split_by_accelerate
+from hf_reshard.plan.shares import Rank
 from hf_reshard.sizes import whole_number
 
 T = TypeVar("T")
@@ -19,7 +20,7 @@ def process_group() -> Any:
     return module if module and module.is_available() and module.is_initialized() else None
 
 
-def node_of(rank: Any, world_size: Any, even: Any) -> Node:
+def node_of(rank: Any, world_size: Any, even: Any) -> Rank:
     group = process_group()
     if rank is None and world_size is None and not group and not {"RANK", "WORLD_SIZE"} & set(os.environ):
         rank, world_size = 0, 1
@@ -37,7 +38,7 @@ def node_of(rank: Any, world_size: Any, even: Any) -> Node:
             "ranks get equal bytes, not equal rows, so they may finish apart and hang DDP; "
             'pass even="drop" or "pad", wrap the loader in hf_reshard.lockstep(), or pass even=False'
         )
-    return Node(rank, world_size, even or None)
+    return Rank(rank, world_size, even or None)
 
 
 def _from_environment(variable: str, option: str) -> int:
@@ -53,18 +54,10 @@ SPLIT_TWICE = (
 
 
 def check_accelerate(is_split: bool) -> None:
-    """accelerate's wrappers tell a dataset nothing, so they are looked for among the callers."""
-    loaders = sys.modules.get("accelerate.data_loader")
-    frame: Any = sys._getframe(1) if loaders else None
-    while frame and loaders:
-        caller = frame.f_locals.get("self") if frame.f_globals is vars(loaders) else None
-        dispatches = isinstance(caller, loaders.DataLoaderDispatcher) and caller.state.num_processes > 1
-        if dispatches or isinstance(caller, loaders.IterableDatasetShard) and caller.num_processes > 1:
-            if is_split:
-                raise ValueError(SPLIT_TWICE)
-            warn("accelerate has one process read everything; set dispatch_batches=False and split_batches=False")
-            return
-        frame = frame.f_back
+    if split_by_accelerate():
+        if is_split:
+            raise ValueError(SPLIT_TWICE)
+        warn("accelerate has one process read everything; set dispatch_batches=False and split_batches=False")
 
 
 def lockstep(loader: Iterable[T]) -> Iterable[T]:

@@ -9,7 +9,8 @@ from typing import Any
 import datasets
 
 from hf_reshard.errors import UnsupportedError, warn
-from hf_reshard.formats.detect import SUFFIXES, suffix_of
+from hf_reshard.formats.base import suffix_of
+from hf_reshard.formats.table import SUFFIXES
 from hf_reshard.hf import _compat
 from hf_reshard.hf.builder import Reshard
 from hf_reshard.hf.opening import index_for, list_groups, name_groups, patterns_of

@@ -8,14 +8,14 @@ from datasets import Features
 from datasets.fingerprint import Hasher
 
 from hf_reshard.hf.options import Options
-from hf_reshard.ops.base import Op, Run
-from hf_reshard.ops.batch import Joining
-from hf_reshard.ops.files import Files
+from hf_reshard.ops.base import Op
+from hf_reshard.ops.context import ReadContext
 from hf_reshard.plan.seeds import derive
 from hf_reshard.plan.shares import Share, share
 from hf_reshard.schema.arrays import Misfit, conform_table, widened
 from hf_reshard.schema.shape import merged
 from hf_reshard.schema.unify import unify
+from hf_reshard.source.files import Files
 
 
 class Wider(Exception):
@@ -25,7 +25,7 @@ class Wider(Exception):
 def digest(groups: Mapping[str, Files], given: Mapping[str, Any], options: Options) -> str:
     files = [(name, [(f.location, f.size, f.version) for f in group.files]) for name, group in groups.items()]
     settings = {name: value for name, value in sorted(given.items()) if name != "index_dir"}
-    return f"{derive(files, Hasher.hash((settings, options.tidy.declared))):016x}"
+    return f"{derive(files, Hasher.hash((settings, options.row_options.declared))):016x}"
 
 
 def common_features(ops: Mapping[str, Op]) -> Features:
@@ -35,14 +35,14 @@ def common_features(ops: Mapping[str, Op]) -> Features:
 
 def parts(op: Op, num_proc: int) -> list[Share]:
     """One share a process, where shares end to end are the same rows in the same order."""
-    count = num_proc if op.ordered and not any(isinstance(step, Joining) for step in op.walk()) else 1
+    count = num_proc if op.ordered and not any(step.joins_rows for step in op.walk()) else 1
     return [share((index, count)) for index in range(count)]
 
 
 def tables(op: Op, shares: list[Share], features: Features) -> Iterator[pa.Table]:
-    run, types, schema = Run(arrow=True), op.types._replace(complete=True), features.arrow_schema
+    context, types, schema = ReadContext(arrow=True), op.types._replace(complete=True), features.arrow_schema
     for part in shares:
-        stream = op.open(run, part)
+        stream = op.open(context, part)
         for chunk in stream.read(*stream.span):
             table = chunk.data.arrow(types)
             try:
@@ -51,4 +51,4 @@ def tables(op: Op, shares: list[Share], features: Features) -> Iterator[pa.Table
                 yield conform_table(table, schema)
             except Misfit:
                 raise Wider(widened(features, table, op.nested)) from None
-    run.tally.report()
+    context.problems.report()

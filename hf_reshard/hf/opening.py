@@ -11,16 +11,18 @@ from typing import Any
 from datasets import DownloadConfig, Split
 
 from hf_reshard.errors import UnsupportedError
-from hf_reshard.formats.detect import SUFFIXES, find_files, suffix_of
+from hf_reshard.formats.base import suffix_of
+from hf_reshard.formats.detect import find_files
+from hf_reshard.formats.table import SUFFIXES
 from hf_reshard.hf import _compat
 from hf_reshard.hf.options import Options
 from hf_reshard.ops import splits
 from hf_reshard.ops.base import Op
 from hf_reshard.ops.combine import Concat
-from hf_reshard.ops.files import Files
 from hf_reshard.ops.shard import Reshard
 from hf_reshard.ops.slice import Bound, Slice
 from hf_reshard.ops.source import sources, sources_apart
+from hf_reshard.source.files import Files
 from hf_reshard.storage.files import Access, File, named
 from hf_reshard.storage.index import Index
 
@@ -70,12 +72,17 @@ def list_groups(patterns: Patterns, options: Options, access: Access, cache_dir:
     return name_groups(listed, options, index_for(options, access, cache_dir))
 
 
-def _find_guessed(patterns: Sequence[str], access: Access, base: None, format: str | None) -> list[File]:
+def find_matching(patterns: Sequence[str], access: Access, format: str | None) -> list[File]:
+    """The files of all patterns, each once. Only a `Guessed` pattern may match nothing."""
     found: dict[str, File] = {}
     for pattern in patterns:
-        with contextlib.suppress(FileNotFoundError):
-            found.update((file.url, file) for file in find_files([pattern], access, base, format))
-    if not (files := data_only(list(found.values()))):
+        with contextlib.suppress(*[FileNotFoundError] if isinstance(pattern, Guessed) else []):
+            found.update((file.url, file) for file in find_files([pattern], access, None, format))
+    return list(found.values())
+
+
+def _find_guessed(patterns: Sequence[str], access: Access, base: None, format: str | None) -> list[File]:
+    if not (files := data_only(find_matching(patterns, access, format))):
         raise UnsupportedError(f"no JSON, CSV, text, Parquet or Arrow data at {File(patterns[0], 0, '', '').location}")
     return files
 
@@ -103,23 +110,23 @@ def name_groups(listed: Mapping[str, list[File]], options: Options, index: Index
 
 def open_sources(groups: Mapping[str, Files], options: Options, apart: bool) -> dict[str, Op]:
     """With `apart`, each group gets its own part of the probe's budget, as a blend's sources do."""
-    settings = options.tidy, options.on_bad_rows, options.full_schema, options.partitioned
+    settings = options.row_options, options.on_bad_rows, options.full_schema, options.partitioned
     if apart:
-        packed = bool(options.recipe and options.recipe.pack)  # one source may hold text, and another tokens
+        packed = bool(options.spec and options.spec.pack)  # one source may hold text, and another tokens
         return dict(zip(groups, sources_apart(list(groups.values()), *settings, not packed), strict=True))
     return dict(zip(groups, sources(list(groups.values()), *settings), strict=True))
 
 
 def open_splits(groups: Mapping[str, Files], options: Options) -> dict[str, Op]:
-    recipe, weights = options.recipe, options.weights
+    spec, weights = options.spec, options.weights
     ops = open_sources(groups, options, apart=weights is not None)
-    if recipe and (weights is not None or len(ops) == 1):
-        ops = recipe.build(ops, weights_for(weights, list(ops)))
-    elif recipe:
-        if recipe.splits is not None:
+    if spec and (weights is not None or len(ops) == 1):
+        ops = spec.build(ops, weights_for(weights, list(ops)))
+    elif spec:
+        if spec.splits is not None:
             raise ValueError("with splits=, the keys of data_files name a blend's sources, so give weights= too")
-        sizes = named_sizes(recipe.sizes, list(ops))
-        built = {name: replace(recipe, sizes=sizes[name]).build({name: op}, None) for name, op in ops.items()}
+        sizes = named_sizes(spec.sizes, list(ops))
+        built = {name: replace(spec, sizes=sizes[name]).build({name: op}, None) for name, op in ops.items()}
         ops = {name: blends["train"] for name, blends in built.items() if blends}
     return {name: Reshard(op, options.sharding) if options.sharding else op for name, op in ops.items()}
 

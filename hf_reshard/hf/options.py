@@ -12,14 +12,14 @@ from datasets import Features
 
 from hf_reshard.errors import UnsupportedError
 from hf_reshard.formats.base import FormatOptions
-from hf_reshard.formats.detect import FORMATS
-from hf_reshard.ops.recipe import Recipe
-from hf_reshard.ops.tidy import Tidy
+from hf_reshard.formats.table import FORMATS
+from hf_reshard.ops.blend.spec import BlendSpec
 from hf_reshard.plan.shares import Sharding
 from hf_reshard.schema.shape import Nested
 from hf_reshard.sizes import parse_size, whole_number
+from hf_reshard.source.row_options import RowOptions
 
-_RECIPE = ("splits", "split_by", "sizes", "pack", "seed", "mode", "margin", "stopping_strategy", "source_column")
+_BLEND_OPTIONS = ("splits", "split_by", "sizes", "pack", "seed", "mode", "margin", "stopping_strategy", "source_column")
 _ALIASES = {"delimiter": "sep", "column_names": "names"}
 # How stock builders buffer their reading; accepted so that scripts keep working, and without effect on rows.
 _IGNORED = ("chunksize", "batch_size", "block_size", "use_threads", "writer_batch_size")
@@ -28,20 +28,20 @@ _OWN = (
     *("partitioning", "on_bad_rows", "max_row_bytes", "index_dir", "weights", "field", "sep", "header", "names"),
     *("skiprows", "quotechar", "decimal", "encoding", "keep_linebreaks", "nested"),
 )
-OUR_OPTIONS = (*_OWN, *_RECIPE, *_ALIASES, *_IGNORED)
+OUR_OPTIONS = (*_OWN, *_BLEND_OPTIONS, *_ALIASES, *_IGNORED)
 
 
 @dataclass(frozen=True)
 class Options:
     format: FormatOptions
-    tidy: Tidy
+    row_options: RowOptions
     sharding: Sharding | None
     full_schema: bool
     partitioned: bool
     on_bad_rows: str
     index_dir: str | None
     weights: Any
-    recipe: Recipe | None
+    spec: BlendSpec | None
 
 
 def sharding_of(num_shards: Any, shard_size: Any) -> Sharding:
@@ -100,7 +100,7 @@ def _format_options(given: Mapping[str, Any]) -> FormatOptions:
     )
 
 
-def _tidy(given: Mapping[str, Any], features: Features | None) -> Tidy:
+def _row_options(given: Mapping[str, Any], features: Features | None) -> RowOptions:
     rename, filters = given.get("rename", {}), given.get("filters")
     if not isinstance(rename, Mapping) or not all(isinstance(name, str) for pair in rename.items() for name in pair):
         raise ValueError(f"rename={rename!r} must be a dict from old column names to new ones")
@@ -120,7 +120,7 @@ def _tidy(given: Mapping[str, Any], features: Features | None) -> Tidy:
     if not isinstance(id_column := given.get("id_column"), str | None):
         raise ValueError(f"id_column={id_column!r} must be a column name")
     nested = Nested(_choice(given, "nested", "auto", "exact", "union"))
-    return Tidy(
+    return RowOptions(
         features, rename, id_column, names_of(given.get("drop_null", ()), "drop_null"), filters, columns, nested
     )
 
@@ -134,16 +134,16 @@ def parse_options(options: Mapping[str, Any], features: Features | None) -> Opti
     # For these two, None is a choice rather than the default.
     given = {k: v for k, v in options.items() if v is not None or k in ("header", "quotechar")}
     given.update({new: given[old] for old, new in _ALIASES.items() if old in given})
-    recipe = {name: given[name] for name in _RECIPE if name in given}
+    spec = {name: given[name] for name in _BLEND_OPTIONS if name in given}
     sharded = "num_shards" in given or "shard_size" in given
     return Options(
         format=_format_options(given),
-        tidy=_tidy(given, features),
+        row_options=_row_options(given, features),
         sharding=sharding_of(given.get("num_shards"), given.get("shard_size")) if sharded else None,
         full_schema=_choice(given, "schema", "auto", "full") == "full",
         partitioned=_choice(given, "partitioning", None, "hive") == "hive",
         on_bad_rows=_choice(given, "on_bad_rows", "error", "warn", "skip"),
         index_dir=str(given["index_dir"]) if "index_dir" in given else None,
         weights=given.get("weights"),
-        recipe=Recipe(**recipe) if recipe or "weights" in given else None,
+        spec=BlendSpec(**spec) if spec or "weights" in given else None,
     )

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import copy
-import sys
 from collections.abc import Iterator
 from dataclasses import replace
 from itertools import islice
@@ -13,31 +12,32 @@ from datasets import DatasetInfo, IterableDataset
 
 from hf_reshard.errors import warn
 from hf_reshard.hf import _compat
+from hf_reshard.hf._compat_callers import called_by_stateful_loader
 from hf_reshard.hf.distributed import check_accelerate
 from hf_reshard.ops.base import Op
-from hf_reshard.ops.memo import worker
-from hf_reshard.ops.parallel import Portable
-from hf_reshard.ops.session import Plan, Session
 from hf_reshard.ops.shard import Shard
-from hf_reshard.ops.state import State, complete_set
-from hf_reshard.ops.view import View
+from hf_reshard.resume.state import State, complete_set
+from hf_reshard.runtime.consumer_pass import ConsumerPass, Plan
+from hf_reshard.runtime.formatter import RowFormatter
+from hf_reshard.runtime.processes import Portable
+from hf_reshard.runtime.scan_cache import worker
 from hf_reshard.sizes import whole_number
 
 _UNSET = -1
 
 
-class Reading(IterableDataset):
+class Reading(_compat.StockView, IterableDataset):
     def __init__(self, plan: Plan, info: DatasetInfo, split: Any, format: str | None, tokens: dict[str, Any]) -> None:
         if not isinstance(plan, Plan):
             raise TypeError("a ShardedDataset comes from load_dataset(), blend() or mock_dataset()")
         info, features = copy.copy(info), plan.op.features
         info.features = features and features.copy()
         _compat.init_iterable(self, info, split, format, tokens)
-        self._plan, self._view = plan, View(plan.op.types, format, tokens)
+        self._plan, self._formatter = plan, RowFormatter(plan.op.types, format, tokens)
         # In shared memory, so that persistent DataLoader workers see set_epoch(), and we see that they exist.
-        self._epoch = _compat.shared_with_workers(_UNSET)
+        self._shared_epoch = _compat.shared_with_workers(_UNSET)
         self._in_workers = _compat.shared_with_workers(0)
-        self._session: Session | None = None
+        self._pass: ConsumerPass | None = None
         self._loaded: State | None = None
 
     @classmethod
@@ -45,26 +45,24 @@ class Reading(IterableDataset):
         return cls(Plan(op), info or DatasetInfo(), split, None, tokens or {})
 
     def _with(self, plan: Plan, format: Any = ...) -> Self:
-        format = self._view.format if format is ... else format
-        dataset = type(self)(plan, self._info, self._split, format, self._view.tokens)
-        dataset._epoch += int(self._epoch) - _UNSET
+        format = self._formatter.format if format is ... else format
+        dataset = type(self)(plan, self.info, self.split, format, self._formatter.tokens)
+        dataset._shared_epoch += int(self._shared_epoch) - _UNSET
         return dataset
 
     def __getstate__(self) -> dict[str, Any]:
-        return {**self.__dict__, "_plan": Portable(self._plan), "_session": None}
+        return {**self.__dict__, "_plan": Portable(self._plan), "_pass": None}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         self.__dict__ = {**state, "_plan": state["_plan"].value}
-        self._epoch, self._in_workers = map(_compat.shared_with_workers, (self._epoch, self._in_workers))
+        self._shared_epoch, self._in_workers = map(_compat.shared_with_workers, (self._shared_epoch, self._in_workers))
         _compat.restore_iterable(self)
-
-    @property
-    def _ex_iterable(self) -> Any:
-        return _compat.StockExamples(self)
 
     def _rows_alone(self, skip: int) -> Iterator[Any]:
         """For stock code, which has dealt the workers' shares itself."""
-        return islice(Session(self._plan, self.epoch, (0, 1)).rows(replace(self._view, format=None)), skip, None)
+        return islice(
+            ConsumerPass(self._plan, self.epoch, (0, 1)).rows(replace(self._formatter, format=None)), skip, None
+        )
 
     def _shard(self, count: int, index: int, contiguous: bool) -> Self:
         return self._with(self._plan.then(Shard(self._plan.op, count, index, contiguous)))
@@ -75,7 +73,7 @@ class Reading(IterableDataset):
 
     @property
     def epoch(self) -> int:
-        return max(int(self._epoch), 0)
+        return max(int(self._shared_epoch), 0)
 
     def set_epoch(self, epoch: int) -> None:
         """Reshuffle for `epoch`. Data that isn't shuffled stays in order."""
@@ -84,10 +82,10 @@ class Reading(IterableDataset):
         if self._loaded and self._loaded.epoch < epoch:
             self._loaded = None
         if epoch != self.epoch:
-            self._session = None
-        self._epoch += epoch - int(self._epoch)
+            self._pass = None
+        self._shared_epoch += epoch - int(self._shared_epoch)
 
-    def _begin(self) -> Session:
+    def _begin(self) -> ConsumerPass:
         plan, saved, (index, count) = self._plan, self._loaded, worker()
         check_accelerate(plan.node.world_size > 1)
         if saved:
@@ -97,15 +95,15 @@ class Reading(IterableDataset):
         elif not count:
             self._in_workers *= 0
         self._loaded = None
-        self._session = Session(plan, saved.epoch if saved else self.epoch, (index, count or 1), saved)
-        return self._session
+        self._pass = ConsumerPass(plan, saved.epoch if saved else self.epoch, (index, count or 1), saved)
+        return self._pass
 
     def __iter__(self) -> Iterator[Any]:
-        return self._begin().rows(self._view)
+        return self._begin().rows(self._formatter)
 
     def iter(self, batch_size: int, drop_last_batch: bool = False) -> Iterator[Any]:
         """Batches of `batch_size` rows, as dicts of lists or in the chosen format."""
-        return self._begin().batches(self._view, whole_number(batch_size, "batch_size", 1), drop_last_batch)
+        return self._begin().batches(self._formatter, whole_number(batch_size, "batch_size", 1), drop_last_batch)
 
     def state_dict(self) -> dict[str, Any]:
         """What this consumer has left, as small JSON. With DataLoader workers, use `StatefulDataLoader`."""
@@ -116,7 +114,7 @@ class Reading(IterableDataset):
             warn(
                 "rows were read in DataLoader workers, whose progress this state lacks; use StatefulDataLoader's state"
             )
-        return (self._session or Session(self._plan, self.epoch, (index, count or 1))).state()
+        return (self._pass or ConsumerPass(self._plan, self.epoch, (index, count or 1))).state()
 
     def load_state_dict(self, state_dict: dict[str, Any]) -> None:
         """Make the next iteration go on from a state that the same consumer of the same layout saved."""
@@ -126,9 +124,9 @@ class Reading(IterableDataset):
         index, count = worker()
         state.check_consumer(plan.layout(count or 1), plan.node.rank, index if count else None)
         # StatefulDataLoader loads its state only once iteration starts, which may be after set_epoch() moved on.
-        if int(self._epoch) > state.epoch and (count or _called_by_loader()):
+        if int(self._shared_epoch) > state.epoch and (count or called_by_stateful_loader()):
             return
-        self._epoch += state.epoch - int(self._epoch)
+        self._shared_epoch += state.epoch - int(self._shared_epoch)
         self._loaded = state
 
     def resume_from(self, states: Any) -> Self:
@@ -142,12 +140,5 @@ class Reading(IterableDataset):
         partial = first.layout.split_at is not None and len(identity.steps) >= first.layout.split_at
         first.check_data(identity, first.steps[: len(identity.steps)] if partial else first.steps)
         dataset = self._with(self._plan.then(self._plan.op, resumes=tuple(found)))
-        dataset._epoch += first.epoch - int(dataset._epoch)
+        dataset._shared_epoch += first.epoch - int(dataset._shared_epoch)
         return dataset
-
-
-def _called_by_loader() -> bool:
-    frame: Any = sys._getframe(1)
-    while frame and not frame.f_globals.get("__name__", "").startswith("torchdata."):
-        frame = frame.f_back
-    return frame is not None

@@ -13,8 +13,9 @@ from datasets.utils.metadata import MetadataConfigs
 from huggingface_hub import DatasetCard, DatasetCardData
 
 from hf_reshard.errors import UnsupportedError
-from hf_reshard.formats.detect import SUFFIXES, find_files, suffix_of
-from hf_reshard.hf.opening import Guessed, data_only, patterns_of
+from hf_reshard.formats.base import suffix_of
+from hf_reshard.formats.table import SUFFIXES
+from hf_reshard.hf.opening import Guessed, data_only, find_matching, patterns_of
 from hf_reshard.storage import hub, reading
 from hf_reshard.storage.files import Access, File
 from hf_reshard.storage.listing import list_files
@@ -95,14 +96,7 @@ def _card(base: str, access: Access) -> Any:
 
 
 def _data(patterns: list[str], access: Access, given: bool) -> list[File]:
-    found: dict[str, File] = {}
-    for pattern in patterns:
-        try:
-            found.update((file.url, file) for file in find_files([pattern], access, None, None))
-        except FileNotFoundError:
-            if not isinstance(pattern, Guessed):
-                raise
-    files = list(found.values())
+    files = find_matching(patterns, access, None)
     known = sum(
         suffix_of(file) in SUFFIXES and not file.url.endswith(("metadata.csv", "metadata.jsonl")) for file in files
     )

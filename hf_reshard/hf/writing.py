@@ -12,15 +12,15 @@ import pyarrow as pa
 from hf_reshard.errors import warn
 from hf_reshard.export import folder, frames, single
 from hf_reshard.export.driver import Workers
+from hf_reshard.export.location import Location
 from hf_reshard.export.parts import Epoch
-from hf_reshard.export.place import Place
 from hf_reshard.export.writers import CsvWriter, Format, JsonLinesWriter, ParquetWriter
 from hf_reshard.hf.reading import Reading
-from hf_reshard.ops.streams.chunk import Chunk, Feed
 from hf_reshard.progress import progress
 from hf_reshard.rows import Rows, concat
 from hf_reshard.schema.convert import columns_from_rows
 from hf_reshard.sizes import whole_number
+from hf_reshard.streams.chunk import Chunk, Feed
 
 if TYPE_CHECKING:
     from huggingface_hub import CommitInfo
@@ -28,7 +28,7 @@ if TYPE_CHECKING:
 
 class Writing(Reading):
     def _all_rows(self) -> Epoch:
-        return Epoch(self._plan, self.epoch, self._view.tokens)
+        return Epoch(self._plan, self.epoch, self._formatter.tokens)
 
     def export(
         self,
@@ -47,7 +47,7 @@ class Writing(Reading):
         The files share one schema, and appear when all are written. `resume=True` goes on from where a killed export
         stopped. Rows and order are the same with any `num_proc` or `executor`.
         """
-        targets = {Place.of(path, storage_options): self._all_rows()}
+        targets = {Location.of(path, storage_options): self._all_rows()}
         return folder.export(targets, format, shard_size, compression, Workers(num_proc, executor), resume)[0]
 
     def push_to_hub(
@@ -127,12 +127,12 @@ class Writing(Reading):
         """A list of values for each column, or with `batched` an iterator of such dicts."""
         if batched:
             return (columns_from_rows(list(data.dicts())) for data in self._batches(batch_size, False))
-        return columns_from_rows(self.to_list()) or {name: [] for name in self._view.types.hints}
+        return columns_from_rows(self.to_list()) or {name: [] for name in self._formatter.types.hints}
 
     def to_pandas(self, batch_size: int | None = None, batched: bool = False) -> Any:
         """A `DataFrame`, or with `batched` an iterator of them. Integers beside nulls stay integers."""
         if batched:
-            return (frames.pandas_frame(data.arrow(self._view.types)) for data in self._batches(batch_size, True))
+            return (frames.pandas_frame(data.arrow(self._formatter.types)) for data in self._batches(batch_size, True))
         return frames.pandas_frame(self._whole_table())
 
     def to_polars(
@@ -146,18 +146,18 @@ class Writing(Reading):
             return frame.rechunk() if rechunk else frame
 
         if batched:
-            return (convert(data.arrow(self._view.types)) for data in self._batches(batch_size, True))
+            return (convert(data.arrow(self._formatter.types)) for data in self._batches(batch_size, True))
         return convert(self._whole_table())
 
     def _chunks(self, arrow: bool) -> Iterator[Chunk]:
         rows = self._all_rows()
-        op, run = rows.plan.bind(rows.epoch, arrow=arrow)
-        stream = op.open(run, ())
+        op, context = rows.plan.bind(rows.epoch, arrow=arrow)
+        stream = op.open(context, ())
         with progress("Reading", None, " rows") as bar:
             for chunk in stream.read(*stream.span):
                 bar.update(len(chunk))
                 yield chunk
-        run.tally.report()
+        context.problems.report()
 
     def _batches(self, batch_size: int | None, arrow: bool) -> Iterator[Rows]:
         feed, size = Feed(self._chunks(arrow)), whole_number(batch_size or 1000, "batch_size", 1)
@@ -166,4 +166,8 @@ class Writing(Reading):
 
     def _whole_table(self) -> pa.Table:
         parts = [chunk.data for chunk in self._chunks(True)]
-        return concat(parts).arrow(self._view.types) if parts else self._view.types.hints.arrow_schema.empty_table()
+        return (
+            concat(parts).arrow(self._formatter.types)
+            if parts
+            else self._formatter.types.hints.arrow_schema.empty_table()
+        )

@@ -1,1 +1,1 @@
-"""One module an operation. An `Op` describes a step; opening it for a share gives a `Stream` of rows."""
+"""The operations: immutable descriptions of rows, each of which can open a stream."""

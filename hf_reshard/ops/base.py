@@ -5,29 +5,28 @@ from __future__ import annotations
 from abc import ABC, abstractmethod
 from bisect import bisect_right
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import accumulate
 from typing import Any
 
 from datasets import Features
 
-from hf_reshard.formats.tally import Tally
-from hf_reshard.ops.memo import Memo
-from hf_reshard.ops.streams.base import Stream, Through, narrow
-from hf_reshard.ops.streams.chain import Chain
-from hf_reshard.ops.streams.mix import Mix
-from hf_reshard.ops.streams.numbered import Numbered, Ruler
-from hf_reshard.ops.streams.weave import Scatter, deck, scattered, shard_count
+from hf_reshard.ops.context import ReadContext
+from hf_reshard.ops.shuffle.shards import ShuffleRequest, permuted_shards, scattered, shard_count
+from hf_reshard.ops.shuffle.window import WindowShuffle
 from hf_reshard.pinned import Pinned
 from hf_reshard.plan.blocks import Part
 from hf_reshard.plan.seeds import derive, permutation
-from hf_reshard.plan.shares import Node, Sharding, Share, wrapped
+from hf_reshard.plan.shares import Sharding, Share, wrapped
 from hf_reshard.progress import progress
 from hf_reshard.rows import Types
 from hf_reshard.schema.shape import Nested, Shape
 from hf_reshard.schema.unify import shape_of
 from hf_reshard.sizes import MIB
+from hf_reshard.streams.base import Stream, SubStream, narrow
+from hf_reshard.streams.chain import Chain
+from hf_reshard.streams.numbered import Numbered, RowLocator
 
 WINDOW_BYTES: Pinned[int] = 96 * MIB  # of decoded rows in a shuffle window; a blend's sources share it
 SMALLEST_WINDOW_BYTES: Pinned[int] = MIB
@@ -36,53 +35,60 @@ FEWEST_DEALT_SHARDS: Pinned[int] = 1024
 SHARDS_IN_A_DRAW: Pinned[int] = 64
 
 
-@dataclass(frozen=True)
-class Run:
-    """What the steps above tell an operation as it is opened."""
-
-    epoch: int = 0
-    node: Node = Node()
-    arrow: bool = False  # whether tables are preferred to rows
-    scatter: Scatter | None = None  # a shuffle above wants the rows spread
-    unshuffled: bool = False  # order doesn't matter, so shuffles may be left out
-    any_rows: bool = False  # see Mix
-    held: bool = False  # the rows will wait in a shuffle window
-    sampling: bool = False
-    sharding: Sharding | None = None
-    fanout: int = 1  # how many sources of a blend share this consumer
-    streams: int = 1  # how many readings share the memory budget; never affects order
-    where: str = ""  # the path through blends to this operation
-    lanes: dict[int, Any] | None = None  # where each lane resumes
-    tally: Tally = field(default_factory=Tally)
-    memo: Memo = field(default_factory=Memo)
-    facts: dict[str, Any] = field(default_factory=dict)  # what scans found; saved with the state
-
-    def but(self, **changes: Any) -> Run:
-        return replace(self, **changes)
-
-    def quietly(self) -> Run:
-        return self.but(tally=Tally(quiet=True))
-
-    def in_order(self) -> Run:
-        """For a step whose result depends on the order of its parent's rows."""
-        return self.but(scatter=None, unshuffled=False, any_rows=False, sampling=False, sharding=None)
-
-    def pinned(self) -> Run:
-        """For a step that selects rows: its parent's order as it is alone in epoch 0, whatever is built on top."""
-        return self.in_order().but(epoch=0, fanout=1)
-
-    def fact(self, key: str, compute: Callable[[], Any]) -> Any:
-        if key not in self.facts:
-            self.facts[key] = self.memo.get(key, compute)
-        return self.facts[key]
-
-
 @dataclass(frozen=True, eq=False)
 class Op(ABC):
-    """An immutable description of rows."""
+    """An immutable description of rows.
+
+    Code outside `ops/` asks an operation for its traits, never for its class. A new one says which of these it has:
+    """
+
+    @property
+    def acts_on_single_rows(self) -> bool:
+        """It changes or drops each row by itself, whatever the row's place and neighbours."""
+        return False
+
+    @property
+    def drops_rows(self) -> bool:
+        """It leaves rows out as it goes, so shares of equal length may no longer be equal."""
+        return False
+
+    @property
+    def joins_rows(self) -> bool:
+        """It takes neighbouring rows together, so what it gives depends on where shares are cut."""
+        return False
+
+    @property
+    def depends_on_order(self) -> bool:
+        """It selects or numbers rows by their place among all rows."""
+        return False
+
+    @property
+    def only_reorders(self) -> bool:
+        """It gives its parent's rows unchanged, each once."""
+        return False
+
+    @property
+    def holds_its_rows(self) -> bool:
+        """It finds all its rows before it gives one, and would do so again for every share."""
+        return False
+
+    @property
+    def keeps_cursors(self) -> bool:
+        """Its stream has its parent's cursors, so a state saved above it says where its parent is."""
+        return self.acts_on_single_rows
+
+    @property
+    def runs_in_lanes(self) -> bool:
+        """After `split_by_node(lanes=…)` it acts inside each lane, so that its result doesn't depend on the layout."""
+        return not self.depends_on_order
+
+    @property
+    def counting_packs_all(self) -> bool:
+        """Counting its rows means packing all the data."""
+        return any(op.counting_packs_all for op in self.inputs)
 
     @abstractmethod
-    def open(self, run: Run, share: Share) -> Stream:
+    def open(self, context: ReadContext, share: Share) -> Stream:
         """One consumer's rows. The shares of a layout hold every row once."""
 
     @abstractmethod
@@ -135,13 +141,13 @@ class Op(ABC):
         return 0
 
     @cached_property
-    def shuffle(self) -> Scatter | None:
+    def shuffle(self) -> ShuffleRequest | None:
         """The nearest shuffle beneath: if there is one, order depends on the epoch."""
         return next((op.shuffle for op in self.inputs if op.shuffle), None)
 
     @property
-    def loose_shuffle(self) -> Scatter | None:
-        """That shuffle, if `Run.unshuffled` leaves it out."""
+    def loose_shuffle(self) -> ShuffleRequest | None:
+        """That shuffle, if `ReadContext.unshuffled` leaves it out."""
         return None
 
     @cached_property
@@ -170,51 +176,51 @@ class Op(ABC):
             yield from op.walk()
         yield self
 
-    def key(self, run: Run, name: str) -> str:
+    def key(self, context: ReadContext, name: str) -> str:
         """Names a result about this operation's rows, in the memo and in saved states."""
-        order = (run.epoch, run.unshuffled, run.sharding) if self.shuffle else None
-        return f"{derive(run.where, self.depth, repr(order), run.node if self.per_rank else None, name):x}"
+        order = (context.epoch, context.unshuffled, context.sharding) if self.shuffle else None
+        return f"{derive(context.where, self.depth, repr(order), context.node if self.per_rank else None, name):x}"
 
-    def ruler(self, run: Run, limit: int | None) -> Ruler:
-        return Ruler(
-            lambda: self.open(run.quietly(), ()),
+    def locator(self, context: ReadContext, limit: int | None) -> RowLocator:
+        return RowLocator(
+            lambda: self.open(context.quietly(), ()),
             limit,
-            lambda name, compute: run.memo.get(self.key(run, name), compute),
-            lambda name, compute: run.fact(self.key(run, name), compute),
+            lambda name, compute: context.scan_cache.get(self.key(context, name), compute),
+            lambda name, compute: context.fact(self.key(context, name), compute),
         )
 
-    def _base(self, run: Run) -> Run:
-        epoch = 0 if self.loose_shuffle else run.epoch
-        return run.in_order().but(unshuffled=True, epoch=epoch)
+    def _base(self, context: ReadContext) -> ReadContext:
+        epoch = 0 if self.loose_shuffle else context.epoch
+        return context.in_order().but(unshuffled=True, epoch=epoch)
 
-    def count(self, run: Run, limit: int | None = None) -> int:
-        base = self._base(run)
+    def count(self, context: ReadContext, limit: int | None = None) -> int:
+        base = self._base(context)
         if limit is None and self.loose_shuffle:
             stream = self.open(base.quietly(), ())
-            if not stream.lossy and not stream.endless and not stream.countable:  # open_rows() shares this scan
-                return run.fact(self.key(base, "count"), lambda: sum(self._shard_rows(base, stream, 0, None)))
-        return self.ruler(base, limit).total()
+            if not stream.joins_rows and not stream.endless and not stream.countable:  # open_rows() shares this scan
+                return context.fact(self.key(base, "count"), lambda: sum(self._shard_rows(base, stream, 0, None)))
+        return self.locator(base, limit).total()
 
-    def open_range(self, run: Run, lo: int, hi: int, total: int) -> Stream:
+    def open_range(self, context: ReadContext, lo: int, hi: int, total: int) -> Stream:
         """As `open_rows`, starting again after `total` rows."""
-        return Chain.of([self.open_rows(run, *rows, None, run.epoch) for rows in wrapped(lo, hi, total)])
+        return Chain.of([self.open_rows(context, *rows, None, context.epoch) for rows in wrapped(lo, hi, total)])
 
-    def open_rows(self, run: Run, lo: int, hi: int, limit: int | None, pick: int) -> Stream:
+    def open_rows(self, context: ReadContext, lo: int, hi: int, limit: int | None, pick: int) -> Stream:
         """Exactly `hi - lo` rows: those numbered [lo, hi) in an order that only `pick` changes.
 
         No caller will ask past row `limit`. Shuffled rows are dealt as whole shards, so counting them parses nothing.
         """
-        base, shuffle = self._base(run), self.loose_shuffle
+        base, shuffle = self._base(context), self.loose_shuffle
         stream = self.open(base, ())
-        if not shuffle or stream.lossy or stream.endless:
-            stream = Numbered(stream, self.ruler(base, limit), lo, hi)
-            stream = spread(stream, run, ())
+        if not shuffle or stream.joins_rows or stream.endless:
+            stream = Numbered(stream, self.locator(base, limit), lo, hi)
+            stream = spread(stream, context, ())
         else:
             seed, quiet = derive(shuffle.seed, pick), self.open(base.quietly(), ())
             count = _deck_size(quiet, limit)
 
             def bounds() -> list[Any]:
-                shards, rows = deck(quiet, count, seed), self._shard_rows(base, quiet, seed, limit)
+                shards, rows = permuted_shards(quiet, count, seed), self._shard_rows(base, quiet, seed, limit)
                 if limit is None:
                     rows = [rows[number] for number in permutation(seed, count).tolist()]
                 starts = [0, *accumulate(rows)]
@@ -224,17 +230,20 @@ class Op(ABC):
                     for s, row in zip(slots, (lo, hi), strict=True)
                 ]
 
-            start, stop = run.fact(self.key(base, f"rows-{lo}-{hi}-{limit}-{seed}"), bounds)
-            stream = Through(deck(stream, count, seed), (start, stop))
-        if not shuffle or run.unshuffled:
+            start, stop = context.fact(self.key(base, f"rows-{lo}-{hi}-{limit}-{seed}"), bounds)
+            stream = SubStream(permuted_shards(stream, count, seed), (start, stop))
+        if not shuffle or context.unshuffled:
             return stream
-        return mixed(run, shuffle, lambda inner: spread(stream, inner, ()))
+        return mixed(context, shuffle, lambda inner: spread(stream, inner, ()))
 
-    def _shard_rows(self, run: Run, stream: Stream, seed: int, limit: int | None) -> list[int]:
+    def _shard_rows(self, context: ReadContext, stream: Stream, seed: int, limit: int | None) -> list[int]:
         """Rows in each shard: all in their own order, or in `seed`'s order until there are `limit`."""
 
         def count() -> list[int]:
-            shards, rows = deck(stream, _deck_size(stream, limit), None if limit is None else seed), list[int]()
+            shards, rows = (
+                permuted_shards(stream, _deck_size(stream, limit), None if limit is None else seed),
+                list[int](),
+            )
             left = limit
             with progress("Counting rows", limit, " rows") as bar:
                 while len(rows) < shards.count and left != 0:
@@ -244,35 +253,37 @@ class Op(ABC):
             return rows
 
         name = f"shard-rows-{limit}-{limit and seed}"
-        return run.memo.get(self.key(run, name), lambda: stream.remember(name, count))
+        return context.scan_cache.get(self.key(context, name), lambda: stream.remember(name, count))
 
 
 def _deck_size(stream: Stream, limit: int | None) -> int:
     """Enough shards that `limit` rows come from many of them."""
-    rows = stream.size(*stream.span) // max(stream.profile().row, 1)
+    rows = stream.size(*stream.span) // max(stream.size_estimate().row, 1)
     return shard_count(stream, max(FEWEST_DEALT_SHARDS, SHARDS_IN_A_DRAW * rows // limit if limit else 0))
 
 
-def spread(stream: Stream, run: Run, share: Share) -> Stream:
+def spread(stream: Stream, context: ReadContext, share: Share) -> Stream:
     """A consumer's share of a stream, scattered if a shuffle above asks for that."""
-    if run.scatter:
-        return scattered(stream, run.scatter, run.sharding or Sharding(), share, run.fanout)
+    if context.scatter:
+        return scattered(stream, context.scatter, context.sharding or Sharding(), share, context.fanout)
     return narrow(stream, share)
 
 
-def mixed(run: Run, shuffle: Scatter, open_scattered: Callable[[Run], Stream]) -> Stream:
+def mixed(context: ReadContext, shuffle: ShuffleRequest, open_scattered: Callable[[ReadContext], Stream]) -> Stream:
     """A shuffle: shards scattered beneath, and a window over them."""
-    seed = derive(shuffle.seed, run.epoch, run.scatter and run.scatter.seed)
-    stream = open_scattered(run.but(scatter=shuffle._replace(seed=seed), streams=run.streams * 16, held=True))
-    return Mix(stream, seed, shuffle.rows, max(WINDOW_BYTES // run.fanout, SMALLEST_WINDOW_BYTES), run.any_rows)
+    seed = derive(shuffle.seed, context.epoch, context.scatter and context.scatter.seed)
+    stream = open_scattered(context.but(scatter=shuffle._replace(seed=seed), streams=context.streams * 16, held=True))
+    return WindowShuffle(
+        stream, seed, shuffle.rows, max(WINDOW_BYTES // context.fanout, SMALLEST_WINDOW_BYTES), context.any_rows
+    )
 
 
-def reordered(op: Op, run: Run, share: Share, open_selection: Callable[[Run], Stream]) -> Stream:
+def reordered(op: Op, context: ReadContext, share: Share, open_selection: Callable[[ReadContext], Stream]) -> Stream:
     """For a step that selects by position: epoch 0 decides which rows, and later epochs only reorder them."""
-    first = run.pinned()
-    if op.shuffle and run.epoch and not run.scatter and not run.unshuffled:
-        return mixed(run, op.shuffle, lambda inner: spread(open_selection(first), inner, share))
-    return spread(open_selection(first), run, share)
+    first = context.pinned()
+    if op.shuffle and context.epoch and not context.scatter and not context.unshuffled:
+        return mixed(context, op.shuffle, lambda inner: spread(open_selection(first), inner, share))
+    return spread(open_selection(first), context, share)
 
 
 @dataclass(frozen=True, eq=False)
@@ -313,20 +324,22 @@ class Step(Op):
 class RowStep(Step):
     """A step that changes each row by itself, so it commutes with sharing, shuffling and counting."""
 
+    acts_on_single_rows = True
+
     @abstractmethod
-    def over(self, run: Run, open_parent: Callable[[Run], Stream]) -> Stream: ...
+    def over(self, context: ReadContext, open_parent: Callable[[ReadContext], Stream]) -> Stream: ...
 
-    def open(self, run: Run, share: Share) -> Stream:
-        return self.over(run, lambda inner: self.parent.open(inner, share))
+    def open(self, context: ReadContext, share: Share) -> Stream:
+        return self.over(context, lambda inner: self.parent.open(inner, share))
 
-    def open_rows(self, run: Run, lo: int, hi: int, limit: int | None, pick: int) -> Stream:
-        return self.over(run, lambda inner: self.parent.open_rows(inner, lo, hi, limit, pick))
+    def open_rows(self, context: ReadContext, lo: int, hi: int, limit: int | None, pick: int) -> Stream:
+        return self.over(context, lambda inner: self.parent.open_rows(inner, lo, hi, limit, pick))
 
-    def count(self, run: Run, limit: int | None = None) -> int:
-        return self.parent.count(run, limit)
+    def count(self, context: ReadContext, limit: int | None = None) -> int:
+        return self.parent.count(context, limit)
 
     @property
-    def loose_shuffle(self) -> Scatter | None:
+    def loose_shuffle(self) -> ShuffleRequest | None:
         return self.parent.loose_shuffle
 
     def with_blocks(self, part: Part) -> Op | None:

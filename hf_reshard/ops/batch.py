@@ -6,29 +6,32 @@ from functools import cached_property
 
 from datasets import Features, List
 
-from hf_reshard.ops.base import Run, Step
-from hf_reshard.ops.streams.base import Stream, Through
-from hf_reshard.ops.streams.chunk import Chunk, Cursor, Feed, joined
-from hf_reshard.ops.streams.weave import rotated
+from hf_reshard.ops.base import Step
+from hf_reshard.ops.context import ReadContext
+from hf_reshard.ops.shuffle.shards import rotated
 from hf_reshard.plan.shares import Share
 from hf_reshard.rows import DictRows
 from hf_reshard.schema.convert import columns_from_rows
+from hf_reshard.streams.base import Stream, SubStream
+from hf_reshard.streams.chunk import Chunk, Cursor, Feed, joined
 
 
 @dataclass(frozen=True, eq=False)
 class Joining(Step):
     """A step that joins neighbouring rows. A shuffle above it mixes its rows, but can't scatter its parent's."""
 
-    def open_parent(self, run: Run, share: Share) -> Stream:
-        share = rotated(share, run.scatter.seed) if run.scatter else share
-        return self.parent.open(run.in_order().but(arrow=False), share)
+    joins_rows = True
+
+    def open_parent(self, context: ReadContext, share: Share) -> Stream:
+        share = rotated(share, context.scatter.seed) if context.scatter else share
+        return self.parent.open(context.in_order().but(arrow=False), share)
 
 
-class Joined(Through):
+class Joined(SubStream):
     def __init__(self, parent: Stream) -> None:
         super().__init__(parent)
-        self.lossy = True
-        self.plain = self.countable = self.seekable = False
+        self.joins_rows = True
+        self.cursors_comparable = self.countable = self.seekable = False
 
     advance, gather, remember = Stream.advance, Stream.gather, Stream.remember
 
@@ -39,8 +42,11 @@ class Batch(Joining):
     by: tuple[str, ...]
     drop_last: bool
 
-    def open(self, run: Run, share: Share) -> Stream:
-        return _Batched(self.open_parent(run, share), self)
+    keeps_cursors = True
+    runs_in_lanes = False  # its batches are the consumer's own, which lanes fill in turn
+
+    def open(self, context: ReadContext, share: Share) -> Stream:
+        return _Batched(self.open_parent(context, share), self)
 
     @cached_property
     def features(self) -> Features | None:

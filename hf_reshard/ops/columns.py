@@ -11,20 +11,21 @@ from datasets import Features, List, Value
 from datasets.table import cast_array_to_feature
 
 from hf_reshard.errors import DataError
-from hf_reshard.ops.base import RowStep, Run
-from hf_reshard.ops.streams.base import Stream, edited
+from hf_reshard.ops.base import RowStep
+from hf_reshard.ops.context import ReadContext
 from hf_reshard.rows import Edit
 from hf_reshard.schema.arrays import Misfit, conform_table, has_json, values_of
 from hf_reshard.schema.conform import Row, conformer
 from hf_reshard.schema.convert import to_table
 from hf_reshard.schema.unify import Feature, describe, type_of
+from hf_reshard.streams.base import Stream, edited
 
 
 @dataclass(frozen=True, eq=False)
 class _Editing(RowStep):
-    def over(self, run: Run, open_parent: Callable[[Run], Stream]) -> Stream:
-        on_table = partial(self.on_table, for_arrow=run.arrow)
-        return edited(open_parent(run), Edit(self.on_dicts, on_table, self.parent.types))
+    def over(self, context: ReadContext, open_parent: Callable[[ReadContext], Stream]) -> Stream:
+        on_table = partial(self.on_table, for_arrow=context.arrow)
+        return edited(open_parent(context), Edit(self.on_dicts, on_table, self.parent.types))
 
     @abstractmethod
     def on_dicts(self, rows: list[Row]) -> list[Row]: ...

@@ -8,11 +8,8 @@ from functools import cached_property
 import pyarrow as pa
 from datasets import Features
 
-from hf_reshard.ops.base import Op, Run, reordered, spread
-from hf_reshard.ops.streams.base import Grain, Profile, Stream, between, edited
-from hf_reshard.ops.streams.chain import Chain
-from hf_reshard.ops.streams.chunk import Chunk, Cursor, Feed, Span
-from hf_reshard.ops.streams.numbered import Numbered
+from hf_reshard.ops.base import Op, reordered, spread
+from hf_reshard.ops.context import ReadContext
 from hf_reshard.plan.blocks import Part
 from hf_reshard.plan.shares import Share
 from hf_reshard.rows import DictRows, Edit
@@ -20,6 +17,10 @@ from hf_reshard.schema.arrays import Misfit, conform_table, has_json
 from hf_reshard.schema.conform import Row, Schema
 from hf_reshard.schema.shape import Nested, merged
 from hf_reshard.schema.unify import type_of, unify
+from hf_reshard.streams.base import CutPolicy, SizeEstimate, Stream, between, edited
+from hf_reshard.streams.chain import Chain
+from hf_reshard.streams.chunk import Chunk, Cursor, Feed, Span
+from hf_reshard.streams.numbered import Numbered
 
 
 @dataclass(frozen=True, eq=False)
@@ -40,13 +41,15 @@ class Combination(Op):
     def features(self) -> Features | None:
         return None if any(source.features is None for source in self.sources) else self.hints
 
-    def of_source(self, run: Run, number: int) -> Run:
-        return run.but(where=f"{run.where}/{number}")
+    def of_source(self, context: ReadContext, number: int) -> ReadContext:
+        return context.but(where=f"{context.where}/{number}")
 
     def listing(self) -> str:
         return "[" + "; ".join(".".join(step.describe() for step in trunk(source)) for source in self.sources) + "]"
 
-    def conformed(self, stream: Stream, number: int, run: Run, label: dict[str, str] | None = None) -> Stream:
+    def conformed(
+        self, stream: Stream, number: int, context: ReadContext, label: dict[str, str] | None = None
+    ) -> Stream:
         """A source's rows under the common features, with `label`'s columns added."""
         source, features, label = self.sources[number], self.features, label or {}
         own = source.features
@@ -55,7 +58,7 @@ class Combination(Op):
         schema = Schema(features or Features(), nested=source.nested if source.reads_json else Nested.UNION)
         changed = [name for name in own or () if features is not None and features[name] != (own or {})[name]]
         # Going through Json text would turn a date or bytes into text, which rows need not suffer.
-        in_arrow = features is not None and (run.arrow or not any(has_json(type_of(features[n])) for n in changed))
+        in_arrow = features is not None and (context.arrow or not any(has_json(type_of(features[n])) for n in changed))
         blank = dict.fromkeys(features or ())
 
         def on_table(table: pa.Table) -> pa.Table:
@@ -72,7 +75,7 @@ class Combination(Op):
                 for row in rows:
                     row[name] = None if row[name] is None else conform(row[name], misfits)
             for path in misfits[:1]:
-                run.tally.drift(f"source {number}", path)
+                context.problems.drift(f"source {number}", path)
             return rows
 
         return edited(stream, Edit(on_dicts, on_table, source.types))
@@ -89,12 +92,14 @@ def trunk(op: Op) -> list[Op]:
 
 @dataclass(frozen=True, eq=False)
 class Concat(Combination):
-    def open(self, run: Run, share: Share) -> Stream:
-        inner = run.in_order()
+    def open(self, context: ReadContext, share: Share) -> Stream:
+        inner = context.in_order()
         streams = [source.open(self.of_source(inner, number), ()) for number, source in enumerate(self.sources)]
         if any(stream.endless for stream in streams):
             raise ValueError("a dataset that repeats without end can't be concatenated; take(n) rows of it first")
-        return spread(Chain.of([self.conformed(s, number, run) for number, s in enumerate(streams)]), run, share)
+        return spread(
+            Chain.of([self.conformed(s, number, context) for number, s in enumerate(streams)]), context, share
+        )
 
     def with_blocks(self, part: Part) -> Op | None:
         return self.blocks_of_sources(part)
@@ -105,17 +110,19 @@ class Concat(Combination):
 
 @dataclass(frozen=True, eq=False)
 class Zip(Combination):
+    depends_on_order = True
+
     @cached_property
     def hints(self) -> Features:
         return Features({name: feature for source in self.sources for name, feature in source.hints.items()})
 
-    def open(self, run: Run, share: Share) -> Stream:
-        def zipped(first: Run) -> Stream:
-            runs = [self.of_source(first.but(arrow=False), number) for number in range(len(self.sources))]
-            pairs = list(zip(self.sources, runs, strict=True))
-            return _Zipped([Numbered(op.open(r, ()), op.ruler(r, None)) for op, r in pairs], self.hints)
+    def open(self, context: ReadContext, share: Share) -> Stream:
+        def zipped(first: ReadContext) -> Stream:
+            contexts = [self.of_source(first.but(arrow=False), number) for number in range(len(self.sources))]
+            pairs = list(zip(self.sources, contexts, strict=True))
+            return _Zipped([Numbered(op.open(r, ()), op.locator(r, None)) for op, r in pairs], self.hints)
 
-        return reordered(self, run, share, zipped)
+        return reordered(self, context, share, zipped)
 
     def scan(self, consumers: int) -> str | None:
         return "counts all rows, to pair them" if consumers > 1 else None
@@ -151,10 +158,10 @@ class _Zipped(Stream):
     def size(self, a: Cursor, b: Cursor) -> int:
         return sum(stream.size(*span) for stream, *span in zip(self._streams, a, b, strict=True))
 
-    def cut(self, a: Cursor, b: Cursor, lo: Fraction, hi: Fraction, grain: Grain) -> Span:
+    def cut(self, a: Cursor, b: Cursor, lo: Fraction, hi: Fraction, policy: CutPolicy) -> Span:
         ends, first = self._ends(a, b), max(cursor[0] for cursor in a)
         start, stop = ([[min(between(first, max(ends), f), end), None] for end in ends] for f in (lo, hi))
         return a if lo == 0 else start, b if hi == 1 else stop
 
-    def profile(self) -> Profile:
-        return Profile.of(self._streams)
+    def size_estimate(self) -> SizeEstimate:
+        return SizeEstimate.of(self._streams)

@@ -9,11 +9,11 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from hf_reshard.ops.base import Run
+from hf_reshard.ops.context import ReadContext
 from hf_reshard.ops.function import Calling
-from hf_reshard.ops.streams.base import Rowwise, Stream
-from hf_reshard.ops.streams.chunk import Chunk, Feed, paced
 from hf_reshard.rows import DictRows
+from hf_reshard.streams.base import Rowwise, Stream
+from hf_reshard.streams.chunk import Chunk, Feed, paced
 
 _WATCHED_ROWS = 32
 
@@ -22,8 +22,10 @@ _WATCHED_ROWS = 32
 class Filter(Calling):
     label: str = "filter"
 
-    def wrap(self, stream: Stream, run: Run) -> Stream:
-        return Rowwise(stream, partial(self._filtered, held=run.held), drops=True)
+    drops_rows = True
+
+    def wrap(self, stream: Stream, context: ReadContext) -> Stream:
+        return Rowwise(stream, partial(self._filtered, held=context.held), drops=True)
 
     def describe(self) -> str:
         return f"{self.label}({', '.join(self.call.arguments())})"
@@ -34,7 +36,7 @@ class Filter(Calling):
         if size := call.batch_size:
             yield from (self._keep(batch) for batch in iter(lambda: feed.exactly(size), None))
             return
-        if held and call.view.plain and (head := feed.exactly(_WATCHED_ROWS)):
+        if held and call.formatter.plain and (head := feed.exactly(_WATCHED_ROWS)):
             rows = head.dicts()
             yield self._keep(Chunk(DictRows(rows), head.after))
             held = rows == head.dicts()  # what a function changes in its rows would be lost with the dicts
@@ -48,9 +50,9 @@ class Filter(Calling):
             if len(mask) != len(chunk):
                 raise ValueError(f"a batched filter gave {len(mask)} answers for {len(chunk)} rows")
         else:
-            rows = chunk.data.narrowed(call.columns) if call.columns and not call.view.is_table else chunk.data
-            mask = call.on_rows(chunk, call.view.rows(rows))
-            mask = [_flags(answer)[0] for answer in mask] if call.view.is_table else mask
+            rows = chunk.data.narrowed(call.columns) if call.columns and not call.formatter.is_table else chunk.data
+            mask = call.on_rows(chunk, call.formatter.rows(rows))
+            mask = [_flags(answer)[0] for answer in mask] if call.formatter.is_table else mask
         return chunk if all(mask) else chunk.keep(np.flatnonzero(np.frombuffer(bytes(map(truth, mask)), bool)))
 
 

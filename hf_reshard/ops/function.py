@@ -10,15 +10,16 @@ from dataclasses import dataclass, field
 from functools import cached_property, lru_cache
 from typing import Any
 
-from hf_reshard.ops.base import Op, Run, Step, reordered
+from hf_reshard.ops.base import Op, Step, reordered
 from hf_reshard.ops.columns_read import columns_read
-from hf_reshard.ops.streams.base import Stream
-from hf_reshard.ops.streams.chunk import Chunk
-from hf_reshard.ops.streams.numbered import Numbered
-from hf_reshard.ops.streams.weave import Scatter
-from hf_reshard.ops.view import View
+from hf_reshard.ops.context import ReadContext
+from hf_reshard.ops.shuffle.shards import ShuffleRequest
 from hf_reshard.plan.blocks import Part
 from hf_reshard.plan.shares import Share
+from hf_reshard.runtime.formatter import RowFormatter
+from hf_reshard.streams.base import Stream
+from hf_reshard.streams.chunk import Chunk
+from hf_reshard.streams.numbered import Numbered
 
 
 @lru_cache(maxsize=1)
@@ -32,7 +33,7 @@ def _event_loop(pid: int) -> asyncio.AbstractEventLoop:
 @dataclass(frozen=True, eq=False)
 class Call:
     function: Callable[..., Any]
-    view: View
+    formatter: RowFormatter
     with_indices: bool = False
     input_columns: tuple[str, ...] | None = None
     batch_size: int | None = None  # None for one row at a time
@@ -45,7 +46,7 @@ class Call:
     @property
     def by_handfuls(self) -> bool:
         """Whether rows reach it as a handful of dicts at a time. Tables need none, and awaited calls want many."""
-        return not self.view.is_table and not self.waits
+        return not self.formatter.is_table and not self.waits
 
     @cached_property
     def columns(self) -> tuple[str, ...] | None:
@@ -58,12 +59,12 @@ class Call:
         return [f"{name}={value!r}" for name, value in {**named, "fn_kwargs": simple}.items() if value]
 
     def on_rows(self, chunk: Chunk, inputs: Iterable[Any]) -> list[Any]:
-        """What the function returns for `inputs`, which are the chunk's rows as `view` shows them."""
+        """What the function returns for `inputs`, which are the chunk's rows as `formatter` shows them."""
         first = self._first_index(chunk)
         return self._results(inputs, range(first, first + len(chunk)))
 
     def on_batch(self, chunk: Chunk) -> tuple[Any, Any]:
-        first, batch = self._first_index(chunk), self.view.batch(chunk.data)
+        first, batch = self._first_index(chunk), self.formatter.batch(chunk.data)
         return batch, self._results([batch], [list(range(first, first + len(chunk)))])[0]
 
     def _first_index(self, chunk: Chunk) -> int:
@@ -98,24 +99,32 @@ class Calling(Step):
 
     call: Call
 
-    @abstractmethod
-    def wrap(self, stream: Stream, run: Run) -> Stream: ...
-
-    def inner(self, run: Run) -> Run:
-        return run.but(arrow=self.call.view.is_table)
-
-    def open(self, run: Run, share: Share) -> Stream:
-        if not self.call.with_indices:
-            return self.wrap(self.parent.open(self.inner(run), share), run)
-
-        def numbered(first: Run) -> Stream:
-            first = self.inner(first)
-            return self.wrap(Numbered(self.parent.open(first, ()), self.parent.ruler(first, None)), run)
-
-        return reordered(self.parent, run, share, numbered)
+    @property
+    def depends_on_order(self) -> bool:
+        return self.call.with_indices
 
     @property
-    def loose_shuffle(self) -> Scatter | None:
+    def acts_on_single_rows(self) -> bool:
+        return not self.depends_on_order and not self.joins_rows
+
+    @abstractmethod
+    def wrap(self, stream: Stream, context: ReadContext) -> Stream: ...
+
+    def inner(self, context: ReadContext) -> ReadContext:
+        return context.but(arrow=self.call.formatter.is_table)
+
+    def open(self, context: ReadContext, share: Share) -> Stream:
+        if not self.call.with_indices:
+            return self.wrap(self.parent.open(self.inner(context), share), context)
+
+        def numbered(first: ReadContext) -> Stream:
+            first = self.inner(first)
+            return self.wrap(Numbered(self.parent.open(first, ()), self.parent.locator(first, None)), context)
+
+        return reordered(self.parent, context, share, numbered)
+
+    @property
+    def loose_shuffle(self) -> ShuffleRequest | None:
         return self.shuffle if self.call.with_indices else self.parent.loose_shuffle
 
     def scan(self, consumers: int) -> str | None:

@@ -8,15 +8,15 @@ from typing import Any
 import pyarrow as pa
 from datasets import Features
 
-from hf_reshard.ops.base import Run
+from hf_reshard.ops.context import ReadContext
 from hf_reshard.ops.function import Calling
-from hf_reshard.ops.streams.base import Rowwise, Stream
-from hf_reshard.ops.streams.chunk import Chunk, Cursor, Feed, paced
-from hf_reshard.ops.streams.grouped import Grouped
-from hf_reshard.ops.streams.weave import Scatter
+from hf_reshard.ops.shuffle.shards import ShuffleRequest
 from hf_reshard.rows import ArrowRows, DictRows, Rows
 from hf_reshard.schema.arrays import concat_tables
 from hf_reshard.schema.convert import columns_from_rows, rows_from_columns
+from hf_reshard.streams.base import Rowwise, Stream
+from hf_reshard.streams.chunk import Chunk, Cursor, Feed, paced
+from hf_reshard.streams.grouped import Grouped
 
 
 @dataclass(frozen=True, eq=False)
@@ -49,7 +49,9 @@ class _Mapping(Calling):
     def as_table(self, result: Any) -> pa.Table:
         if not isinstance(result, pa.Table):
             if not hasattr(result, "to_arrow") and not hasattr(result, "iloc"):
-                raise TypeError(f"in {self.call.view.format} format, map() must return a table, not {type(result)}")
+                raise TypeError(
+                    f"in {self.call.formatter.format} format, map() must return a table, not {type(result)}"
+                )
             result = (
                 result.to_arrow() if hasattr(result, "to_arrow") else pa.Table.from_pandas(result, preserve_index=False)
             )
@@ -58,7 +60,7 @@ class _Mapping(Calling):
 
 @dataclass(frozen=True, eq=False)
 class Map(_Mapping):
-    def wrap(self, stream: Stream, run: Run) -> Stream:
+    def wrap(self, stream: Stream, context: ReadContext) -> Stream:
         return Rowwise(stream, self._mapped)
 
     def _mapped(self, chunks: Iterator[Chunk]) -> Iterator[Chunk]:
@@ -66,39 +68,41 @@ class Map(_Mapping):
             yield self._apply(chunk)
 
     def _apply(self, chunk: Chunk) -> Chunk:
-        call, view = self.call, self.call.view
-        if view.is_table:
-            results = call.on_rows(chunk, view.rows(chunk.data))
+        call, formatter = self.call, self.call.formatter
+        if formatter.is_table:
+            results = call.on_rows(chunk, formatter.rows(chunk.data))
             table = concat_tables(list(map(self.as_table, results)), self.nested)
             if len(table) != len(chunk):
                 raise ValueError("a map() that changes the number of rows needs batched=True")
             return Chunk(ArrowRows(table), chunk.after)
         stored = chunk.dicts()
-        given = stored if view.plain else list(map(view.row, stored))
+        given = stored if formatter.plain else list(map(formatter.row, stored))
         return Chunk(DictRows(list(map(self.updated, stored, given, call.on_rows(chunk, given)))), chunk.after)
 
-    def count(self, run: Run, limit: int | None = None) -> int:
-        return super().count(run, limit) if self.call.with_indices else self.parent.count(run, limit)
+    def count(self, context: ReadContext, limit: int | None = None) -> int:
+        return super().count(context, limit) if self.call.with_indices else self.parent.count(context, limit)
 
-    def open_rows(self, run: Run, lo: int, hi: int, limit: int | None, pick: int) -> Stream:
+    def open_rows(self, context: ReadContext, lo: int, hi: int, limit: int | None, pick: int) -> Stream:
         if self.call.with_indices:
-            return super().open_rows(run, lo, hi, limit, pick)
-        return self.wrap(self.parent.open_rows(self.inner(run), lo, hi, limit, pick), run)
+            return super().open_rows(context, lo, hi, limit, pick)
+        return self.wrap(self.parent.open_rows(self.inner(context), lo, hi, limit, pick), context)
 
 
 @dataclass(frozen=True, eq=False)
 class BatchedMap(_Mapping):
     drop_last: bool = False
 
-    def inner(self, run: Run) -> Run:
+    joins_rows = True
+
+    def inner(self, context: ReadContext) -> ReadContext:
         # The function may regroup rows, so what it gives depends on the order in which they come.
-        return super().inner(run).but(unshuffled=False, any_rows=False)
+        return super().inner(context).but(unshuffled=False, any_rows=False)
 
     @property
-    def loose_shuffle(self) -> Scatter | None:
+    def loose_shuffle(self) -> ShuffleRequest | None:
         return super().loose_shuffle if self.call.with_indices else None
 
-    def wrap(self, stream: Stream, run: Run) -> Stream:
+    def wrap(self, stream: Stream, context: ReadContext) -> Stream:
         return _Batches(stream, self)
 
     def describe(self) -> str:
@@ -106,9 +110,9 @@ class BatchedMap(_Mapping):
 
     def apply(self, group: Chunk) -> Rows:
         given, result = self.call.on_batch(group)
-        if self.call.view.is_table:
+        if self.call.formatter.is_table:
             return ArrowRows(self.as_table(result))
-        columns = self.updated(given if self.call.view.plain else columns_from_rows(group.dicts()), given, result)
+        columns = self.updated(given if self.call.formatter.plain else columns_from_rows(group.dicts()), given, result)
         lengths = {name: len(values) for name, values in columns.items()}
         if len(set(lengths.values())) > 1:
             raise ValueError(f"a batched map() gave columns of different lengths, {lengths}; see remove_columns=")
@@ -119,7 +123,7 @@ class _Batches(Grouped):
     def __init__(self, parent: Stream, op: BatchedMap) -> None:
         super().__init__(parent)
         self._op = op
-        self.lossy = parent.lossy or op.drop_last
+        self.joins_rows = parent.joins_rows or op.drop_last
 
     def next_group(self, feed: Feed, start: Cursor) -> Chunk | None:
         size = self._op.call.batch_size or 1

@@ -4,10 +4,11 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from fractions import Fraction
 
-from hf_reshard.ops.base import RowStep, Run, Step, spread
-from hf_reshard.ops.streams.base import Grain, Stream, Through
-from hf_reshard.ops.streams.chain import Chain
+from hf_reshard.ops.base import RowStep, Step, spread
+from hf_reshard.ops.context import ReadContext
 from hf_reshard.plan.shares import Sharding, Share, share
+from hf_reshard.streams.base import CutPolicy, Stream, SubStream
+from hf_reshard.streams.chain import Chain
 
 
 @dataclass(frozen=True, eq=False)
@@ -16,9 +17,11 @@ class Reshard(RowStep):
 
     sharding: Sharding
 
-    def over(self, run: Run, open_parent: Callable[[Run], Stream]) -> Stream:
+    only_reorders = True
+
+    def over(self, context: ReadContext, open_parent: Callable[[ReadContext], Stream]) -> Stream:
         # Only for a shuffle above: one beneath has given its order, and a take() may have selected by it.
-        return open_parent(run.but(sharding=run.sharding or self.sharding) if run.scatter else run)
+        return open_parent(context.but(sharding=context.sharding or self.sharding) if context.scatter else context)
 
     @property
     def num_shards(self) -> int:
@@ -28,11 +31,11 @@ class Reshard(RowStep):
         return f"reshard(num_shards={self.sharding.num_shards}, shard_size={self.sharding.shard_size})"
 
 
-def open_share(op: Step, run: Run, outer: Share, inner: Share) -> Stream:
+def open_share(op: Step, context: ReadContext, outer: Share, inner: Share) -> Stream:
     """The `inner` share of a parent's `outer` share. A shuffle above stays within the outer one."""
-    if run.scatter:
-        return spread(op.parent.open(run.in_order(), outer), run, inner)
-    return op.parent.open(run.in_order(), outer + inner)
+    if context.scatter:
+        return spread(op.parent.open(context.in_order(), outer), context, inner)
+    return op.parent.open(context.in_order(), outer + inner)
 
 
 @dataclass(frozen=True, eq=False)
@@ -41,20 +44,20 @@ class Shard(Step):
     index: int
     contiguous: bool = True
 
-    def open(self, run: Run, inner: Share) -> Stream:
+    def open(self, context: ReadContext, inner: Share) -> Stream:
         shards = self.parent.num_shards
         if self.contiguous or shards <= self.count_:
-            return open_share(self, run, share((self.index, self.count_)), inner)
-        stream = self.parent.open(run.in_order(), ())
-        if stream.endless or stream.lossy:
-            return open_share(self, run, share((self.index, self.count_)), inner)
+            return open_share(self, context, share((self.index, self.count_)), inner)
+        stream = self.parent.open(context.in_order(), ())
+        if stream.endless or stream.joins_rows:
+            return open_share(self, context, share((self.index, self.count_)), inner)
         numbers, size = range(self.index, shards, self.count_), max(stream.size(*stream.span) // shards, 1)
 
         def piece(slot: int) -> Stream:
             lo, hi = Fraction(numbers[slot], shards), Fraction(numbers[slot] + 1, shards)
-            return Through(stream, stream.cut(*stream.span, lo, hi, Grain(size * shards // self.count_)))
+            return SubStream(stream, stream.cut(*stream.span, lo, hi, CutPolicy(size * shards // self.count_)))
 
-        return spread(Chain(len(numbers), piece, [stream], size), run, inner)
+        return spread(Chain(len(numbers), piece, [stream], size), context, inner)
 
     @property
     def num_shards(self) -> int:

@@ -3,11 +3,12 @@
 from dataclasses import dataclass
 from fractions import Fraction
 
-from hf_reshard.ops.base import Run, Step, reordered
-from hf_reshard.ops.streams.base import Stream, Through
-from hf_reshard.ops.streams.numbered import Numbered
-from hf_reshard.ops.streams.weave import Scatter
+from hf_reshard.ops.base import Step, reordered
+from hf_reshard.ops.context import ReadContext
+from hf_reshard.ops.shuffle.shards import ShuffleRequest
 from hf_reshard.plan.shares import Share
+from hf_reshard.streams.base import Stream, SubStream
+from hf_reshard.streams.numbered import Numbered
 
 Bound = int | Fraction  # a row number (from the end if negative), or a fraction of the rows
 
@@ -17,38 +18,44 @@ class Slice(Step):
     start: Bound = 0
     stop: Bound | None = None
 
-    def _row(self, run: Run, bound: Bound) -> int:
-        if isinstance(bound, Fraction):
-            return round(bound * self.parent.count(run)) if bound else 0
-        return bound if bound >= 0 else max(self.parent.count(run) + bound, 0)
+    depends_on_order = True
 
-    def open(self, run: Run, share: Share) -> Stream:
-        def selection(first: Run) -> Stream:
+    @property
+    def counting_packs_all(self) -> bool:
+        return self.stop is None and self.parent.counting_packs_all
+
+    def _row(self, context: ReadContext, bound: Bound) -> int:
+        if isinstance(bound, Fraction):
+            return round(bound * self.parent.count(context)) if bound else 0
+        return bound if bound >= 0 else max(self.parent.count(context) + bound, 0)
+
+    def open(self, context: ReadContext, share: Share) -> Stream:
+        def selection(first: ReadContext) -> Stream:
             start = self._row(first, self.start)
             stop = None if self.stop is None else max(self._row(first, self.stop), start)
             stream = self.parent.open(first, ())
-            ruler = self.parent.ruler(first, start if stop is None else stop)
-            keeps_order = not run.scatter and not run.unshuffled and not (self.shuffle and run.epoch)
-            if stop is not None and (keeps_order or stream.lossy):
+            locator = self.parent.locator(first, start if stop is None else stop)
+            keeps_order = not context.scatter and not context.unshuffled and not (self.shuffle and context.epoch)
+            if stop is not None and (keeps_order or stream.joins_rows):
                 # One process streams and counts as it goes; several get equal numbers of rows.
-                return Numbered(stream, ruler, start, stop)
-            a = ruler.save(f"row-{start}", lambda: ruler.locate(start)) if start else stream.span[0]
-            b = stream.span[1] if stop is None else ruler.save(f"row-{stop}", lambda: ruler.locate(stop))
-            within = Through(stream, (a, b))
+                return Numbered(stream, locator, start, stop)
+            a = locator.save(f"row-{start}", lambda: locator.locate(start)) if start else stream.span[0]
+            b = stream.span[1] if stop is None else locator.save(f"row-{stop}", lambda: locator.locate(stop))
+            within = SubStream(stream, (a, b))
             within.endless = stream.endless and stop is None
             return within
 
-        return reordered(self.parent, run, share, selection)
+        return reordered(self.parent, context, share, selection)
 
-    def count(self, run: Run, limit: int | None = None) -> int:
-        first = run.pinned()
+    def count(self, context: ReadContext, limit: int | None = None) -> int:
+        first = context.pinned()
         start = self._row(first, self.start)
         ends = [] if limit is None else [start + limit]
         ends += [] if self.stop is None else [self._row(first, self.stop)]
         return max(self.parent.count(first, min(ends, default=None)) - start, 0)
 
     @property
-    def loose_shuffle(self) -> Scatter | None:
+    def loose_shuffle(self) -> ShuffleRequest | None:
         return self.shuffle
 
     @property

@@ -10,22 +10,23 @@ from typing import Any
 
 import xxhash
 
-from hf_reshard.ops.base import Op, Run, Step, reordered
+from hf_reshard.ops.base import Op, Step, reordered
+from hf_reshard.ops.context import ReadContext
 from hf_reshard.ops.filter import Filter
 from hf_reshard.ops.function import Call
+from hf_reshard.ops.shuffle.shards import ShuffleRequest
 from hf_reshard.ops.slice import Slice
-from hf_reshard.ops.streams.base import Rowwise, Stream
-from hf_reshard.ops.streams.chunk import Chunk
-from hf_reshard.ops.streams.numbered import Numbered
-from hf_reshard.ops.streams.weave import Scatter
-from hf_reshard.ops.view import View
 from hf_reshard.pinned import Pinned
 from hf_reshard.plan.blocks import Part
 from hf_reshard.plan.seeds import derive, permutation
 from hf_reshard.plan.shares import Share
 from hf_reshard.rows import Types
+from hf_reshard.runtime.formatter import RowFormatter
 from hf_reshard.schema import jsontext
 from hf_reshard.schema.conform import Row
+from hf_reshard.streams.base import Rowwise, Stream
+from hf_reshard.streams.chunk import Chunk
+from hf_reshard.streams.numbered import Numbered
 
 MOST_ROW_BLOCKS: Pinned[int] = 100_000
 SPLIT_NAMES = ("train", "validation", "test")
@@ -89,7 +90,7 @@ def _split(op: Op, part: Part, by: str, key: Key | None) -> Op:
         derive("hash", part.seed, depth),
         *(math.ceil(f * 2**64) for f in part[1:]),
     )
-    return Filter(op, Call(member, View(Types(op.hints if callable(key) else {}, False))), label)
+    return Filter(op, Call(member, RowFormatter(Types(op.hints if callable(key) else {}, False))), label)
 
 
 @dataclass(frozen=True)
@@ -121,10 +122,12 @@ class RowBlocks(Step):
 
     part: Part
 
-    def open(self, run: Run, share: Share) -> Stream:
-        def selection(first: Run) -> Stream:
-            ruler = self.parent.ruler(first, None)
-            total = ruler.total()
+    depends_on_order = True
+
+    def open(self, context: ReadContext, share: Share) -> Stream:
+        def selection(first: ReadContext) -> Stream:
+            locator = self.parent.locator(first, None)
+            total = locator.total()
             count = max(min(total, MOST_ROW_BLOCKS), 1)
             ranks = permutation(derive("blocks", self.part.seed, self.depth), count)
             member = (ranks >= round(self.part.lo * count)) & (ranks < round(self.part.hi * count))
@@ -133,12 +136,12 @@ class RowBlocks(Step):
                 start = chunk.after(0)[0] - 1
                 return chunk.keep([i for i in range(len(chunk)) if member[(start + i) * count // total]])
 
-            return Rowwise(Numbered(self.parent.open(first, ()), ruler), partial(map, keep), drops=True)
+            return Rowwise(Numbered(self.parent.open(first, ()), locator), partial(map, keep), drops=True)
 
-        return reordered(self.parent, run, share, selection)
+        return reordered(self.parent, context, share, selection)
 
     @property
-    def loose_shuffle(self) -> Scatter | None:
+    def loose_shuffle(self) -> ShuffleRequest | None:
         return self.shuffle
 
     def scan(self, consumers: int) -> str:

@@ -7,13 +7,14 @@ import numpy as np
 import pyarrow as pa
 from datasets import Dataset, Features, List, Value
 
-from hf_reshard.ops.base import Op, Run, spread
-from hf_reshard.ops.streams.base import Stream
-from hf_reshard.ops.streams.listed import Listed
+from hf_reshard.ops.base import Op, spread
+from hf_reshard.ops.context import ReadContext
 from hf_reshard.pinned import Pinned
 from hf_reshard.plan.seeds import derive, hashes
 from hf_reshard.plan.shares import Share
 from hf_reshard.rows import ArrowRows, Rows
+from hf_reshard.streams.base import Stream
+from hf_reshard.streams.listed import Listed
 
 MOCK_TOKEN_BYTES: Pinned[int] = 4
 
@@ -22,11 +23,11 @@ MOCK_TOKEN_BYTES: Pinned[int] = 4
 class Table(Op):
     dataset: Dataset  # in Arrow format
 
-    def open(self, run: Run, share: Share) -> Stream:
+    def open(self, context: ReadContext, share: Share) -> Stream:
         def rows(start: int, stop: int) -> Rows:
             return ArrowRows(self.dataset[start:stop])
 
-        return spread(Listed(len(self.dataset), rows, self.size // max(len(self.dataset), 1)), run, share)
+        return spread(Listed(len(self.dataset), rows, self.size // max(len(self.dataset), 1)), context, share)
 
     def describe(self) -> str:
         return f"table(rows={len(self.dataset)})"
@@ -47,7 +48,7 @@ class Mock(Op):
     vocab_size: int
     seed: int
 
-    def open(self, run: Run, share: Share) -> Stream:
+    def open(self, context: ReadContext, share: Share) -> Stream:
         schema = self.features.arrow_schema
 
         def rows(start: int, stop: int) -> Rows:
@@ -56,7 +57,7 @@ class Mock(Op):
             offsets = np.arange(stop - start + 1, dtype=np.int32) * self.seq_len
             return ArrowRows(pa.table([pa.ListArray.from_arrays(offsets, tokens)], schema=schema))
 
-        return spread(Listed(self.rows, rows, MOCK_TOKEN_BYTES * self.seq_len), run, share)
+        return spread(Listed(self.rows, rows, MOCK_TOKEN_BYTES * self.seq_len), context, share)
 
     def describe(self) -> str:
         return f"mock({self.rows}, seq_len={self.seq_len}, vocab_size={self.vocab_size}, seed={self.seed})"

@@ -16,7 +16,7 @@ LARGEST_SHARD_BYTES: Pinned[int] = 64 * MIB
 Share = tuple[tuple[int, int], ...]
 
 
-class Node(NamedTuple):
+class Rank(NamedTuple):
     rank: int = 0
     world_size: int = 1
     even: str | None = None

@@ -4,18 +4,19 @@ from dataclasses import asdict, dataclass
 from typing import Any
 
 from hf_reshard.errors import printable
-from hf_reshard.ops.base import Op, Run
-from hf_reshard.ops.blend import Blend
+from hf_reshard.ops.base import Op
+from hf_reshard.ops.blend.operation import Blend
 from hf_reshard.ops.combine import trunk
-from hf_reshard.ops.sample import Sample
-from hf_reshard.ops.session import Plan
-from hf_reshard.ops.source import Source
-from hf_reshard.ops.streams.base import narrow
+from hf_reshard.ops.context import ReadContext
+from hf_reshard.ops.sample.operation import Sample
+from hf_reshard.ops.source import Source, file_sources
 from hf_reshard.plan.shares import share
 from hf_reshard.reports.layout import html_bars, html_table, html_text, text_table
+from hf_reshard.runtime.consumer_pass import Plan
 from hf_reshard.sizes import format_size
 from hf_reshard.storage.files import SHIFT
 from hf_reshard.storage.reading import ahead
+from hf_reshard.streams.base import narrow
 
 _SHOWN = 64
 _SOURCE_HEADER = ("source", "weight", "rows", "rows used", "repeats")
@@ -115,25 +116,25 @@ class Explanation:
 
 def explain(plan: Plan, world_size: int, workers: int, measure: bool = True) -> Explanation:
     """Without `measure`, nothing is counted or drawn."""
-    op, run = plan.op, Run(node=plan.node, memo=plan.memo).quietly()
+    op, context = plan.op, ReadContext(node=plan.node, scan_cache=plan.scan_cache).quietly()
     world_size = plan.node.world_size if world_size == 1 else world_size
-    steps, sources = trunk(op), [source for source in op.walk() if isinstance(source, Source)]
+    steps, sources = trunk(op), file_sources(op)
     consumers = world_size * workers
     scans = [f"{step.describe()[:60]} {scan}" for step in op.walk() if (scan := step.scan(consumers))]
     scans += [f"even={plan.node.even!r} counts all rows"] if plan.node.even else []
     sample = next((step for step in reversed(steps) if isinstance(step, Sample) and measure), None)
-    drawn = sample and sample.result(run)
+    drawn = sample and sample.result(context)
     return Explanation(
         steps=[step.describe()[:200] for step in steps],
         columns=None if op.features is None else list(op.features),
         files=sum(len(source.files.files) for source in sources),
         size=op.size,
         num_shards=op.num_shards,
-        shares=_shares(op, sources, run, world_size, workers)
+        shares=_shares(op, sources, context, world_size, workers)
         if measure
         else [ShareReport(0, 0, op.size, op.size, sum(len(s.files.files) for s in sources))],
         scans=list(dict.fromkeys(scans)),
-        sources=_blended(steps[0], run)
+        sources=_blended(steps[0], context)
         if isinstance(steps[0], Blend) and measure and not drawn and not steps[0].endless
         else [],
         sample=SampleReport(drawn.method, len(drawn.rows), drawn.bytes_read, drawn.requests, drawn.files, drawn.places)
@@ -142,8 +143,8 @@ def explain(plan: Plan, world_size: int, workers: int, measure: bool = True) -> 
     )
 
 
-def _shares(op: Op, sources: list[Source], run: Run, world_size: int, workers: int) -> list[ShareReport]:
-    scanners = [source.scanner(run) for source in sources]
+def _shares(op: Op, sources: list[Source], context: ReadContext, world_size: int, workers: int) -> list[ShareReport]:
+    scanners = [source.scanner(context) for source in sources]
 
     def one(consumer: int) -> ShareReport:
         rank, worker = divmod(consumer, workers)
@@ -159,9 +160,9 @@ def _shares(op: Op, sources: list[Source], run: Run, world_size: int, workers: i
     return list(ahead(one, range(world_size * workers), 8 * any(source.files.remote for source in sources)))
 
 
-def _blended(blend: Blend, run: Run) -> list[SourceReport]:
-    totals = blend.source_totals(run)
-    rows = [blend.rows(run, number) for number in range(len(totals))]
+def _blended(blend: Blend, context: ReadContext) -> list[SourceReport]:
+    totals = blend.source_totals(context)
+    rows = [blend.rows(context, number) for number in range(len(totals))]
     weights = blend.weights or [count / max(sum(rows), 1) for count in rows]
     return [
         SourceReport(name, weight, count, total, total / max(count, 1))

@@ -7,7 +7,7 @@ from typing import Any
 from datasets import Json
 
 from hf_reshard.ops.base import Op
-from hf_reshard.ops.source import Source
+from hf_reshard.ops.source import file_sources
 from hf_reshard.reports.layout import html_table, html_text, text_table
 from hf_reshard.schema.shape import MAX_KEYS, Shape, merged
 from hf_reshard.schema.unify import describe, resolve
@@ -66,7 +66,7 @@ def _few(names: list[str]) -> str:
 
 
 def schema_report(op: Op) -> SchemaReport:
-    sources = [source for source in op.walk() if isinstance(source, Source)]
+    sources = file_sources(op)
     surveys = list(dict.fromkeys(source.survey for source in sources if source.survey))
     if not surveys:
         hints = sources[0].features if sources else op.hints
@@ -74,7 +74,7 @@ def schema_report(op: Op) -> SchemaReport:
         return SchemaReport("features", 0, sum(len(source.files.files) for source in sources), fields)
     # A file with no rows lacks nothing.
     seen: _Seen = [(shape, names) for survey in surveys for shape, names in survey.shapes if shape.fields]
-    renames = {old: new for source in sources for old, new in source.tidy.rename.items()}
+    renames = {old: new for source in sources for old, new in source.row_options.rename.items()}
     fields = list(_fields("", merged(survey.shape for survey in surveys), seen, renames))
     basis = "full scan" if all(survey.complete for survey in surveys) else "probe"
     files_seen = sum(len(names) for survey in surveys for _, names in survey.shapes)

@@ -5,6 +5,7 @@ from typing import Any
 
 import fsspec
 
+from hf_reshard.storage._compat import options_in_url, path_in_url
 from hf_reshard.storage.files import Access, is_remote, location_of
 from hf_reshard.storage.threads import PerProcess
 
@@ -50,12 +51,12 @@ def filesystem(url: str, access: Access, **overrides: Any) -> tuple[Any, str]:
         if "::" in url:
             return _instances.get((url, repr(access.storage_options)), lambda: _chained(url, access))
         cls = _class_for(url)
-        options = cls._get_kwargs_from_urls(url) | options_for(url, access)
+        options = options_in_url(cls, url) | options_for(url, access)
         if protocol == "hf":
             options = {"token": access.token, **options, "endpoint": hub_endpoint(options)}
         # Cached listings would hide files that other ranks write, and versions that have changed.
         options = {"use_listings_cache": False, "skip_instance_cache": True} | options | overrides
-        return _instances.get((cls, repr(options)), lambda: cls(**options)), cls._strip_protocol(url)
+        return _instances.get((cls, repr(options)), lambda: cls(**options)), path_in_url(cls, url)
     except ImportError as error:
         remedy = f'pip install "hf_reshard[{_EXTRAS[protocol]}]"' if protocol in _EXTRAS else str(error)
         raise ImportError(f"{location_of(url)} needs a package that isn't installed: {remedy}") from error

@@ -10,15 +10,16 @@ from collections import OrderedDict
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any, TypeVar
 
 import xxhash
+from filelock import FileLock
 
 from hf_reshard.errors import warn
 from hf_reshard.sizes import MIB
 from hf_reshard.storage.files import Access, File, location_of
 from hf_reshard.storage.filesystems import filesystem, local_path, protocol_of
-from hf_reshard.storage.locks import locked
 from hf_reshard.storage.threads import PerProcess
 
 T = TypeVar("T")
@@ -94,7 +95,11 @@ class Index:
         with ExitStack() as stack:
             if protocol_of(url) == "file" and file.version:
                 with suppress(OSError):
-                    stack.enter_context(locked(f"{url}.lock"))
+                    os.makedirs(os.path.dirname(url), exist_ok=True)
+                    lock = FileLock(f"{url}.lock", is_singleton=True, poll_interval=0.01)
+                    stack.enter_context(lock)
+                    # Whoever locks a new file meanwhile finds the entry, or at worst repeats the work.
+                    stack.callback(Path(lock.lock_file).unlink, missing_ok=True)
             yield
 
     def _url(self, file: File, kind: str) -> str:

@@ -14,7 +14,7 @@ import pytest
 
 import hf_reshard
 from hf_reshard.errors import ReshardWarning, StateError
-from hf_reshard.export import folder, parts, place
+from hf_reshard.export import folder, location, parts
 from tests.export.chains import drift, parquet_rows, visible, widened
 from tests.helpers import consume, ids, load, numbered, write
 from tests.servers.gcs import serve_gcs
@@ -125,7 +125,7 @@ def test_buckets(corpus, serve):
         url, options = f"{server.root}/out", {"storage_options": server.storage_options}
         result = corpus.export(url, format="mds", compression="zstd", shard_size="50kB", **options)
         assert list(load(url, **options)) == numbered(3000)
-        target = place.Place.of(url, server.storage_options)
+        target = location.Location.of(url, server.storage_options)
         assert len(target.sizes()) == len(result.files) + 1
         assert SECRET not in json.dumps((target / folder.MANIFEST).read_json())
 
@@ -231,7 +231,7 @@ def test_a_killed_export_goes_on_where_it_stopped(corpus, tmp_path):
 
 @pytest.mark.parametrize("name, step", [*((name, "take") for name in CHAINS), ("plain", "move_to")])
 def test_resuming_from_a_failure_while_writing_or_naming(corpus, tmp_path, monkeypatch, name, step):
-    chain, real, calls = CHAINS[name](corpus), getattr(place.Place, step), []
+    chain, real, calls = CHAINS[name](corpus), getattr(location.Location, step), []
 
     def fail_once(*args):
         calls.append(args)
@@ -239,7 +239,7 @@ def test_resuming_from_a_failure_while_writing_or_naming(corpus, tmp_path, monke
             raise KeyboardInterrupt
         real(*args)
 
-    monkeypatch.setattr(place.Place, step, fail_once)
+    monkeypatch.setattr(location.Location, step, fail_once)
     with pytest.raises(KeyboardInterrupt):
         chain.export(tmp_path / "out", format="jsonl", shard_size="4kB")
     chain.export(tmp_path / "out", format="jsonl", shard_size="4kB", resume=True)

@@ -14,8 +14,8 @@ import zstandard
 import hf_reshard
 from hf_reshard.formats import csv_cells, parquet, parquet_visits
 from hf_reshard.formats.jsonl import JsonLinesReader
-from hf_reshard.ops import probe
 from hf_reshard.schema.convert import to_rows
+from hf_reshard.source import probe
 from tests.helpers import consume, everything, ids, load, metered, numbered, write
 
 PROMPT = "You are a careful helper. " * 1200

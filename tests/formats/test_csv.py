@@ -6,6 +6,7 @@ import pytest
 from datasets import ClassLabel, Features, Value
 
 from hf_reshard import DataError, ReshardWarning
+from hf_reshard.formats.csv_dialect import split_cells
 from tests.helpers import everything, load
 
 CLEAN = "name,n,x\nZoë,1,2.5\nBo,2,3.0\nCy,3,-0.25\n"
@@ -124,3 +125,41 @@ def test_bad_rows(tmp_path, data, cause):
 def test_a_bad_byte_among_utf8_is_not_taken_for_windows_1252(tmp_path):
     with pytest.raises(DataError, match="not valid UTF-8"):
         list(load(saved(tmp_path, "a,b\né,x\n".encode() + b"\xff,y\n")))
+
+
+@pytest.mark.parametrize("name", ["a.csv", "a.txt"])
+def test_a_file_has_one_encoding_in_every_layout(tmp_path, name):
+    """The early line is valid UTF-8 too, and the late one is not."""
+    (path := tmp_path / name).write_bytes(
+        b"text\n" + b"plain\n" * 30_000 + b"na\xefve\n" + b"x\n" * 3000 + b"caf\xc3\xa9\n"
+    )
+    with pytest.warns(ReshardWarning, match='encoding="cp1252"'):
+        found = [everything(load(path), ranks) for ranks in (1, 16)]
+    assert found[0] == found[1] and {"naïve", "cafÃ©"} < {row["text"] for row in found[0]}
+
+
+@pytest.mark.parametrize("encoding", ["utf-16-le", "utf-16-be", "utf-32-le"])
+def test_wide_encodings_without_a_mark(tmp_path, encoding):
+    with pytest.warns(ReshardWarning, match=f'encoding="{encoding}"'):
+        assert list(load(saved(tmp_path, CLEAN.encode(encoding)))) == ROWS
+
+
+@pytest.mark.parametrize("text", ["Ã©", "😀\a«", "é" * 2000, "a\0é"])
+def test_odd_utf8_is_still_utf8(tmp_path, text):
+    (path := tmp_path / "a.txt").write_text(f"first\n{text}\n", "utf-8")
+    assert list(load(path)) == [{"text": "first"}, {"text": text}]
+
+
+@pytest.mark.parametrize("seed", range(20))
+def test_cells_are_split_as_the_csv_module_splits_them(seed):
+    r = random.Random(seed)
+    for _ in range(200):
+        text = "".join(r.choices(['"', '"', ",", "a", " ", '""'], k=r.randint(1, 12)))
+        assert split_cells(text + "\r\n", ",", '"') == next(csv.reader([text]))
+
+
+def test_the_limit_of_the_csv_module_is_left_alone(tmp_path):
+    limit, long = csv.field_size_limit(), "x\n" * csv.field_size_limit()
+    with pytest.warns(ReshardWarning, match="skipped 1 bad row"):
+        assert list(load(saved(tmp_path, f'a,b\n"{long}",1\n2\n'), on_bad_rows="skip")) == [{"a": long, "b": 1}]
+    assert csv.field_size_limit() == limit

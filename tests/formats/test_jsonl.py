@@ -7,8 +7,8 @@ from datasets import Features, Json, Value
 
 import hf_reshard
 from hf_reshard import DataError, ReshardWarning
-from hf_reshard.ops import probe
 from hf_reshard.schema.convert import to_rows
+from hf_reshard.source import probe
 from tests.helpers import everything, ids, load, metered, numbered, write
 
 

@@ -9,13 +9,13 @@ import pytest
 from datasets import Features, List, Value
 
 from hf_reshard.formats.json_rows import JsonDecoder
-from hf_reshard.formats.tally import Tally
+from hf_reshard.formats.problems import ProblemLog
 from hf_reshard.rows import ArrowRows, Buffer, DictRows, Edit, EncodedRows, Types, concat, handfuls, interleave
 from hf_reshard.schema.conform import Schema
 
 FEATURES = Features(id=Value("int64"), text=Value("string"), tags=List(Value("int64")))
 TYPES = Types(FEATURES)
-DECODER = JsonDecoder(Schema(FEATURES), Tally(), by_orjson=False)
+DECODER = JsonDecoder(Schema(FEATURES), ProblemLog(), by_orjson=False)
 NEGATE = Edit(
     lambda rows: [{**row, "id": -row["id"]} for row in rows],
     lambda table: table.set_column(0, "id", pa.compute.negate(table["id"])),

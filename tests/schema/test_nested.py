@@ -10,10 +10,10 @@ from transformers import PreTrainedTokenizerFast
 
 import hf_reshard
 from hf_reshard import ReshardWarning
-from hf_reshard.ops import probe
 from hf_reshard.schema.convert import to_rows
 from hf_reshard.schema.shape import Nested, Shape, merged
 from hf_reshard.schema.unify import unify
+from hf_reshard.source import probe
 from tests.helpers import everything, load, write
 
 STRING = Value("string")

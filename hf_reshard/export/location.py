@@ -1,0 +1,167 @@
+"""A folder on any file system, and the store that keeps an export's unfinished work hidden in it."""
+
+from __future__ import annotations
+
+import json
+import os
+import tempfile
+import uuid
+from contextlib import AbstractContextManager, nullcontext, suppress
+from dataclasses import dataclass, replace
+from typing import Any
+
+from hf_reshard.errors import UnsupportedError, printable
+from hf_reshard.export.columns import Columns
+from hf_reshard.export.task import Progress, Shard
+from hf_reshard.formats.problems import ProblemLog
+from hf_reshard.storage.files import Access, File, location_of
+from hf_reshard.storage.filesystems import filesystem, local_path, protocol_of
+
+
+@dataclass(frozen=True, repr=False)
+class Location:
+    """A path or URL. It holds no file system, so it can go to another process."""
+
+    url: str
+    access: Access
+
+    @staticmethod
+    def of(path: Any, storage_options: dict[str, Any] | None) -> Location:
+        url = os.fsdecode(path)
+        if protocol_of(url) == "http" or protocol_of(url) == "hf" and not url.startswith("hf://buckets/"):
+            raise UnsupportedError(f"{location_of(url)} can't be written as files; for the Hub, use push_to_hub()")
+        return Location(local_path(url) if protocol_of(url) == "file" else url, Access(storage_options or {}))
+
+    def __truediv__(self, name: str) -> Location:
+        url, chained, outer = (self.url, "", "") if self.local else self.url.partition("::")
+        return replace(self, url=f"{url.removesuffix('/')}/{name}{chained}{outer}")
+
+    def __repr__(self) -> str:
+        return printable(location_of(self.url))
+
+    @property
+    def local(self) -> bool:
+        return protocol_of(self.url) == "file"
+
+    @property
+    def fs(self) -> Any:
+        return filesystem(self.url, self.access)[0]
+
+    @property
+    def path(self) -> str:
+        return filesystem(self.url, self.access)[1]
+
+    def refuse_inputs(self, inputs: list[File]) -> None:
+        own = _canonical(self.url).rstrip("/")
+        for file in inputs:
+            if f"{_canonical(file.url)}/".startswith(f"{own}/") or file.url.startswith(f"{self.url}/"):
+                raise FileExistsError(
+                    f"{self} holds this dataset's own input ({printable(file.name)}); write elsewhere"
+                )
+
+    def sizes(self) -> dict[str, int]:
+        """The names in this folder."""
+        try:
+            entries = self.fs.ls(self.path, detail=True)
+        except FileNotFoundError:
+            return {}
+        own = self.path.strip("/")
+        if any(entry["name"].lstrip("/") == own and entry["type"] == "file" for entry in entries):
+            raise FileExistsError(f"{self} is a file; an export needs a folder")
+        inside = (entry for entry in entries if entry["name"].strip("/") != own)
+        return {entry["name"].rstrip("/").rpartition("/")[2]: entry["size"] for entry in inside}
+
+    def make(self) -> None:
+        with suppress(PermissionError):  # the right to write in a bucket needn't include the right to make one
+            self.fs.makedirs(self.path, exist_ok=True)
+
+    def read_json(self) -> Any:
+        """None if the file is missing or damaged."""
+        try:
+            return json.loads(self.fs.cat_file(self.path))
+        except (FileNotFoundError, NotADirectoryError, ValueError):
+            return None
+
+    def write(self, data: bytes) -> None:
+        """All or nothing, as an upload is."""
+        if not self.local:
+            self.fs.pipe_file(self.path, data)
+            return
+        temporary = f"{self.url}.{uuid.uuid4().hex}"
+        try:
+            with open(temporary, "wb") as file:
+                file.write(data)
+            os.replace(temporary, self.url)
+        finally:
+            with suppress(FileNotFoundError):
+                os.unlink(temporary)
+
+    def take(self, local_file: str) -> None:
+        if self.local:
+            os.replace(local_file, self.url)
+        else:
+            self.fs.put_file(local_file, self.path)
+
+    def move_to(self, other: Location) -> None:
+        if self.local:
+            os.replace(self.url, other.url)
+        else:  # not mv(), which reads brackets in a name as a pattern
+            self.fs.cp_file(self.path, other.path)
+            self.remove()
+
+    def remove(self) -> None:
+        with suppress(FileNotFoundError):
+            self.fs.rm_file(self.path)
+
+    def remove_folder(self) -> None:
+        for name in self.sizes():
+            (self / name).remove()
+        if self.fs.exists(self.path):
+            with suppress(OSError):  # object stores have no folders to remove
+                self.fs.rmdir(self.path)
+
+
+def _canonical(url: str) -> str:
+    protocol = protocol_of(url)
+    return os.path.realpath(url) if protocol == "file" else f"{protocol}:{location_of(url).partition('://')[2]}"
+
+
+@dataclass(frozen=True)
+class Staging:
+    """Shards under names that no loader takes for data, and a checkpoint for each part."""
+
+    place: Location
+
+    def scratch(self) -> AbstractContextManager[str]:
+        if not self.place.local:
+            return tempfile.TemporaryDirectory(prefix="hf-reshard-")
+        if not os.path.isdir(self.place.url):
+            raise FileNotFoundError(f"{self.place} is gone, or not on this worker; a cluster needs a shared folder")
+        return nullcontext(self.place.url)
+
+    def keep(self, path: str) -> str:
+        name = uuid.uuid4().hex
+        (self.place / name).take(path)
+        return name
+
+    def save(self, part: int, progress: Progress) -> None:
+        problems = progress.problems
+        saved = {
+            **{name: getattr(progress, name) for name in ("shards", "signature", "cursor", "done")},
+            "columns": progress.columns.dump(),
+            "tally": [problems.skipped, problems.examples, list(problems.conflicts.items())],
+        }
+        (self.place / f"{part}.checkpoint").write(json.dumps(saved).encode())
+
+    def load(self, part: int) -> Progress | None:
+        """None, to start the part again, unless its checkpoint and all the files that it names are whole."""
+        saved = (self.place / f"{part}.checkpoint").read_json()
+        try:
+            skipped, examples, conflicts = saved["tally"]
+            problems = ProblemLog(True, skipped, examples, {tuple(pair): rows for pair, rows in conflicts})
+            shards, columns = [Shard(*shard) for shard in saved["shards"]], Columns.load(saved["columns"])
+            progress = Progress(columns, shards, saved["signature"], saved["cursor"], saved["done"], problems)
+        except (KeyError, TypeError, ValueError):
+            return None
+        sizes = self.place.sizes()
+        return progress if all(list(map(sizes.get, shard.kept)) == shard.sizes for shard in shards) else None

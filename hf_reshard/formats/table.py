@@ -1,0 +1,42 @@
+"""The formats. A new one is its reader and a line here: this is all that the rest of the package knows of each."""
+
+from typing import Any, NamedTuple
+
+from hf_reshard.formats.arrow import ArrowReader
+from hf_reshard.formats.base import FormatOptions, suffix_of
+from hf_reshard.formats.csv import CsvReader
+from hf_reshard.formats.json_document import JsonReader
+from hf_reshard.formats.jsonl import JsonLinesReader
+from hf_reshard.formats.mds import MdsReader
+from hf_reshard.formats.megatron import MegatronReader
+from hf_reshard.formats.parquet import ParquetReader
+from hf_reshard.formats.text import TextReader
+from hf_reshard.storage.files import File
+
+
+class Format(NamedTuple):
+    reader: Any  # a `ColumnarReader`, made from (file, index), or a `TextualReader`, made from an `OpenedText`
+    suffixes: tuple[str, ...]
+    magic: tuple[bytes, ...] = ()  # how a file of it begins, for one whose name says nothing
+    is_json: bool = False  # its objects are subject to `nested`, and its text is never Windows-1252
+    has_quotes: bool = False  # whether a byte starts a row depends on the quotes before it
+    looks_back: bool = False  # it rereads a little before each window of a sample, to find where a row starts
+    packs_itself: bool = False  # its reader handles a compression ending
+
+
+FORMATS = {
+    "jsonl": Format(JsonLinesReader, (".jsonl", ".ndjson", ".jsonlines"), is_json=True),
+    "json": Format(JsonReader, (".json", ".geojson"), is_json=True, has_quotes=True),
+    "csv": Format(CsvReader, (".csv", ".tsv", ".tab"), has_quotes=True, looks_back=True),
+    "text": Format(TextReader, (".txt", ".text")),
+    "parquet": Format(ParquetReader, (".parquet", ".pq", ".parq"), (b"PAR1",)),
+    "arrow": Format(ArrowReader, (".arrow", ".arrows", ".feather", ".ipc"), (b"ARROW1", b"\xff\xff\xff\xff")),
+    "megatron": Format(MegatronReader, (".bin", ".idx")),
+    "mds": Format(MdsReader, (".mds",), packs_itself=True),
+}
+SUFFIXES = {suffix: name for name, format in FORMATS.items() for suffix in format.suffixes}
+
+
+def format_name(file: File, options: FormatOptions) -> str | None:
+    """As stated, or by the file's name alone."""
+    return options.format or SUFFIXES.get(suffix_of(file))

@@ -1,0 +1,1 @@
+"""pack: documents tokenised, joined, and cut to rows of one length."""

@@ -1,0 +1,130 @@
+"""sample: n distinct rows in random order, the same for a seed in any layout."""
+
+import copy
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from hf_reshard.ops.base import Op, Step, spread
+from hf_reshard.ops.blend.operation import Blend
+from hf_reshard.ops.context import ReadContext
+from hf_reshard.ops.sample.draw import draw
+from hf_reshard.ops.sample.per_file import from_each_file
+from hf_reshard.ops.sample.task import Task
+from hf_reshard.plan.seeds import derive, permutation, uniform
+from hf_reshard.plan.shares import Share
+from hf_reshard.rows import DictRows
+from hf_reshard.schema.conform import Row
+from hf_reshard.source.scan import Scan
+from hf_reshard.storage.files import SHIFT
+from hf_reshard.storage.reading import traffic
+from hf_reshard.streams.base import Stream
+from hf_reshard.streams.listed import Listed
+
+
+class Result(NamedTuple):
+    rows: list[Row]
+    method: str
+    places: int
+    files: int | None  # None where rows can't be traced to files
+    bytes_read: int = 0
+    requests: int = 0
+
+
+@dataclass(frozen=True, eq=False)
+class Sample(Step):
+    """The rows are drawn once in each process that reads them, and held in memory."""
+
+    n: int | None
+    seed: int
+    per_file: int | None
+    max_bytes: int | None
+
+    depends_on_order = holds_its_rows = True
+
+    @cached_property
+    def _results(self) -> dict[Any, Result]:
+        return {}
+
+    def result(self, context: ReadContext) -> Result:
+        key = context.node if self.per_rank else None
+        if key not in self._results:
+            before = traffic()
+            inner = context.pinned().but(unshuffled=True, streams=8, sampling=True, arrow=False, held=False)
+            found = self._draw(self.parent, inner, self.n, derive("sample", self.seed), self.max_bytes)
+            order = permutation(derive("order", self.seed), len(found.rows))[: self.n].tolist()
+            spent = [now - then for now, then in zip(traffic(), before, strict=True)]
+            self._results[key] = found._replace(
+                rows=[found.rows[i] for i in order], bytes_read=spent[0], requests=spent[1]
+            )
+        return self._results[key]
+
+    def _draw(self, op: Op, context: ReadContext, n: int | None, seed: int, max_bytes: int | None) -> Result:
+        while op.only_reorders:
+            [op] = op.inputs
+        if op.endless:
+            raise ValueError("a dataset that repeats without end can't be sampled; sample before repeat()")
+        if isinstance(op, Blend) and (self.per_file or max_bytes is not None and op.size > max_bytes):
+            return self._draw_sources(op, context, n, seed, max_bytes)
+        stream = op.open(context, ())
+        drawn = (
+            from_each_file(stream, self.per_file, seed)
+            if self.per_file
+            else draw(Task(stream, n or 0, seed, max_bytes))
+        )
+        scan = stream.origin()
+        files = len({scan.files.at(pick.cursor - 1) for pick in drawn.picks}) if isinstance(scan, Scan) else None
+        return Result([pick.row for pick in drawn.picks], drawn.method, drawn.places, files)
+
+    def _draw_sources(
+        self, blend: Blend, context: ReadContext, n: int | None, seed: int, max_bytes: int | None
+    ) -> Result:
+        """Each row of the sample picks a source by its part of the blend, and the sources are sampled apart."""
+        contexts = [blend.of_source(context, number).but(unshuffled=True) for number in range(len(blend.sources))]
+        totals = None if blend.rows_wanted is None else blend.source_totals(context)
+        parts: Any = totals or blend.weights
+        if parts is None or totals is None and blend.strategy == "all_exhausted_without_replacement":
+            streams = [op.open(inner, ()) for op, inner in zip(blend.sources, contexts, strict=True)]
+            parts = [stream.size(*stream.span) / stream.size_estimate().row for stream in streams]
+        edges = np.cumsum(np.array(parts, float) / sum(parts))[:-1]
+        wanted = min(n or 0, sum(totals or [n or 0]))
+        counts = np.bincount(
+            np.searchsorted(edges, (np.arange(wanted) + uniform(seed, 1)) / max(wanted, 1)), minlength=len(parts)
+        )
+        results = []
+        for number, count in enumerate(counts.tolist()):
+            if count or self.per_file:
+                budget = max_bytes and max(max_bytes * count // max(wanted, 1), 1)
+                found = self._draw(
+                    blend.selection(context, number), contexts[number], count, derive(seed, number), budget
+                )
+                rows = Listed(len(found.rows), lambda a, b, rows=found.rows: DictRows(rows[a:b]), 1)  # type: ignore[misc]
+                chunks: Any = blend.labelled(rows, number, context).read(*rows.span)
+                results.append(found._replace(rows=[row for chunk in chunks for row in chunk.data.dicts()]))
+        files = [found.files for found in results]
+        return Result(
+            [row for found in results for row in found.rows],
+            "by source: " + "; ".join(dict.fromkeys(found.method for found in results)),
+            sum(found.places for found in results),
+            None if None in files else sum(filter(None, files)),
+        )
+
+    def open(self, context: ReadContext, share: Share) -> Stream:
+        rows = self.result(context).rows
+        size = self.parent.open(context.quietly().pinned().but(unshuffled=True), ()).size_estimate().row >> SHIFT
+        return spread(
+            Listed(len(rows), lambda start, stop: DictRows(copy.deepcopy(rows[start:stop])), size), context, share
+        )
+
+    @cached_property
+    def shuffle(self) -> None:
+        return None
+
+    @property
+    def ordered(self) -> bool:
+        return True
+
+    def describe(self) -> str:
+        return f"sample({self.n}, seed={self.seed}, per_file={self.per_file}, max_bytes={self.max_bytes})"

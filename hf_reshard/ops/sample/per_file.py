@@ -1,0 +1,48 @@
+"""A few rows from every file."""
+
+from __future__ import annotations
+
+from hf_reshard.ops.sample.pool import Drawn, Pick
+from hf_reshard.plan.seeds import derive, uniform
+from hf_reshard.progress import progress
+from hf_reshard.sizes import MIB
+from hf_reshard.source.scan import Scan
+from hf_reshard.storage.files import SHIFT
+from hf_reshard.storage.reading import ahead
+from hf_reshard.streams.base import Stream
+
+
+def from_each_file(stream: Stream, per_file: int, seed: int) -> Drawn:
+    """Neighbouring rows from a random place in each file; from the start where going further would cost more."""
+    scan = stream.origin()
+    if not isinstance(scan, Scan):
+        raise ValueError(
+            "sample(per_file=) needs rows that come straight from files, not from a blend or a batched step"
+        )
+    files, (first, last), row = scan.files, stream.span, stream.size_estimate().row
+
+    def some(piece: tuple[int, int, int]) -> list[Pick]:
+        number, base = piece[0], files.starts[piece[0]]
+        lo, hi, picks = base + piece[1], base + piece[2], list[Pick]()
+        reader = files.reader(number)
+        point = lo + int(uniform(derive(seed, files.files[number].name), 1)[0] * (hi - lo))
+        if unit := reader.unit(point - base):
+            point = max(base + unit[0], lo)
+        elif not getattr(reader, "splittable", True):
+            point = lo
+        for start, end in ((point, hi), (lo, point)):
+            width = 2 * per_file * row
+            while start < end and len(picks) < per_file:
+                for chunk in stream.read(start, stop := min(start + width, end)):
+                    chunk = chunk.part(0, per_file - len(picks))
+                    picks += [Pick(found, chunk.after(i)) for i, found in enumerate(chunk.dicts())]
+                    if len(picks) == per_file:
+                        break
+                start, width = stop, min(8 * width, max(width, 64 * MIB << SHIFT))
+        return picks
+
+    with progress("Sampling", len(files.files), " files") as bar:
+        found = [(bar.update(), picks)[1] for picks in ahead(some, files.pieces(first, last), 32 * files.remote)]
+    return Drawn(
+        [pick for picks in found for pick in picks], f"up to {per_file} rows from each file", sum(map(bool, found))
+    )

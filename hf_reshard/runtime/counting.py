@@ -1,0 +1,31 @@
+"""Counting a chain's rows, spread over processes or an executor."""
+
+from concurrent.futures import Executor
+
+from hf_reshard.plan.shares import share
+from hf_reshard.progress import progress
+from hf_reshard.runtime.consumer_pass import Plan
+from hf_reshard.runtime.processes import Portable, pool, run_all
+from hf_reshard.sizes import MIB
+
+
+def count_rows(plan: Plan, epoch: int, num_proc: int | None, executor: Executor | None) -> int:
+    op, context = plan.bind(epoch)
+    # Counts of shares add up only if no step joins rows; and a step that scans would do so again for each share.
+    apart = op.ordered and not any(s.joins_rows or s.inputs and s.scan(2) for s in op.walk())
+    with pool(num_proc if apart else None, executor if apart else None) as workers:
+        if workers is None or op.endless or context.node.even:
+            return op.count(context)
+        parts, total = min(max(op.size // (256 * MIB), 4 * (num_proc or 4)), 4096), 0
+        tasks = [(Portable(plan), epoch, part, parts) for part in range(parts)]
+        with progress("Counting rows", parts, " parts") as bar:
+            for rows in run_all(_count_share, tasks, workers):
+                total += rows
+                bar.update()
+        return total
+
+
+def _count_share(plan: Portable, epoch: int, part: int, parts: int) -> int:
+    op, context = plan.value.bind(epoch)
+    stream = op.open(context.quietly(), share((part, parts)))
+    return stream.advance(*stream.span, None)[1]

@@ -1,0 +1,116 @@
+"""Rows as users and their functions see them: decoded, and in the chosen format."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+from datasets import Json, LargeList, List
+from datasets.formatting import TableFormatter, get_formatter
+
+from hf_reshard.rows import Rows, Types
+from hf_reshard.schema import jsontext
+from hf_reshard.schema.conform import Row
+from hf_reshard.schema.convert import columns_from_rows
+from hf_reshard.schema.unify import Feature
+
+
+def is_table_format(name: str | None) -> bool:
+    return name is not None and isinstance(get_formatter(name), TableFormatter)
+
+
+def _decodes(feature: Feature) -> bool:
+    if isinstance(feature, dict):
+        return any(map(_decodes, feature.values()))
+    if isinstance(feature, List | LargeList):
+        return _decodes(feature.feature)
+    # Json values travel decoded, so it is decode=False that takes work.
+    return not feature.decode if isinstance(feature, Json) else bool(getattr(feature, "decode", False))
+
+
+@dataclass(frozen=True, eq=False)
+class RowFormatter:
+    types: Types
+    format: str | None = None
+    tokens: dict[str, Any] = field(default_factory=dict, repr=False)  # for media stored on the Hub
+
+    @cached_property
+    def is_table(self) -> bool:
+        return is_table_format(self.format)
+
+    @cached_property
+    def encoded(self) -> dict[str, Feature]:
+        return {name: feature for name, feature in self.types.hints.items() if _decodes(feature)}
+
+    @property
+    def plain(self) -> bool:
+        return not self.encoded and self.format is None
+
+    @cached_property
+    def _stock_formatter(self) -> Any:
+        return get_formatter(self.format)
+
+    def _decode(self, feature: Feature, value: Any) -> Any:
+        if value is None or not _decodes(feature):
+            return value
+        if isinstance(feature, Json):
+            return jsontext.dumps(value).decode()
+        if isinstance(feature, dict):
+            return {k: self._decode(feature.get(k), v) for k, v in value.items()} if isinstance(value, dict) else value
+        if isinstance(feature, List | LargeList):
+            return [self._decode(feature.feature, item) for item in value] if isinstance(value, list) else value
+        # After a map(), the column may hold anything.
+        stored = isinstance(value, dict) and value.keys() <= {"bytes", "path"}
+        return feature.decode_example(value, token_per_repo_id=self.tokens) if stored else value
+
+    def _decoded(self, row: Row) -> Row:
+        return {**row, **{name: self._decode(f, row[name]) for name, f in self.encoded.items() if name in row}}
+
+    @cached_property
+    def _from_numpy(self) -> Callable[[np.ndarray], Any] | None:
+        """For token ids. The stock formatters give the same, but take ten times as long to make up their minds."""
+        if self.format == "torch":
+            import torch
+
+            return torch.from_numpy
+        return np.asarray if self.format == "numpy" else None
+
+    def _tensor(self, value: Any) -> Any:
+        value = _numbers(value)
+        if type(value) is np.ndarray and self._from_numpy and value.dtype.kind in "iu" and value.dtype != np.uint64:
+            return self._from_numpy(value.astype(np.int64))
+        return self._stock_formatter.recursive_tensorize(value)
+
+    def _tensors(self, values: Row) -> Row:
+        return {name: self._tensor(value) for name, value in values.items()}
+
+    def row(self, row: Row) -> Any:
+        row = self._decoded(row) if self.encoded else row
+        return row if self.format is None else self._tensors(row)
+
+    def rows(self, rows: Rows) -> Iterator[Any]:
+        """One at a time."""
+        if self.is_table:
+            table = rows.arrow(self.types)
+            return (self._stock_formatter.format_row(table.slice(number, 1)) for number in range(len(table)))
+        return rows.dicts() if self.plain else map(self.row, rows.dicts(arrays=self.format is not None))
+
+    def batch(self, rows: Rows) -> Any:
+        if self.is_table:
+            return self._stock_formatter.format_batch(rows.arrow(self.types))
+        found = rows.dicts(arrays=self.format is not None)
+        columns = columns_from_rows(list(map(self._decoded, found) if self.encoded else found))
+        return columns if self.format is None else self._tensors(columns)
+
+
+def _numbers(value: Any) -> Any:
+    """Lists of numbers as arrays: the stock formatters would make a tensor of each number and stack them."""
+    if not isinstance(value, list) or not value:
+        return value
+    if isinstance(value[0], list):
+        return [_numbers(item) for item in value]
+    if type(value[0]) in (int, float) and set(map(type, value)) <= {int, float}:
+        array = np.array(value)
+        return value if array.dtype == object else array
+    return value

@@ -1,0 +1,146 @@
+"""A dataset's files laid end to end, with their readers."""
+
+from __future__ import annotations
+
+from bisect import bisect_right
+from collections import OrderedDict
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from functools import cached_property
+from itertools import accumulate
+from statistics import fmean, median_high
+from typing import Any
+
+from hf_reshard.formats.base import Estimate, FormatOptions, Reader
+from hf_reshard.formats.detect import open_reader
+from hf_reshard.formats.table import FORMATS, Format, format_name
+from hf_reshard.pinned import Pinned
+from hf_reshard.plan.seeds import derive
+from hf_reshard.sizes import KIB, MIB
+from hf_reshard.storage.compression import CODEC_SUFFIXES
+from hf_reshard.storage.files import SHIFT, File
+from hf_reshard.storage.index import Index
+from hf_reshard.storage.reading import ahead
+
+TYPICAL_FILES: Pinned[int] = 8  # how many files are looked at to estimate all
+
+
+class _Readers:
+    """The readers used last. They hold footers and headers, never an open file."""
+
+    def __init__(self) -> None:
+        self._readers: OrderedDict[int, Reader] = OrderedDict()
+        self._held = 0
+
+    def get(self, number: int, open_one: Callable[[], Reader]) -> Reader:
+        # No lock, which a fork could copy while held: each dict operation is atomic, and `_held` need not be exact.
+        if (reader := self._readers.pop(number, None)) is None:
+            reader = open_one()
+            self._held += reader.overhead + 2 * KIB
+        self._readers[number] = reader
+        while self._held > 8 * MIB and len(self._readers) > 16:  # parsed, a footer takes several times its bytes
+            self._held -= self._readers.popitem(last=False)[1].overhead + 2 * KIB
+        return reader
+
+
+@dataclass(frozen=True, eq=False)
+class Files:
+    files: tuple[File, ...]
+    options: FormatOptions
+    index: Index
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Files, (self.files, self.options, self.index)
+
+    @cached_property
+    def starts(self) -> list[int]:
+        """Each file's first position, and then the end."""
+        return [0, *accumulate(file.size << SHIFT for file in self.files)]
+
+    @cached_property
+    def remote(self) -> bool:
+        return any(file.remote for file in self.files)
+
+    @cached_property
+    def fingerprint(self) -> str:
+        """Of names and sizes, not of dates or mount points."""
+        return f"{derive([(file.name, file.size) for file in self.files]):016x}"
+
+    def at(self, position: int) -> int:
+        return bisect_right(self.starts, position) - 1
+
+    def pieces(self, lo: int, hi: int) -> Iterator[tuple[int, int, int]]:
+        """(file number, lo, hi) for the part of an interval in each file, in that file's own positions."""
+        starts = self.starts
+        for number in range(self.at(lo), min(self.at(hi - 1) + 1, len(self.files))) if lo < hi else ():
+            if self.files[number].size:
+                yield number, max(lo - starts[number], 0), min(hi, starts[number + 1]) - starts[number]
+
+    @cached_property
+    def _readers(self) -> _Readers:
+        return _Readers()
+
+    def reader(self, number: int) -> Reader:
+        return self._readers.get(number, lambda: open_reader(self.files[number], self.options, self.index))
+
+    @cached_property
+    def formats(self) -> list[Format | None]:
+        """The different formats of the files. None stands for files whose names say nothing."""
+        return [FORMATS.get(name or "") for name in {format_name(file, self.options) for file in self.files}]
+
+    def kind(self, number: int) -> str | None:
+        """ "text", "compressed" or "columnar", if the name says so: cutting text needs no look at the file."""
+        if number not in self._kinds:
+            self._kinds[number] = self._kind(self.files[number])
+        return self._kinds[number]
+
+    @cached_property
+    def _kinds(self) -> dict[int, str | None]:
+        return {}
+
+    def _kind(self, file: File) -> str | None:
+        name = format_name(file, self.options)
+        if name and FORMATS[name].reader.columnar:
+            return "columnar"
+        return "compressed" if file.location.lower().endswith(tuple(CODEC_SUFFIXES)) else name and "text"
+
+    def estimate(self, number: int) -> Estimate:
+        file = self.files[number]
+        return Estimate(*self.index.once(file, f"estimate-{self.options}", lambda: self.reader(number).estimate()))
+
+    @cached_property
+    def _typical(self) -> list[tuple[int, Estimate]]:
+        """The sizes and estimates of a few files that are spread over the bytes."""
+        total = self.starts[-1]
+        numbers = (
+            sorted({self.at(total * (2 * i + 1) // (2 * TYPICAL_FILES)) for i in range(TYPICAL_FILES)}) if total else []
+        )
+        return list(ahead(lambda n: (self.files[n].size, self.estimate(n)), numbers, 8 * self.remote))
+
+    @cached_property
+    def overall(self) -> Estimate:
+        size, found = self.starts[-1] >> SHIFT, self._typical or [(1, Estimate(0, 0, 0))]
+        rows, decoded = (size * fmean(e[field] / stored for stored, e in found) for field in (0, 1))
+        return Estimate(rows, decoded, median_high(e.unit for _, e in found), median_high(e.reach for _, e in found))
+
+    def framed(self, number: int) -> bool:
+        """Whether a compressed file can be entered midway. Finding out costs a read, so typical files go first."""
+        likely = any(0 < estimate.unit < size for size, estimate in self._typical)
+        return likely and self.estimate(number).unit < self.files[number].size
+
+    @cached_property
+    def _whole(self) -> File:
+        versions = derive([(file.location, file.size, file.version) for file in self.files], repr(self.options))
+        return File("dataset", self.starts[-1] >> SHIFT, f"{versions:x}", "dataset")
+
+    @cached_property
+    def any_compressed(self) -> bool:
+        """By their names; a file whose name says nothing may be."""
+        return any(self.kind(number) in ("compressed", None) for number in range(len(self.files)))
+
+    def known(self, kind: str) -> Any | None:
+        return self.index.get(self._whole, kind)
+
+    def once(self, kind: str, compute: Callable[[], Any]) -> Any:
+        """A fact about all the files together, kept in the index."""
+        return self.index.once(self._whole, kind, compute)

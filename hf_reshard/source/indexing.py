@@ -1,0 +1,32 @@
+"""Building the index ahead of a run, spread over processes or an executor."""
+
+from concurrent.futures import Executor
+
+from hf_reshard.formats.base import FormatOptions
+from hf_reshard.formats.detect import open_reader
+from hf_reshard.progress import progress
+from hf_reshard.runtime.processes import run_all
+from hf_reshard.schema.shape import Nested
+from hf_reshard.source.files import Files
+from hf_reshard.source.probe import survey
+from hf_reshard.storage.files import SHIFT, File
+from hf_reshard.storage.index import Index
+
+
+def build_index(files: Files, nested: Nested, executor: Executor | None) -> int:
+    """Put counts, seek points and shapes in the index, and give the number of rows. What is there is not redone."""
+    tasks, rows = [(file, files.options, files.index) for file in files.files if file.size], 0
+    with progress("Indexing", files.starts[-1] >> SHIFT) as bar:
+        for task, count in zip(tasks, run_all(_index_file, tasks, executor, threads=16 * files.remote), strict=True):
+            rows += count
+            bar.update(task[0].size)
+    survey(files, nested, True, executor=executor)
+    survey(files, nested, False)
+    files.overall  # noqa: B018  (computing it stores it)
+    return rows
+
+
+def _index_file(file: File, options: FormatOptions, index: Index) -> int:
+    reader = open_reader(file, options, index)
+    reader.prepare()
+    return reader.advance(0, file.size << SHIFT, None)[1]

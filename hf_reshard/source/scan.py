@@ -1,0 +1,286 @@
+"""The stream of rows in files. A cursor is a position in the files laid end to end."""
+
+import math
+from bisect import bisect_left
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from fractions import Fraction
+from functools import lru_cache
+from itertools import chain, groupby, islice
+from typing import Any
+
+import numpy as np
+
+from hf_reshard.errors import warn
+from hf_reshard.formats.base import Block, Interval, Request
+from hf_reshard.pinned import Pinned
+from hf_reshard.plan import blocks
+from hf_reshard.progress import progress, scan_warning
+from hf_reshard.sizes import KIB, MIB
+from hf_reshard.source.files import Files
+from hf_reshard.source.hive import partition_of
+from hf_reshard.source.row_options import RowOptions
+from hf_reshard.storage.files import SHIFT
+from hf_reshard.storage.reading import ahead
+from hf_reshard.streams.base import CutPolicy, SizeEstimate, Stream, between
+from hf_reshard.streams.chunk import Chunk, Cursor, Span
+
+ROW_OVERHEAD_BYTES: Pinned[int] = 200  # what a small row takes as Python objects, however well it was compressed
+# A unit that is larger than a share, up to this many times, stays whole if the cut is near one of its edges.
+MOST_SHARES_A_WHOLE_UNIT: Pinned[int] = 2
+NEAR_EDGE: Pinned[Fraction] = Fraction(1, 4)  # of a share
+# What a sample counts as the cost of entering a compressed file midway, as a part of the file's unit.
+ENTRY_COST: Pinned[Fraction] = Fraction(1, 4)
+# Intervals of a compressed file are read apart, and so cost a sample less, if the gap is at least this large.
+SMALLEST_SEEK_BYTES: Pinned[int] = MIB
+
+_Work = tuple[int, list[Interval]]  # a file, and intervals of it
+
+
+class Scan(Stream):
+    cursors_comparable = True
+
+    def __init__(self, files: Files, row_options: RowOptions, parts: Sequence[blocks.Part], request: Request) -> None:
+        self.files, self._row_options, self._parts, self._request = files, row_options, parts, request
+        self.span = 0, files.starts[-1]
+        keeps_all = not row_options.drop_null and row_options.filters is None and request.on_bad_rows == "error"
+        self.countable = self.seekable = keeps_all
+        self._selected = lru_cache(maxsize=128)(self._select)
+
+    def _select(self, number: int) -> blocks.Selected:
+        file = self.files.files[number]
+        # The last part of the name only: the rest of it changes when other files join the dataset.
+        return blocks.Selected(self._parts, file.location.rpartition("/")[2], file.size << SHIFT)
+
+    def _work(self, spans: Iterable[Span]) -> Iterator[_Work]:
+        pieces = chain.from_iterable(self.files.pieces(*span) for span in spans)
+        for number, group in groupby(pieces, key=lambda piece: piece[0]):
+            intervals = [(lo, hi) for _, lo, hi in group]
+            if self._parts:
+                pairs = ((max(lo, x), min(hi, y)) for lo, hi in intervals for x, y in self._selected(number).intervals)
+                intervals = [(lo, hi) for lo, hi in pairs if lo < hi]
+            if intervals:
+                yield number, intervals
+
+    def _readings(self, number: int, intervals: list[Interval]) -> list[list[Interval]]:
+        """Intervals grouped where reading through the gaps is cheaper than skipping them."""
+        reader = self.files.reader(number)
+        groups, small = [[intervals[0]]], (32 * KIB if reader.file.remote else 512) << SHIFT
+        for lo, hi in intervals[1:]:
+            end, unit = groups[-1][-1][1], reader.unit(lo)
+            if self._from_start(number):
+                near = True
+            elif unit is None:
+                near = lo - end <= min(small, max(hi - lo, 512 << SHIFT) * 4)
+            else:
+                near = unit[0] < end and (reader.columnar or not self._can_seek(number, lo - end))
+            if near:
+                groups[-1].append((lo, hi))
+            else:
+                groups.append([(lo, hi)])
+        return groups
+
+    def _can_seek(self, number: int, gap: int) -> bool:
+        """Whether a compressed file has frames small enough to skip `gap` by."""
+        return (
+            gap > SMALLEST_SEEK_BYTES << SHIFT
+            and self.files.framed(number)
+            and (self.files.estimate(number).unit << SHIFT) * ENTRY_COST < gap
+        )
+
+    def _blocks(self, number: int, intervals: list[Interval]) -> Iterator[Block]:
+        reader = self.files.reader(number)
+        for group in self._readings(number, intervals):
+            for block in reader.read(group[0][0], group[-1][1], self._request):
+                yield block if len(group) == 1 else _within(block, group)
+
+    def _chunks(self, number: int, found: Iterable[Block]) -> Iterator[Chunk]:
+        file, row_options, base = self.files.files[number], self._row_options, self.files.starts[number]
+        partition = partition_of(file, row_options.partitions)
+        for block in found:
+            if len(block.data) and len(
+                (block := row_options.apply(block, file.name, partition, self._request.problems)).data
+            ):
+                yield _chunk(block, base, self._request.held)
+
+    def read(self, a: Cursor, b: Cursor) -> Iterator[Chunk]:
+        files = self.files
+        if a < b and not self._parts and b <= files.starts[(number := files.at(a)) + 1]:  # as most shards are
+            base = files.starts[number]
+            return self._chunks(number, files.reader(number).read(a - base, b - base, self._request))
+        return self._read_files(a, b)
+
+    def _read_files(self, a: Cursor, b: Cursor) -> Iterator[Chunk]:
+        def started(work: _Work) -> tuple[int, Iterator[Block]]:
+            found = self._blocks(*work)
+            return work[0], chain(list(islice(found, 1)), found)
+
+        files = self.files
+        depth = 0
+        if files.remote and (count := files.at(b - 1) - files.at(a)) > 0:
+            # The next files' first requests go out while this one is parsed: more of them when files are small.
+            depth = min(max(32 * MIB * count // max(b - a >> SHIFT, 1), 1), 32) // self._request.streams
+        for number, found in ahead(started, self._work([(a, b)]), depth):
+            yield from self._chunks(number, found)
+
+    def gather(self, spans: Sequence[Span]) -> Iterator[Chunk]:
+        def readings(work: _Work) -> list[_Work]:
+            return [(work[0], group) for group in self._readings(*work)]
+
+        def fetch(work: _Work) -> tuple[int, Iterator[Block]]:
+            found = (block for block in self._blocks(*work) if len(block.data))
+            return work[0], chain(list(islice(found, 4)), found)
+
+        depth = 32 * self.files.remote
+        for number, found in ahead(fetch, chain.from_iterable(ahead(readings, self._work(spans), depth)), depth):
+            yield from self._chunks(number, found)
+
+    def cost(self, spans: Sequence[Span], warm: bool = False) -> int:
+        """With `warm`, by the seek points that the index has now."""
+
+        def one(work: _Work) -> int:
+            number, intervals = work
+            kind = self.files.kind(number)
+            if self._from_start(number):
+                return intervals[-1][1]
+            if kind == "text":
+                return sum(hi - lo for lo, hi in intervals)
+            if kind == "compressed" and intervals == [(0, self.files.files[number].size << SHIFT)]:
+                return intervals[0][1]
+            reader = self.files.reader(number)
+            total = reader.overhead << SHIFT if reader.columnar else 0
+            for group in self._readings(number, intervals):
+                lo, hi = group[0][0], group[-1][1]
+                if warm or reader.columnar or reader.unit(lo) is None:
+                    total += reader.cost(lo, hi, self._request) << SHIFT
+                else:
+                    frame = (
+                        int(self.files.estimate(number).unit * ENTRY_COST) << SHIFT if self.files.framed(number) else lo
+                    )
+                    total += hi - max(lo - frame, 0)
+            return total
+
+        return sum(ahead(one, self._work(spans), 32 * self.files.remote))
+
+    def advance(self, a: Cursor, b: Cursor, limit: int | None) -> tuple[Cursor, int]:
+        if not self.seekable:
+            return super().advance(a, b, limit)
+        if limit == 0:
+            return a, 0
+        files, total = self.files, 0
+
+        def count(work: _Work) -> tuple[_Work, int | None]:
+            """Whole counts where they will all be needed, or cost only a footer."""
+            reader = files.reader(work[0])
+            whole = limit is None or reader.columnar
+            return work, sum(reader.advance(lo, hi, None)[1] for lo, hi in work[1]) if whole else None
+
+        size = (
+            b - a if limit is None else min(b - a, limit * self.size_estimate().row) if b - a >> SHIFT > 10**10 else 0
+        )
+        if size >> SHIFT > 10**10 and not files.reader(files.at(a)).counted:
+            scan_warning(size >> SHIFT, "counting rows")
+        depth = (32 if limit is None else 4) if files.remote and files.at(a) < files.at(b - 1) else 0
+        with progress("Counting rows", b - a >> SHIFT if limit is None else None) as bar:
+            for (number, intervals), rows in ahead(count, self._work([(a, b)]), depth):
+                if rows is None or limit is not None and total + rows >= limit:
+                    for lo, hi in intervals:
+                        cursor, rows = files.reader(number).advance(lo, hi, limit and limit - total)
+                        if (total := total + rows) == limit:
+                            return files.starts[number] + cursor, total
+                else:
+                    total += rows
+                bar.update(sum(hi - lo for lo, hi in intervals) >> SHIFT)
+        return b, total
+
+    def _squeezed(self, position: int, move: Callable[..., int] = blocks.Selected.squeeze) -> int:
+        """In a split, sizes and cuts count only the blocks that belong to it."""
+        if not self._parts or position >= self.span[1]:
+            return position
+        number = self.files.at(position)
+        start = self.files.starts[number]
+        return start + move(self._selected(number), position - start)
+
+    @property
+    def _density(self) -> Fraction:
+        return math.prod((part.hi - part.lo for part in self._parts), start=Fraction(1))
+
+    def size(self, a: Cursor, b: Cursor) -> int:
+        if not self._parts:
+            return b - a
+        return between(0, self._squeezed(b) - self._squeezed(a), self._density)
+
+    def cut(self, a: Cursor, b: Cursor, lo: Fraction, hi: Fraction, policy: CutPolicy) -> Span:
+        if not self._parts and not policy.size:  # a shuffle makes such a cut for every hundred rows
+            return between(a, b, lo), between(a, b, hi)
+        start, stop = self._squeezed(a), self._squeezed(b)
+
+        def point(fraction: Fraction, side: int) -> int:
+            if fraction in (0, 1) and not (policy.outward and fraction != side):
+                return b if fraction else a
+            position = min(max(self._squeezed(between(start, stop, fraction), blocks.Selected.unsqueeze), a), b)
+            return self._snapped(position, a, b, policy, side) if policy.size and position < b else position
+
+        return point(lo, 0), point(hi, 1)
+
+    def _from_start(self, number: int) -> bool:
+        """Whether a sample must read this file from its start, as it must a JSON array."""
+        return self._request.sampling and bool(self.files.overall.reach and self.files.estimate(number).reach)
+
+    def _snapped(self, position: int, a: int, b: int, policy: CutPolicy, side: int) -> int:
+        files = self.files
+        number = files.at(position)
+        base, kind = files.starts[number], files.kind(number)
+        whole = self._from_start(number)
+        if kind == "text" and not whole or position == base and not policy.outward:
+            return position
+        unit = (
+            (0, files.files[number].size << SHIFT)
+            if kind == "compressed" or whole
+            else files.reader(number).unit(position - base)
+        )
+        if unit is None:
+            return position
+        lo, hi = max(base + unit[0], a), min(base + unit[1], b)
+        size, nearer = self.size(lo, hi), lo if position - lo <= hi - position else hi
+        if size > policy.size:
+            if policy.firm:
+                if kind != "columnar" and not whole and files.framed(number):
+                    return position
+            elif (huge := size > MOST_SHARES_A_WHOLE_UNIT * policy.size) or abs(
+                nearer - position
+            ) > policy.size * NEAR_EDGE:
+                if huge and kind == "columnar" and not self._request.problems.quiet:
+                    warn(
+                        "there are too few row groups for this many consumers, so groups are cut by rows and their "
+                        "starts reread, at over 1.5x the bytes; see explain(), and write smaller row groups"
+                    )
+                return position
+        return (lo, hi)[side] if policy.outward else nearer
+
+    def size_estimate(self) -> SizeEstimate:
+        estimate, total = self.files.overall, self.span[1]
+        stored = max(estimate.unit, estimate.reach * self._request.sampling)
+        row, unit = int(total / max(estimate.rows, 1)), between(0, stored << SHIFT, self._density)
+        decoded = estimate.decoded + ROW_OVERHEAD_BYTES * estimate.rows
+        return SizeEstimate(max(row, 1), unit, max(decoded / max(total >> SHIFT, 1), 1.0))
+
+    def remember(self, key: str, compute: Callable[[], Any]) -> Any:
+        return self.files.once(f"{key}-{self._parts}", compute) if self.countable else compute()
+
+
+def _chunk(block: Block, base: int, held: bool) -> Chunk:
+    """`base` is the position of the block's file."""
+    _, position, _, rows_before = block
+    rows_until = rows_before and (lambda cursor: rows_before(cursor - base))
+    return Chunk(block.data.shelved() if held else block.data, lambda i: base + position(i) + 1, rows_until)
+
+
+def _within(block: Block, intervals: list[Interval]) -> Block:
+    rows, position = range(len(block.data)), block.position
+    first, last = position(0), position(len(rows) - 1)
+    kept = [
+        row
+        for lo, hi in intervals[max(bisect_left(intervals, (first,)) - 1, 0) : bisect_left(intervals, (last + 1,))]
+        for row in range(bisect_left(rows, lo, key=position), bisect_left(rows, hi, key=position))
+    ]
+    return block if len(kept) == len(rows) else block.take(np.array(kept, np.intp))

@@ -1,0 +1,173 @@
+"""The protocol that every stream follows."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from fractions import Fraction
+from functools import partial
+from typing import Any, NamedTuple
+
+from hf_reshard.pinned import Pinned
+from hf_reshard.plan.shares import Share
+from hf_reshard.rows import Edit
+from hf_reshard.streams.chunk import Chunk, Cursor, Span
+
+PROFILED_STREAMS: Pinned[int] = 16  # of several streams, the first this many stand for all
+
+
+class CutPolicy(NamedTuple):
+    """How a cut treats a unit (a row group, a compressed file) that it falls in."""
+
+    size: int = 0  # units up to this size stay whole
+    firm: bool = False  # so do larger ones that can only be read from their start
+    outward: bool = False  # widen the span to whole units, rather than move each cut to the nearer edge
+
+
+class SizeEstimate(NamedTuple):
+    """Estimates that are the same in every process. Sizes are in positions."""
+
+    row: int
+    unit: int = 0
+    expansion: float = 1.0  # decoded bytes for each stored byte
+
+    @staticmethod
+    def of(streams: Iterable[Stream]) -> SizeEstimate:
+        estimates = [stream.size_estimate() for stream in streams] or [SizeEstimate(1)]
+        rows, units, expansions = zip(*estimates, strict=True)
+        return SizeEstimate(sum(rows) // len(rows), max(units), max(expansions))
+
+
+class Stream(ABC):
+    """Rows in a fixed order. Any two cursors from one reading, or from `cut`, bound a span that can be read alone."""
+
+    span: Span
+    cursors_comparable = False  # its cursors compare with < as the rows do, so a reading can be split at a cut
+    joins_rows = False  # it joins neighbouring rows, so a cut changes them
+    countable = False  # counting a span parses no rows
+    seekable = False  # nor does finding the n-th row
+    endless = False
+
+    @abstractmethod
+    def read(self, a: Cursor, b: Cursor) -> Iterator[Chunk]: ...
+
+    @abstractmethod
+    def cut(self, a: Cursor, b: Cursor, lo: Fraction, hi: Fraction, policy: CutPolicy) -> Span:
+        """The part of a span between two fractions of its size. Neighbouring parts share no row and miss none."""
+
+    @abstractmethod
+    def size(self, a: Cursor, b: Cursor) -> int:
+        """In positions; for an endless span, the size of one pass."""
+
+    @abstractmethod
+    def size_estimate(self) -> SizeEstimate: ...
+
+    def advance(self, a: Cursor, b: Cursor, limit: int | None) -> tuple[Cursor, int]:
+        """Pass over up to `limit` rows: the cursor after them, and their number."""
+        total = 0
+        for chunk in self.read(a, b) if limit != 0 else ():
+            if limit is not None and total + len(chunk) >= limit:
+                return chunk.after(limit - total - 1), limit
+            total += len(chunk)
+        return (a if limit == 0 else b), total
+
+    def gather(self, spans: Sequence[Span]) -> Iterator[Chunk]:
+        """The rows of many small spans, which are in order."""
+        for span in spans:
+            yield from self.read(*span)
+
+    def cost(self, spans: Sequence[Span]) -> int:
+        """About how many positions' worth `gather` would fetch if the index were empty."""
+        return sum(self.size(*span) for span in spans)
+
+    def remember(self, key: str, compute: Callable[[], Any]) -> Any:
+        """`compute()`, kept in the index if it is a fact about files alone."""
+        return compute()
+
+    def origin(self) -> Stream:
+        """The stream that this one's cursors come from."""
+        return self
+
+
+class SubStream(Stream):
+    """Another stream's rows, or those in a span of it, under the same cursors."""
+
+    def __init__(self, parent: Stream, span: Span | None = None) -> None:
+        self.parent, self.span = parent, parent.span if span is None else span
+        self.cursors_comparable, self.joins_rows, self.endless = (
+            parent.cursors_comparable,
+            parent.joins_rows,
+            parent.endless,
+        )
+        self.countable, self.seekable = parent.countable, parent.seekable
+
+    def read(self, a: Cursor, b: Cursor) -> Iterator[Chunk]:
+        return self.parent.read(a, b)
+
+    def cut(self, a: Cursor, b: Cursor, lo: Fraction, hi: Fraction, policy: CutPolicy) -> Span:
+        return self.parent.cut(a, b, lo, hi, policy)
+
+    def size(self, a: Cursor, b: Cursor) -> int:
+        return self.parent.size(a, b)
+
+    def size_estimate(self) -> SizeEstimate:
+        return self.parent.size_estimate()
+
+    def advance(self, a: Cursor, b: Cursor, limit: int | None) -> tuple[Cursor, int]:
+        return self.parent.advance(a, b, limit)
+
+    def gather(self, spans: Sequence[Span]) -> Iterator[Chunk]:
+        return self.parent.gather(spans)
+
+    def cost(self, spans: Sequence[Span]) -> int:
+        return self.parent.cost(spans)
+
+    def remember(self, key: str, compute: Callable[[], Any]) -> Any:
+        return self.parent.remember(f"{key}-{self.span}", compute)
+
+    def origin(self) -> Stream:
+        return self.parent.origin()
+
+
+class Rowwise(SubStream):
+    """Changes each row, or with `drops` leaves some out, whatever its neighbours are."""
+
+    def __init__(self, parent: Stream, apply: Callable[[Iterator[Chunk]], Iterator[Chunk]], drops: bool = False):
+        """`apply` turns the chunks of one reading into others, which may be empty."""
+        super().__init__(parent)
+        self._apply, self._drops = apply, drops
+        if drops:
+            self.countable = self.seekable = False
+
+    def _applied(self, chunks: Iterator[Chunk]) -> Iterator[Chunk]:
+        return filter(len, self._apply(chunks))
+
+    def read(self, a: Cursor, b: Cursor) -> Iterator[Chunk]:
+        return self._applied(self.parent.read(a, b))
+
+    def gather(self, spans: Sequence[Span]) -> Iterator[Chunk]:
+        return self._applied(self.parent.gather(spans))
+
+    def advance(self, a: Cursor, b: Cursor, limit: int | None) -> tuple[Cursor, int]:
+        return Stream.advance(self, a, b, limit) if self._drops else self.parent.advance(a, b, limit)
+
+    def remember(self, key: str, compute: Callable[[], Any]) -> Any:
+        return compute() if self._drops else super().remember(key, compute)
+
+
+def edited(stream: Stream, edit: Edit) -> Stream:
+    return Rowwise(stream, partial(map, lambda chunk: Chunk(chunk.data.edited(edit), chunk.after)))
+
+
+def narrow(stream: Stream, share: Share) -> Stream:
+    """A consumer's share of a stream."""
+    span = stream.span
+    for index, count in share:
+        policy = CutPolicy(-(-stream.size(*span) // count))
+        span = stream.cut(*span, Fraction(index, count), Fraction(index + 1, count), policy)
+    return SubStream(stream, span) if share else stream
+
+
+def between(lo: int, hi: int, fraction: Fraction) -> int:
+    numerator, denominator = fraction.as_integer_ratio()
+    return lo + (hi - lo) * numerator // denominator

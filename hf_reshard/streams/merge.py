@@ -1,0 +1,150 @@
+"""Several streams merged row by row: the sources of a blend, or a consumer's lanes."""
+
+from bisect import bisect_left
+from collections.abc import Callable, Iterator, Sequence
+from fractions import Fraction
+from functools import partial
+
+import numpy as np
+
+from hf_reshard.plan.orders import Order
+from hf_reshard.rows import Rows, interleave
+from hf_reshard.sizes import MIB
+from hf_reshard.storage.files import SHIFT
+from hf_reshard.streams.base import PROFILED_STREAMS, CutPolicy, SizeEstimate, Stream
+from hf_reshard.streams.chunk import Chunk, Cursor, Feed, Span, joined
+
+_MOST_STEPS = 8192  # in one chunk
+_PLANNED_STEPS = 32_768
+
+
+class Merge(Stream):
+    """A cursor is [each stream's cursor, rows taken from each, the streams found dry].
+
+    An end that is only [cursors] is open: `until` says when the merge stops. "drained": when every stream has
+    ended. "first": when one is asked for a row that it lacks. "lapped": when every stream, each a `Cycle`, has
+    finished its first pass. Any other end was once reached, so everything before it is read.
+    """
+
+    def __init__(
+        self,
+        streams: Sequence[Stream],
+        order: Order,
+        until: str = "drained",
+        on_stop: Callable[[int, list[float]], None] | None = None,
+    ) -> None:
+        """`on_stop` hears which stream ended a "first" merge, and what fraction of each is left."""
+        self.streams, self._order, self._until, self._on_stop = streams, order, until, on_stop
+        self.span = [[s.span[0] for s in streams], [0] * len(streams), []], [[s.span[1] for s in streams]]
+        self.joins_rows = any(stream.joins_rows for stream in streams)
+        self.endless = until != "lapped" and (all if until == "first" else any)(s.endless for s in streams)
+        self.countable = until == "drained" and all(stream.countable for stream in streams)
+
+    def read(self, a: Cursor, b: Cursor) -> Iterator[Chunk]:
+        until = self._until if len(b) == 1 else "drained"
+        cursors, taken, dry = list(a[0]), list(a[1]), list(a[2])
+        feeds = [Feed(stream.read(*span)) for stream, *span in zip(self.streams, cursors, b[0], strict=True)]
+        spare: list[Chunk | None] = [None] * len(feeds)  # rows fetched for steps that a dry stream cut short
+        size_estimate = self.size_estimate()
+        steps, most = (
+            1,
+            max(min(int((16 * MIB << SHIFT) / size_estimate.expansion / max(size_estimate.row, 1)), _MOST_STEPS), 1),
+        )
+        planned = np.empty(0, int)
+        while live := [number for number in range(len(feeds)) if number not in dry]:
+            if not len(planned):  # an order is cheapest by the tens of thousands of steps
+                planned = self._order(taken, live, _PLANNED_STEPS if steps >= min(64, most) else steps)
+            order, planned, steps = planned[:steps], planned[steps:], min(2 * steps, most)
+            parts, cut, short = {}, len(order), None
+            for number, count in (used := _counts(order)).items():
+                have = spare[number]
+                more = feeds[number].exactly(max(count - len(have or ()), 0))
+                if part := (joined([have, more]) if have and more else have or more):
+                    parts[number] = part
+                if len(part or ()) < count and (at := _nth(order, number, len(part or ()))) < cut:
+                    cut, short = at, number
+            if until == "lapped" and (at := _lapped(order, live, parts, spare, feeds)) <= cut:
+                cut, short = at, -1
+            if cut < len(order):
+                order, used = order[:cut], _counts(order[:cut])
+            for number, part in parts.items():
+                spare[number] = part.part(used.get(number, 0)) if used.get(number, 0) < len(part) else None
+            if len(order):
+                given = {number: parts[number].part(0, count) for number, count in used.items()}
+                after = partial(_after, [cursors, taken, dry], order, {n: part.after for n, part in given.items()})
+                chunk = Chunk(_interleaved(given, order), after)
+                cursors, taken, _ = chunk.end
+                del given, parts, have, more, part  # each may keep a source's whole window while its next one fills
+                yield chunk
+                del chunk
+            if short == -1:
+                return
+            if short is not None and until == "first":
+                if self._on_stop:
+                    sizes = zip(self.streams, cursors, b[0], strict=True)
+                    self._on_stop(short, [s.size(at, end) / max(s.size(*s.span), 1) for s, at, end in sizes])
+                return
+            if short is not None:
+                dry, planned = [*dry, short], planned[:0]
+
+    def _sizes(self, a: Cursor, b: Cursor) -> list[int]:
+        return [stream.size(*span) for stream, *span in zip(self.streams, a[0], b[0], strict=True)]
+
+    def size(self, a: Cursor, b: Cursor) -> int:
+        return sum(self._sizes(a, b))
+
+    def cut(self, a: Cursor, b: Cursor, lo: Fraction, hi: Fraction, policy: CutPolicy) -> Span:
+        sizes, count = self._sizes(a, b), len(self.streams)
+        spans = [
+            stream.cut(start, stop, lo, hi, policy._replace(size=policy.size * size // max(sum(sizes), 1)))
+            for stream, start, stop, size in zip(self.streams, a[0], b[0], sizes, strict=True)
+        ]
+        starts, stops = map(list, zip(*spans, strict=True))
+        fresh = [[0] * count, []]
+        return [starts, *(a[1:] if lo == 0 else fresh)], [stops, *(b[1:] if hi == 1 or len(b) == 1 else fresh)]
+
+    def advance(self, a: Cursor, b: Cursor, limit: int | None) -> tuple[Cursor, int]:
+        if limit is not None or len(b) == 1 and self._until != "drained":
+            return super().advance(a, b, limit)
+        return b, sum(stream.advance(x, y, None)[1] for stream, x, y in zip(self.streams, a[0], b[0], strict=True))
+
+    def size_estimate(self) -> SizeEstimate:
+        return SizeEstimate.of(self.streams[:PROFILED_STREAMS])
+
+
+def _counts(order: np.ndarray) -> dict[int, int]:
+    return {number: count for number, count in enumerate(np.bincount(order).tolist()) if count}
+
+
+def _nth(order: np.ndarray, number: int, n: int) -> int:
+    """The step at which stream `number` gives its row `n`."""
+    return int(np.flatnonzero(order == number)[n])
+
+
+def _lapped(
+    order: np.ndarray, live: list[int], parts: dict[int, Chunk], spare: list[Chunk | None], feeds: list[Feed]
+) -> int:
+    """The number of steps after which every stream has given its first pass; more than `order` has if one hasn't."""
+    steps = 0
+    for number in live:
+        held = parts.get(number) or spare[number]
+        left = bisect_left(range(len(held)), 1, key=lambda i: held.after(i)[0]) if held else 0
+        following = feeds[number].peek() if left == len(held or ()) else None
+        if left > np.count_nonzero(order == number) or following and following[0].after(following[1])[0] == 0:
+            return len(order) + 1
+        steps = max(steps, _nth(order, number, left - 1) + 1 if left else 0)
+    return steps
+
+
+def _after(start: Cursor, order: np.ndarray, afters: dict[int, Callable[[int], Cursor]], row: int) -> Cursor:
+    cursors, taken = list(start[0]), list(start[1])
+    for number, count in _counts(order[: row + 1]).items():
+        cursors[number] = afters[number](count - 1)
+        taken[number] += count
+    return [cursors, taken, start[2]]
+
+
+def _interleaved(parts: dict[int, Chunk], order: np.ndarray) -> Rows:
+    numbers = sorted(parts)
+    places = order if numbers[-1] == len(numbers) - 1 else np.searchsorted(numbers, order)
+    return interleave([parts[number].data for number in numbers], places)

@@ -76,7 +76,7 @@ class ColumnarReader(ABC):
                     yield from self._conform(table[row : min(row + step, wanted)], first + row, request)
                 if first + len(table) >= stop:
                     return
-        except (pa.ArrowException, OSError) as error:
+        except Exception as error:  # names no global: those are gone when Python closes this generator at exit
             if type(error) is not OSError and not isinstance(error, pa.ArrowException):
                 raise
             raise DataError(f"{self.file.name}, from row {start}: damaged data ({error})") from error

@@ -116,16 +116,19 @@ class JsonDecoder:
             return
         for first, last, text in records.texts(records.handful):
             try:
-                yield decoder.rows_of_text(text, last - first)
+                rows: Iterable[Row] = decoder.rows_of_text(text, last - first)
             except FAILURES:
-                yield self._one_by_one(records.slice(first, last), decoder.row)
+                rows = self._one_by_one(records.slice(first, last), decoder.row)
+            yield rows
+            del rows  # before the next are made
 
     def _one_by_one(self, records: EncodedRows, decode: Callable[[Any], Row]) -> Iterator[Row]:
         for number, _, text in records.texts(1):
             try:
-                yield decode(text)
+                row = decode(text)
             except FAILURES:
-                yield self._unusual(bytes(text), partial(records.locate, number))
+                row = self._unusual(bytes(text), partial(records.locate, number))
+            yield row
 
     def _unusual(self, text: bytes, locate: Callable[[], tuple[str, str]]) -> Row:
         try:

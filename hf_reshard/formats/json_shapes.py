@@ -13,7 +13,8 @@ import msgspec
 
 from hf_reshard.formats.encoding import Encoding
 from hf_reshard.formats.json_rows import decode_object
-from hf_reshard.schema.decoder import FAILURES, shape_checker
+from hf_reshard.schema.decoder import FAILURES
+from hf_reshard.schema.decoder_types import shape_checker
 from hf_reshard.schema.shape import Nested, Shape
 
 _decode = msgspec.json.Decoder(dict).decode

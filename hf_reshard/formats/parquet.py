@@ -132,12 +132,9 @@ class ParquetReader(ColumnarReader):
             needed = self.group_cost(bundle[0], min(stop, end) - first, request) // len(columns or self._leaves)
             buffer_size = 0 if held else min(limit // 4, max(needed // 2, 64 * KIB)) if file.remote else 64 * KIB
             for together in self._batches.together(bundle, request.held):
-                decode, head = (
-                    partial(self._decode, source, buffer_size, together, columns, request),
-                    self.firsts[together[0]],
-                )
+                decode = partial(self._decode, source, buffer_size, together, columns, request)
                 if (held or not file.remote) and (readers := self._crowd(together[0], columns, request)):
-                    yield from in_visits(decode, head, max(start, head), _OPEN_READERS_BYTES // readers)
+                    yield from in_visits(decode, max(start, self.firsts[together[0]]), _OPEN_READERS_BYTES // readers)
                 else:
                     yield from decode()
 

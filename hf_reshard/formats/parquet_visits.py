@@ -12,20 +12,18 @@ import pyarrow as pa
 
 Tables = Iterator[tuple[int, pa.Table]]  # each with the number of its first row
 
-_MOST_PASSED = 64  # rows for each one kept; past this, visits cost too much time, and the reader stays open
+_MOST_PASSED = 64  # bytes for each one kept; past this, visits cost too much time, and the reader stays open
 _PACKING = pa.ipc.IpcWriteOptions(compression="zstd", use_threads=False)
 _UNPACKING = pa.ipc.IpcReadOptions(use_threads=False)
 
 
-def in_visits(decode: Callable[[], Tables], head: int, row: int, size: int) -> Tables:
-    """What `decode()`, which starts at row `head`, gives from `row` on. About `size` bytes are held between visits."""
+def in_visits(decode: Callable[[], Tables], row: int, size: int) -> Tables:
+    """What `decode()` gives from `row` on. About `size` bytes are held between visits."""
     while True:
-        tables, kept, held, passed = _from_row(decode(), row), deque[tuple[int, bytes]](), 0, row - head
-        while held < size and (found := next(tables, None)):
-            kept.append((found[0], _packed(found[1])))
-            row, held = found[0] + len(found[1]), held + len(kept[-1][1])
-        is_last = held < size or passed > _MOST_PASSED * (row - head - passed)
-        tables, found = tables if is_last else iter(()), None
+        tables = decode()
+        kept, row, is_last = _visit(tables, row, size)
+        if not is_last:
+            tables = iter(())  # closes the reader
         while kept:
             yield kept[0][0], pa.ipc.open_stream(kept.popleft()[1], options=_UNPACKING).read_all()
         if is_last:
@@ -33,10 +31,20 @@ def in_visits(decode: Callable[[], Tables], head: int, row: int, size: int) -> T
             return
 
 
-def _from_row(tables: Tables, row: int) -> Tables:
+def _visit(tables: Tables, row: int, size: int) -> tuple[deque[tuple[int, bytes]], int, bool]:
+    """The packed tables from `row` on that fill `size`, the row after them, and whether no other visit follows."""
+    kept = deque[tuple[int, bytes]]()
+    passed_bytes = kept_bytes = 0
     for first, table in tables:
-        if first + len(table) > row:
-            yield max(first, row), table.slice(max(row - first, 0))
+        if first + len(table) <= row:
+            passed_bytes += table.get_total_buffer_size()
+            continue
+        kept.append((max(first, row), _packed(table.slice(max(row - first, 0)))))
+        kept_bytes += table.get_total_buffer_size()
+        row, size = first + len(table), size - len(kept[-1][1])
+        if size <= 0:
+            return kept, row, passed_bytes > _MOST_PASSED * kept_bytes
+    return kept, row, True
 
 
 def _packed(table: pa.Table) -> bytes:

@@ -128,3 +128,18 @@ def test_filters_read_only_the_columns_that_they_name(tmp_path):
         with metered() as meter:
             assert ids(dataset) == [row["id"] for row in rows if row["context_len"] > 3]
         assert meter.bytes < path.stat().st_size / 10
+
+
+def test_a_run_of_long_rows_deep_in_a_group_does_not_leave_the_reader_open():
+    short = pa.table({"text": ["a"] * 1000})
+    long = pa.table({"text": [random.Random(0).randbytes(5000).hex()]})
+    visits = []
+
+    def decode():
+        visits.append(1)
+        yield 0, short
+        yield from ((1000 + i, long) for i in range(5))
+
+    given = list(parquet_visits.in_visits(decode, 1000, size=1))
+    assert given == [(1000 + i, long) for i in range(5)]
+    assert len(visits) == 6  # one for each long row, and one that finds the end

@@ -34,15 +34,18 @@ def in_visits(decode: Callable[[], Tables], row: int, size: int) -> Tables:
 def _visit(tables: Tables, row: int, size: int) -> tuple[deque[tuple[int, bytes]], int, bool]:
     """The packed tables from `row` on that fill `size`, the row after them, and whether no other visit follows."""
     kept = deque[tuple[int, bytes]]()
-    passed_bytes = kept_bytes = 0
+    passed_bytes = kept_bytes = packed_bytes = 0
     for first, table in tables:
         if first + len(table) <= row:
             passed_bytes += table.get_total_buffer_size()
             continue
-        kept.append((max(first, row), _packed(table.slice(max(row - first, 0)))))
-        kept_bytes += table.get_total_buffer_size()
-        row, size = first + len(table), size - len(kept[-1][1])
-        if size <= 0:
+        # A run of long rows makes a table far larger than was asked for, so it is unpacked a part at a time.
+        step = max(len(table) * size // (2 * table.get_total_buffer_size() + 1), 1)
+        for at in range(max(row - first, 0), len(table), step):
+            kept.append((first + at, _packed(table.slice(at, step))))
+            packed_bytes += len(kept[-1][1])
+        row, kept_bytes = first + len(table), kept_bytes + table.get_total_buffer_size()
+        if packed_bytes >= size:
             return kept, row, passed_bytes > _MOST_PASSED * kept_bytes
     return kept, row, True
 

@@ -15,6 +15,7 @@ from hf_reshard.streams.base import PROFILED_STREAMS, CutPolicy, SizeEstimate, S
 from hf_reshard.streams.chunk import Chunk, Cursor, Feed, Span, joined
 
 _MOST_STEPS = 8192  # in one chunk
+_CHUNK_BYTES = 16 * MIB
 _PLANNED_STEPS = 32_768
 
 
@@ -46,10 +47,8 @@ class Merge(Stream):
         feeds = [Feed(stream.read(*span)) for stream, *span in zip(self.streams, cursors, b[0], strict=True)]
         spare: list[Chunk | None] = [None] * len(feeds)  # rows fetched for steps that a dry stream cut short
         size_estimate = self.size_estimate()
-        steps, most = (
-            1,
-            max(min(int((16 * MIB << SHIFT) / size_estimate.expansion / max(size_estimate.row, 1)), _MOST_STEPS), 1),
-        )
+        fitting = int((_CHUNK_BYTES << SHIFT) / size_estimate.expansion / max(size_estimate.row, 1))
+        steps, most = 1, max(min(fitting, _MOST_STEPS), 1)
         planned = np.empty(0, int)
         while live := [number for number in range(len(feeds)) if number not in dry]:
             if not len(planned):  # an order is cheapest by the tens of thousands of steps
@@ -74,6 +73,8 @@ class Merge(Stream):
                 after = partial(_after, [cursors, taken, dry], order, {n: part.after for n, part in given.items()})
                 chunk = Chunk(_interleaved(given, order), after)
                 cursors, taken, _ = chunk.end
+                if held := sum(part.data.held_bytes for part in given.values()):  # rows may be longer than estimated
+                    steps = max(min(steps, len(order) * _CHUNK_BYTES // (2 * held)), 1)
                 del given, parts, have, more, part  # each may keep a source's whole window while its next one fills
                 yield chunk
                 del chunk

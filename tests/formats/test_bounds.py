@@ -143,3 +143,11 @@ def test_a_run_of_long_rows_deep_in_a_group_does_not_leave_the_reader_open():
     given = list(parquet_visits.in_visits(decode, 1000, size=1))
     assert given == [(1000 + i, long) for i in range(5)]
     assert len(visits) == 6  # one for each long row, and one that finds the end
+
+
+def test_a_swollen_table_is_unpacked_in_parts():
+    table = pa.table({"text": [str(i).ljust(10_000) for i in range(100)]})
+    given = list(parquet_visits.in_visits(lambda: iter([(50, table)]), 53, size=100_000))
+    assert max(part.nbytes for _, part in given) < 100_000
+    assert all(part.equals(table.slice(first - 50, len(part))) for first, part in given)
+    assert pa.concat_tables(part for _, part in given).equals(table.slice(3))

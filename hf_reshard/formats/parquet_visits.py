@@ -21,7 +21,7 @@ def in_visits(decode: Callable[[], Tables], row: int, size: int) -> Tables:
     """What `decode()` gives from `row` on. About `size` bytes are held between visits."""
     while True:
         tables = decode()
-        kept, row, is_last = _visit(tables, row, size)
+        kept, row, is_last = _one_visit(tables, row, size)
         if not is_last:
             tables = iter(())  # closes the reader
         while kept:
@@ -31,7 +31,7 @@ def in_visits(decode: Callable[[], Tables], row: int, size: int) -> Tables:
             return
 
 
-def _visit(tables: Tables, row: int, size: int) -> tuple[deque[tuple[int, bytes]], int, bool]:
+def _one_visit(tables: Tables, row: int, size: int) -> tuple[deque[tuple[int, bytes]], int, bool]:
     """The packed tables from `row` on that fill `size`, the row after them, and whether no other visit follows."""
     kept = deque[tuple[int, bytes]]()
     passed_bytes = kept_bytes = packed_bytes = 0

@@ -31,9 +31,9 @@ def interleave(parts: Sequence[Rows], order: np.ndarray) -> Rows:
     """`order` says, for each row of the result, which part it is the next row of."""
     if len(parts) == 1:
         return parts[0]
-    strands, owners = list[Rows](), np.empty(len(order), np.intp)
     if not any(isinstance(part, InterleavedRows) for part in parts):
         return InterleavedRows(parts, order)
+    strands, owners = list[Rows](), np.empty(len(order), np.intp)
     for part, places in zip(parts, _places(order, len(parts)), strict=True):
         own, own_order = part.strands()
         owners[places] = own_order + len(strands)

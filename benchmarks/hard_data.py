@@ -31,6 +31,12 @@ def megabyte_rows(path: Path) -> None:
         file.writelines(orjson.dumps({"text": r.randbytes(500_000).hex()}) + b"\n" for _ in range(scaled(600)))
 
 
+@kept(".parquet")
+def megabyte_rows_in_parquet(path: Path) -> None:
+    with megabyte_rows().open("rb") as lines:
+        pq.write_table(pa.Table.from_pylist(list(map(orjson.loads, lines))), path, row_group_size=4)
+
+
 @kept(".jsonl.zst")
 def thousandfold(path: Path) -> None:
     """960 MB of text in 90 kB."""

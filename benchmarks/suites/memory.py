@@ -29,12 +29,16 @@ def run() -> None:
     report("those Parquet files, shuffled", fresh(_growth, _shuffle, parquet), "MB", "< 550")
     report("export of 4 GB of JSONL to Parquet", fresh(_growth, _export, jsonl), "MB", "< 550")
     report("the same with num_proc=2, largest process", fresh(_growth_of_largest, jsonl), "MB", "< 550")
+    docs = data.parquet("DOCS", 1, 3000, 3000)
     for name, work, path in [
         ("60,000 Parquet rows that share a 30 kB prompt", _read, hard_data.shared_prompt()),
         ("the same, shuffled", _shuffle, hard_data.shared_prompt()),
         ("15,000 JSON rows, each with a key of its own", _read, hard_data.keys_of_their_own()),
         ("1 MB rows, shuffled", _shuffle, hard_data.megabyte_rows()),
-        ("a blend of 200 Parquet sources", _blend_of_200, data.parquet("DOCS", 1, 3000, 3000)),
+        ("the same from Parquet", _shuffle, hard_data.megabyte_rows_in_parquet()),
+        ("a blend of 200 Parquet sources", _blend_of_200, docs),
+        ("the same with seed=", partial(_blend_of_200, seed=0), docs),
+        ("the same from JSON Lines", partial(_blend_of_200, seed=0), data.jsonl("DOCS", 4)),
         ("90 kB of zstd that hold 960 MB", _read, hard_data.thousandfold()),
     ]:
         report(name, fresh(_growth, work, path), "MB", "< 250")
@@ -63,9 +67,9 @@ def _shuffle(path: Path) -> None:
     drain(ours(path, index_dir=empty_index()).shuffle(seed=0, buffer_size=10_000))
 
 
-def _blend_of_200(path: Path) -> None:
+def _blend_of_200(path: Path, seed: int | None = None) -> None:
     index = empty_index()
-    drain(hf_reshard.blend([ours(path, index_dir=index) for _ in range(200)]))
+    drain(hf_reshard.blend([ours(path, index_dir=index) for _ in range(200)], seed=seed))
 
 
 def _seconds_to_read(path: Path) -> float:

@@ -10,7 +10,7 @@ import pyarrow as pa
 
 from hf_reshard.errors import DataError
 from hf_reshard.formats.base import Block, Estimate, Interval, Probe, Request
-from hf_reshard.formats.textual import conformed
+from hf_reshard.formats.parsed import conformed
 from hf_reshard.rows import ArrowRows
 from hf_reshard.schema.arrays import Misfit, conform_table, has_dictionary, has_json
 from hf_reshard.schema.conform import Schema

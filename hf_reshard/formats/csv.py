@@ -15,8 +15,9 @@ from hf_reshard.formats.base import Request, suffix_of
 from hf_reshard.formats.csv_dialect import Dialect, sniff, split_cells
 from hf_reshard.formats.encoding import not_text
 from hf_reshard.formats.framing import Lines, Offsets, QuotedLines
+from hf_reshard.formats.parsed import Parsed, conformed
 from hf_reshard.formats.records import RecordRun
-from hf_reshard.formats.textual import OpenedText, Parsed, TextualReader, conformed
+from hf_reshard.formats.textual import OpenedText, TextualReader
 from hf_reshard.rows import ArrowRows
 from hf_reshard.schema.conform import Schema
 from hf_reshard.schema.convert import rows_from_columns

@@ -11,8 +11,9 @@ from hf_reshard.formats.encoding import Encoding
 from hf_reshard.formats.framing import JsonScanner, JsonValues, Offsets
 from hf_reshard.formats.json_rows import block_bytes, parse_objects
 from hf_reshard.formats.json_shapes import observe_objects
+from hf_reshard.formats.parsed import Parsed
 from hf_reshard.formats.records import RecordRun
-from hf_reshard.formats.textual import OpenedText, Parsed, TextualReader
+from hf_reshard.formats.textual import OpenedText, TextualReader
 from hf_reshard.rows import DictRows
 from hf_reshard.schema import jsontext
 from hf_reshard.schema.shape import Nested, Shape

@@ -15,9 +15,9 @@ from datasets import Features
 from hf_reshard.formats.base import Request
 from hf_reshard.formats.encoding import Encoding, not_text
 from hf_reshard.formats.framing import JsonScanner, Offsets
+from hf_reshard.formats.parsed import Parsed
 from hf_reshard.formats.problems import ProblemLog
 from hf_reshard.formats.records import RecordRun
-from hf_reshard.formats.textual import Parsed
 from hf_reshard.rows import ArrowRows, Buffer, DictRows, EncodedRows, Types
 from hf_reshard.schema import jsontext
 from hf_reshard.schema.conform import Row, Schema

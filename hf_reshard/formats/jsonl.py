@@ -6,8 +6,9 @@ from collections.abc import Iterator
 from hf_reshard.formats.base import Probe, Request
 from hf_reshard.formats.json_rows import block_bytes, parse_objects
 from hf_reshard.formats.json_shapes import observe_objects
+from hf_reshard.formats.parsed import Parsed
 from hf_reshard.formats.records import RecordRun
-from hf_reshard.formats.textual import LineReader, Parsed
+from hf_reshard.formats.textual import LineReader
 from hf_reshard.schema.shape import Nested, Shape
 
 

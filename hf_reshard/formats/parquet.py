@@ -22,7 +22,7 @@ from hf_reshard.storage.index import Index
 
 USUAL_PAGE_BYTES: Pinned[int] = MIB  # a sample's budget allows for one page of each column that it starts
 _OPEN_READERS_BYTES = 64 * MIB  # for the sources of one blend, or the shards of one shuffle, together
-_SHUFFLED_READERS = 64
+_SHUFFLED_READERS = 128  # twice the most open shards, since each also holds its next row
 _LONG_ROW_BYTES = 128 * KIB
 
 
@@ -172,7 +172,8 @@ class ParquetReader(ColumnarReader):
             return None
         sizes = (footer.column(leaf).total_uncompressed_size for leaf in columns or range(footer.num_columns))
         held = request.sources * sum(3 * min(size, MIB) for size in sizes)
-        return request.sources if held > 2 * _OPEN_READERS_BYTES else None
+        windows = request.sources if request.held else 0  # each takes the room of a reader
+        return request.sources + windows if held > 2 * _OPEN_READERS_BYTES else None
 
     def group_cost(self, group: int, rows: int, request: Request) -> int:
         if (matching := self._matching(request)) is not None and group not in matching:

@@ -5,6 +5,7 @@ once, so 12 kB can decode to 2 GB. Batches therefore start small and follow what
 window, a column that swells is read again as a dictionary, which it stays until its rows are given.
 """
 
+from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from itertools import groupby
 
@@ -46,7 +47,7 @@ class Batches:
 
         Rows that won't be `held` in a shuffle window need no dictionaries, only smaller batches.
         """
-        footers, given = list(map(self._metadata.row_group, groups)), 0
+        footers, given, swollen = list(map(self._metadata.row_group, groups)), 0, Counter[int]()
         wanted = range(footers[0].num_columns) if leaves is None else leaves
         repetitive = [
             (leaf, chunk.total_uncompressed_size)
@@ -69,7 +70,7 @@ class Batches:
                 if (passed := passed + len(batch)) > given:
                     batches.append(batch.slice(len(batch) - (passed - given)))
                     given, gathered = passed, gathered + decoded
-                again = may_encode and self._add_dictionaries(batch, decoded, footers[0], wanted)
+                again = may_encode and self._add_dictionaries(batch, decoded, footers[0], wanted, swollen)
                 if batches and (2 * gathered > size or dictionaries or again):
                     yield pa.Table.from_batches(batches)
                     batches, gathered = [], 0
@@ -90,9 +91,17 @@ class Batches:
         )
 
     def _add_dictionaries(
-        self, batch: pa.RecordBatch, decoded: int, footer: pq.RowGroupMetaData, leaves: Sequence[int]
+        self,
+        batch: pa.RecordBatch,
+        decoded: int,
+        footer: pq.RowGroupMetaData,
+        leaves: Sequence[int],
+        swollen: Counter[int],
     ) -> bool:
-        """Whether a batch of `decoded` bytes has swollen, in columns that are now to be read as dictionaries."""
+        """Whether a batch of `decoded` bytes has swollen, in columns that are now to be read as dictionaries.
+
+        `swollen` adds up, for each column, the bytes of its batches that looked so.
+        """
         if decoded / len(batch) <= _SWELLING * footer.total_byte_size / footer.num_rows + _LONG_VALUE_BYTES:
             return False
         found = set()
@@ -104,7 +113,10 @@ class Batches:
                 and self._is_text(leaf)
                 and size > _SWELLING * encoded + _LONG_VALUE_BYTES * len(batch)
             ):
-                found.add(leaf)
+                # A run of long rows that all differ looks the same, but can't add up to more than is stored.
+                swollen[leaf] += size
+                if swollen[leaf] > chunk.total_uncompressed_size:
+                    found.add(leaf)
         found -= self._dictionaries
         self._dictionaries |= found
         return bool(found)

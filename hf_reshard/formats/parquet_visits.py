@@ -4,17 +4,16 @@ An open Parquet reader holds megabytes of pages, and can only start at a row gro
 visit: it passes over the rows that were given, the next few are set aside, and it is closed again.
 """
 
-import io
 from collections import deque
 from collections.abc import Callable, Iterator
 
 import pyarrow as pa
 
+from hf_reshard.rows.packing import packed, unpacked
+
 Tables = Iterator[tuple[int, pa.Table]]  # each with the number of its first row
 
 _MOST_PASSED = 64  # bytes for each one kept; past this, visits cost too much time, and the reader stays open
-_PACKING = pa.ipc.IpcWriteOptions(compression="zstd", use_threads=False)
-_UNPACKING = pa.ipc.IpcReadOptions(use_threads=False)
 
 
 def in_visits(decode: Callable[[], Tables], row: int, size: int) -> Tables:
@@ -25,7 +24,7 @@ def in_visits(decode: Callable[[], Tables], row: int, size: int) -> Tables:
         if not is_last:
             tables = iter(())  # closes the reader
         while kept:
-            yield kept[0][0], pa.ipc.open_stream(kept.popleft()[1], options=_UNPACKING).read_all()
+            yield kept[0][0], unpacked(kept.popleft()[1])
         if is_last:
             yield from tables
             return
@@ -42,16 +41,9 @@ def _one_visit(tables: Tables, row: int, size: int) -> tuple[deque[tuple[int, by
         # A run of long rows makes a table far larger than was asked for, so it is unpacked a part at a time.
         step = max(len(table) * size // (2 * table.get_total_buffer_size() + 1), 1)
         for at in range(max(row - first, 0), len(table), step):
-            kept.append((first + at, _packed(table.slice(at, step))))
+            kept.append((first + at, packed(table.slice(at, step))))
             packed_bytes += len(kept[-1][1])
         row, kept_bytes = first + len(table), kept_bytes + table.get_total_buffer_size()
         if packed_bytes >= size:
             return kept, row, passed_bytes > _MOST_PASSED * kept_bytes
     return kept, row, True
-
-
-def _packed(table: pa.Table) -> bytes:
-    """Compressed, more rows fit. And small tables left in Arrow's own memory kept three times their size from reuse."""
-    with pa.ipc.new_stream(packed := io.BytesIO(), table.schema, options=_PACKING) as writer:
-        writer.write_table(table)
-    return packed.getvalue()

@@ -8,8 +8,9 @@ import pyarrow as pa
 from hf_reshard.formats.base import Request
 from hf_reshard.formats.encoding import not_text
 from hf_reshard.formats.framing import Offsets
+from hf_reshard.formats.parsed import Parsed, conformed
 from hf_reshard.formats.records import RecordRun
-from hf_reshard.formats.textual import LineReader, Parsed, conformed
+from hf_reshard.formats.textual import LineReader
 from hf_reshard.rows import ArrowRows, DictRows
 from hf_reshard.schema.shape import Nested, Shape
 

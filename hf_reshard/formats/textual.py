@@ -1,9 +1,9 @@
-"""What JSON Lines, JSON, CSV and text share: finding an interval's records, counting them, and bad rows."""
+"""What JSON Lines, JSON, CSV and text share: finding an interval's records, reporting bad rows, and estimates."""
 
 import sys
 from abc import ABC, abstractmethod
-from bisect import bisect_left, bisect_right
-from collections.abc import Callable, Iterator, Sequence
+from bisect import bisect_left
+from collections.abc import Callable, Iterator
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -13,11 +13,11 @@ from hf_reshard.formats.base import Block, Estimate, FormatOptions, Interval, Pr
 from hf_reshard.formats.content import Content
 from hf_reshard.formats.encoding import Encoding
 from hf_reshard.formats.framing import Framing, Lines, Offsets
+from hf_reshard.formats.parsed import Parsed
 from hf_reshard.formats.records import Begin, Places, RecordRun, runs
+from hf_reshard.formats.row_marks import RowMarks
 from hf_reshard.pinned import Pinned
-from hf_reshard.progress import progress
-from hf_reshard.rows import DictRows, Rows
-from hf_reshard.schema.conform import Row, Schema
+from hf_reshard.rows import DictRows
 from hf_reshard.schema.shape import Nested, Shape
 from hf_reshard.sizes import KIB, MIB
 from hf_reshard.storage import compression
@@ -31,8 +31,6 @@ DECODED_HEAD_BYTES: Pinned[int] = 8 * MIB
 # A shard that starts inside a frame rereads that frame's start; several frames a shard make that small.
 FRAMES_A_UNIT: Pinned[int] = 8
 SMALLEST_FRAME_BYTES: Pinned[int] = 64 * KIB
-
-Mark = Sequence[int]  # the position of a record, and the number of rows before it
 
 
 class Sizes(NamedTuple):
@@ -52,13 +50,6 @@ class OpenedText(NamedTuple):
     newline: bytes = b"\n"
 
 
-class Parsed(NamedTuple):
-    data: Rows
-    kept: Any = None  # the record that each row came from; None if every record gave a row
-    bad: Sequence[tuple[int, str]] = ()  # (record, cause)
-    drift: Sequence[str] = ()
-
-
 class TextualReader(ABC):
     columnar = False
     probe_bytes = 256 * KIB  # how much text a probe looks at at a time
@@ -70,8 +61,7 @@ class TextualReader(ABC):
         self.file, self.index = content.file, content.index
         self.overhead = max(len(content.held), min(self.file.size, 64 * KIB) if content.codec else 0)
         self._end = self.file.size << SHIFT
-        self._seen: list[Mark] = [(0, 0)]
-        self._kind = f"{kind}-{start}-{content.recode}-{options.max_row_bytes}"
+        self._marks = RowMarks(self, f"marks-{kind}-{start}-{content.recode}-{options.max_row_bytes}")
 
     @abstractmethod
     def framing(self) -> Framing: ...
@@ -120,24 +110,21 @@ class TextualReader(ABC):
             request.problems.bad_row(f"{self.file.name}, {places.describe(record)}", cause, request.on_bad_rows)
 
     def runs(self, lo: int, hi: int, sizes: Sizes | None = None) -> Iterator[RecordRun]:
-        framing = self.framing()
+        framing, sizes = self.framing(), sizes or self.scan_sizes()
         if isinstance(framing, Lines):
-            origin, begin = lo, self._begin_anywhere
-        else:
-            # Whether a byte is inside quotes depends on all before it, so framing starts at a known record.
-            origin = self._origin(lo, bool(sizes and sizes.sampling))
-            begin = partial(_begin_at, origin) if origin else self._begin_at_start
-        return self.framed(origin, lo, hi, framing, begin, sizes or self.scan_sizes())
+            return self.framed(lo, lo, hi, framing, self._begin_anywhere, sizes)
+        # Whether a byte is inside quotes depends on all before it, so framing starts at a known record.
+        origin = self._origin(lo, sizes.sampling)
+        return self.framed(origin, lo, hi, framing, self._begin_at_record(origin), sizes)
 
     def _origin(self, lo: int, sampling: bool) -> int:
         """The position of a record at or shortly before `lo`."""
         if lo <= 4 * KIB + self.start << SHIFT or not self._can_seek():
             return 0
-        marks = self._known_marks()
-        if (sampling or marks[-1][0] < lo) and (found := self.nearby_record(lo, sampling)) is not None:
+        unmarked = self._marks.known()[-1][0] < lo
+        if (sampling or unmarked) and (found := self.nearby_record(lo, sampling)) is not None:
             return found
-        marks = marks if marks[-1][0] >= lo else self._marks(lo, None)
-        return marks[bisect_right(marks, lo, key=_mark_position) - 1][0]
+        return self._marks.record_before(lo)
 
     def nearby_record(self, lo: int, sampling: bool) -> int | None:
         """As `_origin`, from the bytes just before `lo` alone; None if they don't settle it."""
@@ -153,6 +140,9 @@ class TextualReader(ABC):
 
     def scan_sizes(self, size: int = 256 * KIB) -> Sizes:
         return Sizes(16 * size if self.file.remote else size, size)
+
+    def _begin_at_record(self, position: int) -> Begin:
+        return partial(_begin_at, position) if position else self._begin_at_start
 
     def _begin_at_start(self, segment: Segment) -> tuple[int, int] | None:
         assert segment.offset is not None
@@ -171,78 +161,18 @@ class TextualReader(ABC):
 
     @property
     def counted(self) -> bool:
-        return self._known_marks()[-1][0] == self._end
-
-    def _known_marks(self) -> list[Mark]:
-        if self._seen[-1][0] < self._end:
-            self._seen = self.index.get(self.file, f"marks-{self._kind}") or self._seen
-        return self._seen
+        return self._marks.complete
 
     def advance(self, lo: int, hi: int, limit: int | None) -> tuple[int, int]:
-        marks = self._known_marks()
-        if lo > marks[-1][0] or self.file.size < 64 * KIB and not self.file.remote:
-            return self._count(lo, hi, limit)
-        position, rows = marks[bisect_right(marks, lo, key=_mark_position) - 1]
-        before = rows + self._count(position, lo, None)[1]
-        goal = None if limit is None else before + limit
-        marks = self._marks(hi, goal)
-        last = bisect_right(marks, hi, key=_mark_position)
-        if goal is not None:
-            last = min(last, bisect_left(marks, goal, key=lambda mark: mark[1]))
-        position, rows = marks[max(last - 1, 0)]
-        if position <= lo:
-            return self._count(lo, hi, limit)
-        cursor, more = self._count(position, hi, None if goal is None else goal - rows)
-        return cursor, rows - before + more
+        return self._marks.advance(lo, hi, limit)
+
+    def scan(self, lo: int, hi: int, size: int, at_record: bool) -> Iterator[RecordRun]:
+        if not at_record:
+            return self.runs(lo, hi, self.scan_sizes(size))
+        return self.framed(lo, lo, hi, self.framing(), self._begin_at_record(lo), self.scan_sizes(size))
 
     def rows_in(self, run: RecordRun) -> Offsets:
         return np.zeros(1, np.int64) if run.problem else np.delete(np.arange(len(run.ends)), self.blank(run))
-
-    def _count(self, lo: int, hi: int, limit: int | None) -> tuple[int, int]:
-        total = 0
-        if limit == 0:
-            return lo, 0
-        for run in self.runs(lo, hi, self.scan_sizes(256 * KIB if limit is None else 32 * KIB)) if lo < hi else ():
-            records = self.rows_in(run)
-            if limit is not None and total + len(records) >= limit:
-                return run.places.position(int(records[limit - total - 1])) + 1, limit
-            total += len(records)
-        return hi, total
-
-    def _marks(self, position: int, rows: int | None) -> list[Mark]:
-        """Marks that reach `position`, or `rows` rows; one process extends them for all."""
-        kind = f"marks-{self._kind}"
-
-        def enough(marks: list[Mark]) -> bool:
-            return marks[-1][0] >= position or rows is not None and marks[-1][1] >= rows
-
-        if enough(marks := self._known_marks()):
-            return marks
-        with self.index.lock(self.file, kind):
-            marks = list(self._known_marks())
-            if enough(marks):
-                return marks
-            origin, total = marks[-1]
-            # Going on at least twice as far keeps many small requests from rewriting the entry each time.
-            position = min(max(position, 2 * origin), self._end)
-            spacing = min(max(self.file.size // 8192, KIB), 2 * MIB) << SHIFT
-            begin = partial(_begin_at, origin) if origin else self._begin_at_start
-            sizes = self.scan_sizes(MIB if position - origin > 64 * MIB << SHIFT and rows is None else 64 * KIB)
-            with progress(f"Scanning {self.file.name}", position - origin >> SHIFT) as bar:
-                for run in self.framed(origin, origin, self._end, self.framing(), begin, sizes):
-                    records = self.rows_in(run)
-                    span = run.places.position(int(records[-1])) - run.places.first if len(records) else 0
-                    for row in range(0, len(records), max(len(records) * spacing // (span + 1), 1)):
-                        if (here := run.places.position(int(records[row]))) >= marks[-1][0] + spacing // 2:
-                            bar.update(here - marks[-1][0] >> SHIFT)
-                            marks.append((here, total + row))
-                    total += len(records)
-                    if enough(marks):
-                        break
-                else:
-                    marks.append((self._end, total))
-            self.index.put(self.file, kind, marks)
-        return marks
 
     def unit(self, position: int) -> Interval | None:
         return None if self.content.direct else (0, self._end)
@@ -304,7 +234,7 @@ class TextualReader(ABC):
     def prepare(self) -> None:
         if self.content.codec:
             compression.build_seek_points(self.file, self.content.codec, self.index)
-        self._marks(self._end, None)
+        self._marks.reaching(self._end, None)
 
 
 class LineReader(TextualReader):
@@ -316,30 +246,8 @@ class LineReader(TextualReader):
         return Lines(self.newline)
 
 
-def conformed(found: list[Row], schema: Schema, records: Any = None, bad: Sequence[tuple[int, str]] = ()) -> Parsed:
-    """The slow path: rows conformed one by one. A misfit is a bad row under features=, and drift otherwise.
-
-    `records` and `bad` are as `kept` and `bad` in `Parsed`.
-    """
-    rows, kept, bad, drift = [], [], list(bad), dict[str, None]()
-    for record, row in zip(range(len(found)) if records is None else records, found, strict=True):
-        misfits: list[str] = []
-        row = schema.conform(row, misfits)
-        if misfits and schema.declared:
-            bad.append((record, schema.misfit_cause(misfits[0])))
-            continue
-        drift.update(dict.fromkeys(misfits))
-        rows.append(row)
-        kept.append(record)
-    return Parsed(DictRows(rows), kept, sorted(bad), list(drift))
-
-
 def _via(function: Callable[[int], int], kept: Any, row: int) -> int:
     return function(int(kept[row]))
-
-
-def _mark_position(mark: Mark) -> int:
-    return mark[0]
 
 
 def _begin_at(position: int, segment: Segment) -> tuple[int, int] | None:

@@ -274,7 +274,12 @@ def mixed(context: ReadContext, shuffle: ShuffleRequest, open_scattered: Callabl
     seed = derive(shuffle.seed, context.epoch, context.scatter and context.scatter.seed)
     stream = open_scattered(context.but(scatter=shuffle._replace(seed=seed), streams=context.streams * 16, held=True))
     return WindowShuffle(
-        stream, seed, shuffle.rows, max(WINDOW_BYTES // context.fanout, SMALLEST_WINDOW_BYTES), context.any_rows
+        stream,
+        seed,
+        shuffle.rows,
+        max(WINDOW_BYTES // context.fanout, SMALLEST_WINDOW_BYTES),
+        context.any_rows,
+        context.fanout,
     )
 
 

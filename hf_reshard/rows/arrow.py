@@ -16,6 +16,7 @@ import pyarrow.compute as pc
 from hf_reshard.rows.base import Edit, Rows, Types, handful_of
 from hf_reshard.rows.dicts import DictRows
 from hf_reshard.rows.edited import EditedRows
+from hf_reshard.rows.packing import packed, unpacked
 from hf_reshard.schema.arrays import has_dictionary, values_reader, without_dictionaries
 from hf_reshard.schema.conform import Row
 from hf_reshard.schema.convert import zipper
@@ -133,6 +134,12 @@ class ArrowRows(Rows):
 
     def narrowed(self, columns: tuple[str, ...]) -> Rows:
         return ArrowRows(self.held_table().select(columns)) if set(columns) < set(self._measures.layout.names) else self
+
+    def put_away(self) -> Callable[[], Rows]:
+        if self._measures.layout.compact or not self._measures.layout.names:  # each part would copy the dictionary
+            return super().put_away()
+        data, measures = packed(self.held_table()), self._measures
+        return lambda: ArrowRows(unpacked(data), measures)
 
     def edited(self, edit: Edit) -> Rows:
         if self._measures.layout.compact:

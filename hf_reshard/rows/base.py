@@ -102,6 +102,10 @@ class Rows(ABC):
         """The same rows, in the form that is cheapest to keep for long."""
         return self
 
+    def put_away(self) -> Callable[[], Rows]:
+        """A function that gives these rows back. Until then they take little memory, and keep no others alive."""
+        return lambda: self
+
     def process(self, on_dicts: Callable[[list[Row]], T], on_table: Callable[[pa.Table], T]) -> T:
         """Call whichever function needs no conversion, or `on_dicts` if `on_table` raises `Misfit`."""
         if self.columnar:

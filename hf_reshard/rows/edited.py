@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterator, Sequence
 from itertools import chain
 
 import numpy as np
@@ -36,6 +36,10 @@ class EditedRows(Rows):
             return self._edit.on_table(self._rows.arrow(self._edit.before))
         except Misfit:
             return to_table(list(self.dicts()), types.hints, complete=types.complete, nested=types.nested)
+
+    def put_away(self) -> Callable[[], Rows]:
+        fetch, edit = self._rows.put_away(), self._edit
+        return lambda: EditedRows(fetch(), edit)
 
     def edited(self, edit: Edit) -> Rows:
         return EditedRows(self, edit)

@@ -6,6 +6,7 @@ Moving these rows about moves only their offsets, so a shuffle window makes no P
 from __future__ import annotations
 
 from collections.abc import Callable, Hashable, Iterator, Sequence
+from functools import partial
 from itertools import pairwise
 from typing import NamedTuple, Protocol
 
@@ -81,6 +82,22 @@ class EncodedRows(Rows):
 
     def narrowed(self, columns: tuple[str, ...]) -> Rows:
         return EncodedRows(self._decoder.narrowed(columns), self._buffers, self._places, self._breaks)
+
+    def put_away(self) -> Callable[[], Rows]:
+        decoder, data = self._decoder, pa.compress(b"".join(self.views()), "zstd").to_pybytes()
+        edges, starts = np.cumsum([0, *(self._places[2] - self._places[1])]), self._places[1].copy()
+        used, numbers = np.unique(self._places[0], return_inverse=True)
+        origins = [self._buffers[number][1:] for number in used.tolist()]
+
+        def place(describe: Callable[[int], str], offset: int) -> str:
+            return describe(starts.item(edges.searchsorted(offset, "right") - 1))
+
+        def fetch() -> Rows:
+            view = memoryview(pa.decompress(data, edges.item(-1), "zstd", asbytes=True))
+            buffers = [Buffer(view, file, partial(place, describe)) for file, describe in origins]
+            return EncodedRows(decoder, buffers, np.array([numbers, edges[:-1], edges[1:]], np.int64), None)
+
+        return fetch
 
     def edited(self, edit: Edit) -> Rows:
         return EditedRows(self, edit)

@@ -58,10 +58,9 @@ class Grouped(Stream):
                 yield self._again(Feed(parent.read(a[1], a[2])), a).part(a[3])
             feed = Feed(parent.read(start, stop))
         while group := self.next_group(feed, start):
-            chunk, start = self._made(group, start), group.end
-            del group  # a window must not be held twice, nor while the next one fills
-            yield chunk
-            del chunk
+            made, start = [self._made(group, start)], group.end
+            del group
+            yield made.pop()  # no name here may keep a window alive once its reader is done with it
         if len(b) > 1:
             yield self._again(Feed(parent.read(b[1], b[2])), b).part(0, b[3])
 

@@ -14,6 +14,7 @@ import zstandard
 import hf_reshard
 from hf_reshard.formats import csv_cells, parquet, parquet_visits
 from hf_reshard.formats.jsonl import JsonLinesReader
+from hf_reshard.formats.parquet_batches import Batches
 from hf_reshard.schema.convert import to_rows
 from hf_reshard.source import probe
 from tests.helpers import consume, everything, ids, load, metered, numbered, write
@@ -61,6 +62,20 @@ def test_a_column_that_turns_out_to_swell_is_read_again_as_a_dictionary(tmp_path
     dataset = load(write(tmp_path / "a.parquet", rows, 5000))
     assert most_in_arrow(dataset.shuffle(buffer_size=8000)) < 12e6  # decoded, they take 32 MB
     assert everything(load(tmp_path / "a.parquet"), 7) == rows
+
+
+def test_a_run_of_long_rows_that_differ_is_not_taken_for_swelling(tmp_path):
+    """Read as a dictionary, the whole column would be held."""
+    r = random.Random(0)
+    rows = [{"text": r.randbytes(10_000 if i < 100 else 200).hex()} for i in range(5000)]
+    file = write(tmp_path / "a.parquet", rows)
+    metadata = pq.read_metadata(file)
+
+    def open_reader(dictionaries):
+        return pq.ParquetFile(file, read_dictionary=dictionaries or None).reader
+
+    table = pa.concat_tables(Batches(metadata).of_groups(open_reader, [0], None, 2**20, held=True))
+    assert table.schema.types == [pa.string()] and table.to_pylist() == rows
 
 
 @pytest.mark.filterwarnings("ignore::hf_reshard.ReshardWarning")

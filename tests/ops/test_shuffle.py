@@ -1,5 +1,9 @@
+from unittest import mock
+
 import pytest
 
+import hf_reshard
+from hf_reshard.ops.shuffle import window
 from tests.helpers import consume, everything, ids, load, metered, numbered, write
 
 
@@ -44,3 +48,29 @@ def test_the_window_is_bounded_in_bytes(tmp_path, monkeypatch):
         consume(dataset, limit=1)
     assert meter.bytes < path.stat().st_size / 4
     assert sorted(ids(dataset)) == list(range(2000))
+
+
+@pytest.fixture
+def small_crowd(monkeypatch):
+    """Makes two windows of any size a crowd."""
+    monkeypatch.setattr(window, "_CROWD", 2)
+    monkeypatch.setattr(window, "_CROWD_BYTES", 0)
+
+
+@pytest.mark.parametrize("name", ["a.jsonl", "a.parquet"])
+def test_windows_that_are_put_away_give_the_same_rows_and_states(tmp_path, name, request):
+    source = load(write(tmp_path / name, numbered(3000), group=500)).rename_column("text", "words")
+    mixed = hf_reshard.blend([source, source.skip(9)], [1, 2], seed=0)
+    expected = consume(mixed, limit=2345)
+    request.getfixturevalue("small_crowd")
+    with mock.patch.object(window, "_in_parts", wraps=window._in_parts) as in_parts:
+        assert consume(mixed, limit=2345) == expected
+    assert in_parts.call_count == 2
+
+
+def test_a_bad_row_that_was_put_away_still_names_its_byte(tmp_path, small_crowd):
+    head = write(tmp_path / "a.jsonl", numbered(500)).read_bytes()
+    (tmp_path / "a.jsonl").write_bytes(head + b'{"id": oops}\n' + head)
+    source = load(tmp_path / "a.jsonl")
+    with pytest.raises(hf_reshard.DataError, match=f"a.jsonl, byte {len(head)}: not valid JSON"):
+        list(hf_reshard.blend([source, source], seed=0))

@@ -50,7 +50,7 @@ def grown(r, depth):
             {"id": r.randrange(999), "text": r.choice("aé") * 9, "tags": [7] * r.randrange(3)} for _ in range(count)
         ]
         return r.choice(KINDS)(json.loads(json.dumps(rows))), rows
-    (rows, model), how = grown(r, depth - 1), r.randrange(5)
+    (rows, model), how = grown(r, depth - 1), r.randrange(6)
     if how == 0:
         start = r.randrange(len(model))
         stop = r.randint(start + 1, len(model))
@@ -60,6 +60,8 @@ def grown(r, depth):
         return rows.take(np.array(numbers)), [model[number] for number in numbers]
     if how == 2:
         return rows.edited(NEGATE), NEGATE.on_dicts(model)
+    if how == 5:
+        return rows.put_away()(), model
     parts, models = zip((rows, model), *(grown(r, r.randrange(depth)) for _ in range(r.randint(1, 3))), strict=True)
     if how == 3:
         return concat(parts), sum(models, [])

@@ -1,25 +1,41 @@
 """The shuffle window: rows are taken a window at a time, and each window is permuted."""
 
 from bisect import bisect_right
+from collections import deque
+from collections.abc import Iterator
 
 from hf_reshard.plan.seeds import derive, permutation
 from hf_reshard.rows import Rows
+from hf_reshard.sizes import MIB
 from hf_reshard.storage.files import SHIFT
 from hf_reshard.streams.base import SizeEstimate, Stream
 from hf_reshard.streams.chunk import Chunk, Cursor, Feed, joined
 from hf_reshard.streams.grouped import Grouped, middle, same_group
 
+# Putting windows away about halves the speed, so it is done only for this many of them, of this size together.
+_CROWD, _CROWD_BYTES = 32, 48 * MIB
+_PARTS = 16
+
 
 class WindowShuffle(Grouped):
     """Unlike a rolling buffer, a window can be rebuilt from its start, so a saved state needs none of its rows."""
 
-    def __init__(self, parent: Stream, seed: int, rows: int, max_bytes: int, any_rows: bool = False) -> None:
+    def __init__(
+        self, parent: Stream, seed: int, rows: int, max_bytes: int, any_rows: bool = False, neighbours: int = 1
+    ) -> None:
         """With `any_rows`, `advance` passes over the right number of rows, but not those that would come first."""
         super().__init__(parent)
         self._seed, self._rows, self._any_rows = seed, rows, any_rows
         # Measured in stored bytes, which every process sees alike, rather than in memory used.
-        self._reach = int((max_bytes << SHIFT) / parent.size_estimate().expansion)
+        estimate = parent.size_estimate()
+        self._reach = int((max_bytes << SHIFT) / estimate.expansion)
+        window_bytes = min(rows * estimate.row * estimate.expansion / 2**SHIFT, max_bytes)
+        self._crowded = neighbours >= _CROWD and neighbours * window_bytes > _CROWD_BYTES
         self.countable, self.seekable = parent.countable, any_rows and parent.seekable
+
+    def read(self, a: Cursor, b: Cursor) -> Iterator[Chunk]:
+        windows = super().read(a, b)
+        return _in_parts(windows) if self._crowded else windows
 
     def next_group(self, feed: Feed, start: Cursor) -> Chunk | None:
         chunks, wanted, size = list[Chunk](), self._rows, self.parent.size
@@ -56,3 +72,18 @@ class WindowShuffle(Grouped):
     def size_estimate(self) -> SizeEstimate:
         size_estimate = self.parent.size_estimate()
         return size_estimate._replace(unit=max(size_estimate.unit, min(size_estimate.row * self._rows, self._reach)))
+
+
+def _in_parts(windows: Iterator[Chunk]) -> Iterator[Chunk]:
+    """Each window put away in parts, which are fetched one by one.
+
+    A blend's windows all run out at about the same step. Left whole, each would be held while its successor fills.
+    """
+    for window in windows:
+        step = -(-len(window) // _PARTS)
+        parts = (window.part(start, start + step) for start in range(0, len(window), step))
+        waiting = deque((part.data.put_away(), part.after) for part in parts)
+        del window
+        while waiting:
+            fetch, after = waiting.popleft()
+            yield Chunk(fetch(), after)

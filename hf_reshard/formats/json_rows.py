@@ -26,6 +26,8 @@ from hf_reshard.sizes import KIB, MIB
 
 MAX_NESTING = 250  # Python and orjson both fail somewhat deeper, each version at another depth
 _LONG_BYTES = 1024
+# Rows with lists of objects become Arrow this many at a time. By the thousand, garbage collection halved the speed.
+_LISTED_ROWS = 64
 _ARROW_FAILURES = (*FAILURES, TypeError, pa.ArrowException)
 _decoder = lru_cache(maxsize=512)(RowDecoder)
 
@@ -142,8 +144,10 @@ class JsonDecoder:
 
     def arrow(self, records: EncodedRows, types: Types) -> pa.Table:
         with suppress(*_ARROW_FAILURES):
-            texts = ((text, last - first) for first, last, text in records.texts(max(len(records), 1)))
-            return _decoder(self.schema).table_of_texts(texts)
+            decoder = _decoder(self.schema)
+            step = _LISTED_ROWS if decoder.lists_objects else max(len(records), 1)
+            texts = ((text, last - first) for first, last, text in records.texts(step))
+            return decoder.table_of_texts(texts, step)
         return DictRows(list(self.dicts(records))).arrow(types)
 
 

@@ -19,6 +19,7 @@ from hf_reshard.schema.conform import Row
 from hf_reshard.sizes import KIB
 
 _GATHERED_BYTES = 512 * KIB
+_LONG_BYTES = 2 * KIB  # on average; Python joins such records a fifth faster, since they stay in the CPU's cache
 _INLINE_BYTES = 12  # an Arrow view holds values this short itself
 
 
@@ -145,7 +146,8 @@ class EncodedRows(Rows):
                 yield from _between(self._buffers[self._places.item(0, first)].view, edges, first, last, step)
             return
         lengths = self._places[2] - self._places[1]
-        if self._length and lengths.min() > _INLINE_BYTES and self._places[2].max() < 2**31:
+        short = self._length and lengths.min() > _INLINE_BYTES and lengths.mean() < _LONG_BYTES
+        if short and self._places[2].max() < 2**31:
             yield from self._gathered(lengths, step)
             return
         views = self.views()
@@ -153,7 +155,7 @@ class EncodedRows(Rows):
             yield first, min(first + step, self._length), b"".join(views[first : first + step])
 
     def _gathered(self, lengths: np.ndarray, step: int) -> Iterator[tuple[int, int, memoryview]]:
-        """Arrow copies records together ten times faster than Python does, if they are described as its views."""
+        """Arrow copies short records together ten times faster than Python does, if they are described as its views."""
         views = np.zeros((len(self), 4), np.int32)  # the length, the first bytes (a cast needs none), buffer and start
         views[:, 0], views[:, 2], views[:, 3] = lengths, self._places[0], self._places[1]
         buffers = [pa.py_buffer(buffer.view) for buffer in self._buffers]

@@ -63,6 +63,7 @@ class RowDecoder:
         if len(sources) <= WIDE:
             self._dicts = eval(f"lambda rows: ({{{', '.join(sources)}}} for row in rows)")
         self._rows = self._conformed_dicts if self._remaining else self._dicts
+        self.lists_objects = any("list<item: struct<" in str(kind) for kind in schema.arrow.types)
         # orjson reads long lists of integers a fifth faster than msgspec, but knows no types.
         self._names, self._kinds = tuple(schema.features), tuple(map(_orjson_kind, schema.features.values()))
         self.suits_orjson = (
@@ -111,12 +112,17 @@ class RowDecoder:
     def table(self, texts: list[memoryview]) -> pa.Table:
         return self._table(self._structs(texts))
 
-    def table_of_texts(self, texts: Iterable[tuple[bytes | memoryview, int]]) -> pa.Table:
-        """Each is a text and a count, as for `rows_of_text`."""
-        structs: list[Any] = []
+    def table_of_texts(self, texts: Iterable[tuple[bytes | memoryview, int]], step: int) -> pa.Table:
+        """Each is a text and a count, as for `rows_of_text`. About `step` rows are Python objects at a time."""
+        tables, structs = [], list[Any]()
         for text, count in texts:
             structs += self._structs_of_text(text, count)
-        return self._table(structs)
+            if len(structs) >= step:
+                tables.append(self._table(structs))
+                structs = []
+        if structs or not tables:
+            tables.append(self._table(structs))
+        return tables[0] if len(tables) == 1 else pa.concat_tables(tables).combine_chunks()
 
     def _table(self, structs: list[Any]) -> pa.Table:
         schema = self._schema

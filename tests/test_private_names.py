@@ -6,12 +6,14 @@ import re
 from pathlib import Path
 
 import datasets
+import pyarrow.compute as pc
 import pytest
 from torchdata.stateful_dataloader import StatefulDataLoader
 
 import hf_reshard
 from hf_reshard.hf._compat_callers import called_by_stateful_loader
 from hf_reshard.resume._compat import STEPS_SINCE_SNAPSHOT
+from hf_reshard.source._compat import value_sets
 
 NAMES = [
     "accelerate.data_loader:DataLoaderDispatcher",
@@ -49,6 +51,11 @@ def test_the_name_is_there(name):
 def test_the_attributes_are_there():
     assert vars(datasets.Dataset.from_dict({"n": [1]}).to_iterable_dataset()).keys() >= set(STOCK_ATTRIBUTES)
     assert datasets.ReadInstruction("train")._relative_instructions[0].splitname == "train"
+
+
+def test_an_expression_gives_up_its_long_lists():
+    expression = pc.field("a").isin(range(50)) & (pc.field("b") == "x") & pc.field("c").is_null()
+    assert value_sets(expression) == [list(range(50))]
 
 
 def test_a_stateful_loader_shows_itself_and_its_steps():

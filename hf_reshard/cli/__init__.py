@@ -13,6 +13,7 @@ __all__ = ["main"]
 
 
 def main(argv: Sequence[str] | None = None) -> int:
+    """Run the command, and give its exit status."""
     arguments = parser().parse_args(argv)
     try:
         with warnings.catch_warnings():

@@ -61,7 +61,7 @@ def _add_loading(command: argparse.ArgumentParser, writes: bool) -> None:
     add("--revision", help="a Hub dataset's branch, tag or commit")
     # For `export`, --format is what it writes, as in export(format=).
     flags = ["--input-format"] if writes else ["--format", "--input-format"]
-    add(*flags, dest="format", help="jsonl, json, csv, text, parquet, arrow, mds or megatron (default: detect)")
+    add(*flags, dest="format", help="such as jsonl, csv, text or parquet (default: detect)")
     add("--columns", type=_names, metavar="A,B")
     add("--filters", type=_json, metavar="JSON", help="""such as '[["lang", "=", "en"]]'""")
     add("--rename", type=_pair, action="append", metavar="OLD=NEW")

@@ -17,6 +17,8 @@ from hf_reshard.errors import DataError
 
 
 class Pushed(NamedTuple):
+    """One split as it was uploaded, for the card."""
+
     pattern: str
     rows: int
     arrow_bytes: int

@@ -17,6 +17,8 @@ from hf_reshard.schema.unify import is_list, shape_of, unify
 
 @dataclass(frozen=True)
 class Columns:
+    """The columns that rows have shown so far. `|` gives what holds both."""
+
     shape: Shape
     # The columns that no row lacks, for formats whose types have no null. None before the first row, and elsewhere.
     solid: frozenset[str] | None = None

@@ -22,6 +22,8 @@ Part = tuple[int, int]  # the job's number, and the part's
 
 @dataclass(frozen=True)
 class Workers:
+    """Where the parts run: here, in `num_proc` processes, or on the caller's executor."""
+
     num_proc: int | None = None
     executor: Executor | None = None
 

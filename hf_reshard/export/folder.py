@@ -115,11 +115,11 @@ def _earlier(folder: Location, identity: dict[str, Any], resume: bool) -> _Manif
         raise FileExistsError(
             f"{folder} holds files that no export wrote, such as {printable(foreign[0])}; export to an empty folder"
         )
-    if earlier is None or earlier.identity == identity:
+    if earlier is None or identity == {"settings": identity["settings"], **earlier.identity}:
         return earlier
     if not ours & set(names) and not any(name.endswith(".checkpoint") for name in (folder / STAGING).sizes()):
         return None  # it failed before it had anything to lose
-    differing = ", ".join(key for key in identity if earlier.identity.get(key) != identity[key])
+    differing = ", ".join(key for key in identity if earlier.identity.get(key, identity[key]) != identity[key])
     error = StateError if resume else FileExistsError
     raise error(f"{folder} holds another export, which differs in {differing}; remove the folder, or choose another")
 

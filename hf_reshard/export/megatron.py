@@ -13,6 +13,8 @@ _CODES = {name: code for code, name in DTYPES.items()}
 
 
 class MegatronWriter(Writer):
+    """Token ids go to a `.bin` file as they come, and their lengths to the `.idx` file at the end."""
+
     name = "megatron"
     can_be_empty = False  # Megatron maps the `.bin` into memory, which fails for an empty file
 

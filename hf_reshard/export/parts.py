@@ -7,12 +7,13 @@ from typing import Any, NamedTuple
 
 from hf_reshard.formats.problems import ProblemLog
 from hf_reshard.ops.base import Op
-from hf_reshard.ops.context import ReadContext
+from hf_reshard.ops.context import ReadContext, Resolved
 from hf_reshard.ops.source import file_sources
 from hf_reshard.ops.table import Table
 from hf_reshard.plan.seeds import derive
 from hf_reshard.plan.shares import narrow_rows, share
-from hf_reshard.runtime.consumer_pass import Plan
+from hf_reshard.resume import version1
+from hf_reshard.runtime.read_plan import ReadPlan
 from hf_reshard.storage.files import SHIFT, File
 from hf_reshard.streams.base import Stream
 from hf_reshard.streams.numbered import Numbered
@@ -33,17 +34,19 @@ class Cut(NamedTuple):
 class Epoch:
     """One epoch of a chain."""
 
-    plan: Plan
+    plan: ReadPlan
     epoch: int = 0
     tokens: dict[str, Any] = field(default_factory=dict, repr=False)  # for media stored on the Hub
-    facts: dict[str, Any] = field(default_factory=dict)  # what scans found, so that no part repeats one
+    resolved: Resolved = field(default_factory=Resolved)  # what scans found, so that no part repeats one
 
     def __post_init__(self) -> None:
         if self.plan.op.endless:
             raise ValueError("this dataset repeats without end, so it can't be written or collected; take(n) rows")
 
     def bind(self, problems: ProblemLog | None = None) -> tuple[Op, ReadContext]:
-        return self.plan.bind(self.epoch, arrow=True, facts=self.facts, problems=problems or ProblemLog(quiet=True))
+        return self.plan.bind(
+            self.epoch, arrow=True, resolved=self.resolved, problems=problems or ProblemLog(quiet=True)
+        )
 
     def open(self, cut: Cut, number: int, problems: ProblemLog) -> Stream:
         op, context = self.bind(problems)
@@ -58,12 +61,12 @@ class Epoch:
 
     def identity(self) -> dict[str, Any]:
         """What decides the rows, short of functions' bodies. Steps are hashed, since their arguments may be private."""
-        plan = self.plan
-        # A table in memory has no file names to tell it from another of its length, so its ends stand in for them.
-        tables = [op.dataset for op in plan.op.walk() if isinstance(op, Table)]
-        ends = [repr(table[part].to_pylist()) for table in tables for part in (slice(16), slice(-16, None))]
-        steps = derive(plan.identity.steps, plan.identity.split_at, [state.dump() for state in plan.resumes], ends)
-        return {"input files": plan.identity.files, "steps": f"{steps:x}", "epoch": self.epoch, "rank": list(plan.node)}
+        plan, text = self.plan, version1.identity_of(self.plan.op)
+        ends = [end for op in plan.op.walk() if isinstance(op, Table) for end in op.ends]
+        # Manifests from 0.1.0 hold all but "settings", in the words of state format 1.
+        steps = derive(text.steps, plan.split_at, [state.dump() for state in plan.resumes], ends)
+        hashes = {"steps": f"{steps:x}", "settings": f"{derive(plan.identity.steps):x}"}
+        return {"input files": text.files, **hashes, "epoch": self.epoch, "rank": list(plan.node)}
 
     def by_rows(self, files: int) -> Cut:
         op, context = self.bind()

@@ -26,6 +26,8 @@ CARD, LEGACY_INFOS = "README.md", "dataset_infos.json"
 
 
 class Snapshot(NamedTuple):
+    """A repository at one commit."""
+
     commit: str
     sizes: dict[str, int]
     card: Card
@@ -34,6 +36,8 @@ class Snapshot(NamedTuple):
 
 @dataclass(frozen=True)
 class Repository:
+    """The calls to the Hub that a push makes. It is small, and travels to the workers."""
+
     id: str
     revision: str | None
     endpoint: str

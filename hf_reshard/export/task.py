@@ -33,6 +33,8 @@ GROUP_BYTES = 64 * MIB  # the Hub's viewer reads whole row groups, and wants the
 
 
 class Shard(NamedTuple):
+    """One finished shard, which may be several files."""
+
     kept: list[Any]  # what the store returned for each of its files
     sizes: list[int]
     rows: int
@@ -71,6 +73,8 @@ class Store(Protocol):
 
 @dataclass(frozen=True)
 class Job:
+    """One chain to write: how it is cut in parts, in which format, and where the files wait."""
+
     rows: Epoch
     cut: Cut
     format: Format
@@ -91,6 +95,7 @@ def write_part(job: Job, number: int, columns: Columns, on_rows: Callable[[int],
 
 
 def write_empty(job: Job, columns: Columns) -> Shard:
+    """A shard with no rows, so that an empty split still has its columns."""
     with job.store.scratch() as folder:
         writer = _open(job, folder, columns)
         try:

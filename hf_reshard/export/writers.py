@@ -28,6 +28,8 @@ CODEC_ENDINGS = {"gzip": ".gz", "zstd": ".zst", "bz2": ".bz2", "xz": ".xz"}
 
 @dataclass(frozen=True)
 class Format:
+    """A writer, with its compression and options."""
+
     writer: type[Writer]
     compression: str | None = None
     options: dict[str, Any] = field(default_factory=dict)  # for the library that does the writing

@@ -74,6 +74,8 @@ def _messages(file: File, has_footer: bool) -> list[list[int]]:
 
 
 class ArrowReader(ColumnarReader):
+    """An Arrow file or stream. Its record batches are the groups."""
+
     def __init__(self, file: File, index: Index) -> None:
         self._has_footer = reading.read(file, 0, 6) == b"ARROW1"
         try:

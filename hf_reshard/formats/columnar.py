@@ -21,6 +21,8 @@ from hf_reshard.storage.files import SHIFT, File
 
 
 class ColumnarReader(ABC):
+    """The base of a `Reader` for such a format. A subclass gives the groups' sizes, `tables` and `probe`."""
+
     columnar = counted = True
     overhead = 512
 

@@ -20,6 +20,8 @@ RECODED_CELL_BYTES: Pinned[int] = 64 * KIB  # recoded text takes its positions f
 
 @dataclass(frozen=True)
 class Content:
+    """A text file's bytes, whether they are stored plain, compressed or in a wide encoding."""
+
     file: File
     index: Index
     codec: str | None = None

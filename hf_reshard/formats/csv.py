@@ -37,6 +37,8 @@ class _Cells(NamedTuple):
 
 
 class CsvReader(TextualReader):
+    """Records end at newlines outside quotes, so finding one needs a known record before it."""
+
     def __init__(self, text: OpenedText) -> None:
         content, encoding, options, start, _ = text
         tabs = suffix_of(content.file) in (".tsv", ".tab")

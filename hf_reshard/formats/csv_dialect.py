@@ -19,6 +19,8 @@ _Rows = list[tuple[int, list[str]]]  # (the offset where a record ends, its cell
 
 @dataclass(frozen=True)
 class Dialect:
+    """What is needed to split and name a file's cells. The index keeps it."""
+
     sep: str
     decimal: str
     names: list[str]

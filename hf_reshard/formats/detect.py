@@ -45,6 +45,7 @@ def find_files(patterns: Sequence[str], access: Access, base: str | None, format
 
 
 def open_reader(file: File, options: FormatOptions, index: Index) -> Reader:
+    """The reader for a file: by the stated format, else by its name, else by its first bytes."""
     name = format_name(file, options) or ("mds" if ".mds." in file.name else None)
     if name and (format := FORMATS[name]).reader.columnar:
         try:

@@ -37,6 +37,8 @@ def offsets_of(array: np.ndarray, byte: int, *others: int) -> Offsets:
 
 
 class Framing(Protocol):
+    """Finds the ends of records in bytes that are fed to it in order."""
+
     finished: bool  # the rest of the file holds no records
 
     def feed(self, data: bytes, start: int = 0, stop: int | None = None) -> Offsets:
@@ -47,6 +49,8 @@ class Framing(Protocol):
 
 
 class Lines:
+    """A record ends at every `newline` byte, so framing can start anywhere."""
+
     finished = False
 
     def __init__(self, newline: bytes) -> None:

@@ -22,6 +22,8 @@ from hf_reshard.storage.files import SHIFT
 
 
 class JsonReader(TextualReader):
+    """A JSON document: an array of objects, an array under `field`, or objects one after another."""
+
     def __init__(self, text: OpenedText) -> None:
         content, encoding, options, start, _ = text
         head = content.head(512)

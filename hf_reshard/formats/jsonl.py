@@ -13,6 +13,8 @@ from hf_reshard.schema.shape import Nested, Shape
 
 
 class JsonLinesReader(LineReader):
+    """One JSON object on each line."""
+
     def block_bytes(self, request: Request) -> int:
         return block_bytes(request)
 

@@ -43,6 +43,8 @@ def _tail(file: File, index: Index) -> bytes:
 
 
 class ParquetReader(ColumnarReader):
+    """Opening one reads its footer. Its row groups are the groups."""
+
     def __init__(self, file: File, index: Index) -> None:
         self._tail = _tail(file, index)
         self.overhead = int.from_bytes(self._tail[-8:-4], "little") + 8

@@ -8,6 +8,8 @@ from hf_reshard.schema.conform import Row, Schema
 
 
 class Parsed(NamedTuple):
+    """The rows of a run of records, and what was wrong with the others."""
+
     data: Rows
     kept: Any = None  # the record that each row came from; None if every record gave a row
     bad: Sequence[tuple[int, str]] = ()  # (record, cause)

@@ -10,6 +10,8 @@ _log = logging.getLogger("hf_reshard")
 
 @dataclass(eq=False)
 class ProblemLog:
+    """What one reading skipped or found odd. A `quiet` one is for a scan, and warns of nothing."""
+
     quiet: bool = False  # for passes that only count or probe, so that no row is reported twice
     skipped: int = 0
     examples: list[str] = field(default_factory=list)

@@ -40,6 +40,8 @@ class Text(Protocol):
 
 
 class RowMarks:
+    """One file's marks."""
+
     def __init__(self, text: Text, kind: str) -> None:
         """`kind` names the entry in the index."""
         self._text, self._kind, self._end = text, kind, text.file.size << SHIFT

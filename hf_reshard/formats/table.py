@@ -15,6 +15,8 @@ from hf_reshard.storage.files import File
 
 
 class Format(NamedTuple):
+    """All that code outside a reader knows of its format."""
+
     reader: Any  # a `ColumnarReader`, made from (file, index), or a `TextualReader`, made from an `OpenedText`
     suffixes: tuple[str, ...]
     magic: tuple[bytes, ...] = ()  # how a file of it begins, for one whose name says nothing

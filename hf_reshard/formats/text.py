@@ -16,6 +16,8 @@ from hf_reshard.schema.shape import Nested, Shape
 
 
 class TextReader(LineReader):
+    """Each line is a row with one column."""
+
     def blank(self, run: RecordRun) -> Offsets:
         return np.empty(0, np.int64)
 

@@ -34,6 +34,8 @@ SMALLEST_FRAME_BYTES: Pinned[int] = 64 * KIB
 
 
 class Sizes(NamedTuple):
+    """How many bytes a reading fetches, and parses, at a time."""
+
     read: int
     parse: int
     offsets: bool = False
@@ -51,6 +53,8 @@ class OpenedText(NamedTuple):
 
 
 class TextualReader(ABC):
+    """The base of a `Reader` for text. A subclass gives `framing`, `parse` and `observe`."""
+
     columnar = False
     probe_bytes = 256 * KIB  # how much text a probe looks at at a time
 
@@ -238,6 +242,8 @@ class TextualReader(ABC):
 
 
 class LineReader(TextualReader):
+    """The base for a format with one record on each line. A subclass gives `parse` and `observe`."""
+
     def __init__(self, text: OpenedText) -> None:
         self.newline = text.newline
         super().__init__(text, text.start, type(self).__name__)

@@ -18,7 +18,7 @@ from hf_reshard.ops.combine import Concat, Zip
 from hf_reshard.ops.splits import named
 from hf_reshard.ops.table import Mock, Table
 from hf_reshard.plan.shares import Rank
-from hf_reshard.runtime.consumer_pass import Plan
+from hf_reshard.runtime.read_plan import ReadPlan
 from hf_reshard.sizes import whole_number
 from hf_reshard.storage.files import Access, File
 
@@ -148,7 +148,7 @@ def _like(sources: Sequence[Any], op: Op, info: Any = None, split: Any = None) -
     tokens = {repo: token for source in ours for repo, token in source._formatter.tokens.items()}
     formats = {source._formatter.format for source in ours}
     dataset = ShardedDataset._of(op, info, split, tokens)
-    return dataset._with(Plan(op, next(filter(None, nodes), Rank())), formats.pop() if len(formats) == 1 else None)
+    return dataset._with(ReadPlan(op, next(filter(None, nodes), Rank())), formats.pop() if len(formats) == 1 else None)
 
 
 def stock_split(dataset: ShardedDataset, rank: int, world_size: int, strategy: str = "auto") -> ShardedDataset:
@@ -176,4 +176,4 @@ def stock_concatenate(
     names = [name for op in ops for name in op.hints]
     if axis not in (0, 1) or axis == 1 and len(set(names)) < len(names):
         raise ValueError(f"axis must be 0, or 1 for datasets with different column names; these have {names}")
-    return _like(dsets, Zip(ops) if axis else Concat(ops), info, split)
+    return _like(dsets, Zip(ops) if axis else Concat.of(ops), info, split)

@@ -10,12 +10,11 @@ import pyarrow as pa
 from hf_reshard.errors import DataError
 from hf_reshard.hf import _compat, materialise
 from hf_reshard.hf.dataset import ShardedDataset
-from hf_reshard.hf.dataset_dict import ShardedDatasetDict
 from hf_reshard.hf.exact_json import decode_exactly
-from hf_reshard.hf.opening import list_groups, open_splits, select_split
+from hf_reshard.hf.opening import list_groups, open_splits
 from hf_reshard.hf.options import parse_options
+from hf_reshard.hf.request import Found
 from hf_reshard.ops.base import Op
-from hf_reshard.source.files import Files
 from hf_reshard.storage.files import Access
 
 _BUILDER_ARGUMENTS = (
@@ -30,41 +29,32 @@ class ReshardConfig(datasets.BuilderConfig):
 
 
 class Reshard(_compat.BuilderSteps, datasets.GeneratorBasedBuilder):
+    """Streams the files, or writes them to the cache as a `Dataset`."""
+
     BUILDER_CONFIG_CLASS = ReshardConfig
 
-    def __init__(
-        self, data_files: Any = None, data_dir: Any = None, listed: dict[str, Files] | None = None, **given: Any
-    ) -> None:
-        """`data_files` holds each split's patterns; `listed` gives files that are already found."""
+    def __init__(self, data_files: Any = None, data_dir: Any = None, found: Found | None = None, **given: Any) -> None:
+        """The stock loader passes `data_files`, each split's patterns. Ours has `found` the files already."""
         arguments = {name: given.pop(name) for name in _BUILDER_ARGUMENTS if name in given}
-        self._options = parse_options(given, arguments.pop("features", None))
-        access = Access(arguments.get("storage_options") or {}, arguments.get("token"))
-        cache_dir = arguments.get("cache_dir")
-        self._groups = listed or list_groups(data_files, self._options, access, cache_dir and str(cache_dir))
+        if found is None:
+            options = parse_options(given, arguments.pop("features", None))
+            access = Access(arguments.get("storage_options") or {}, arguments.get("token"))
+            groups = list_groups(data_files, options, access, arguments.get("cache_dir"))
+            found = Found(groups, options, datasets.DatasetInfo())
+        self._found = found
         self._ops: dict[str, Op] = {}
         # Credentials stay with the files, and out of the stock builder's hashes and patches.
         arguments.update(token=None, storage_options=None)
-        self._tokens = {arguments["repo_id"]: access.token} if arguments.get("repo_id") else {}
-        super().__init__(**arguments, digest=materialise.digest(self._groups, given, self._options))
+        super().__init__(**arguments, digest=materialise.digest(found.groups, found.options))
 
     def _info(self) -> datasets.DatasetInfo:
-        return datasets.DatasetInfo()
+        return replace(self._found.info, splits=None, features=None)
 
     def as_streaming_dataset(self, split: Any = None, base_path: str | None = None) -> Any:
-        ops = open_splits(self._groups, self._options)
-        info = replace(self.info, splits=None)
-
-        def stream(wanted: Any) -> Any:
-            if isinstance(wanted, list | tuple):
-                return [stream(item) for item in wanted]
-            if isinstance(wanted, dict):
-                return ShardedDatasetDict({name: stream(item) for name, item in wanted.items()})
-            return ShardedDataset._of(select_split(ops, wanted), info, wanted, self._tokens)
-
-        return stream({name: name for name in ops} if split is None else split)
+        return ShardedDataset._streamed(split, replace(self._found, info=replace(self.info, splits=None)))
 
     def prepare_all(self, stock: Callable[[], None], num_proc: int) -> None:
-        self._ops = open_splits(self._groups, replace(self._options, full_schema=True))
+        self._ops = open_splits(self._found.groups, replace(self._found.options, full_schema=True))
         self._num_proc = num_proc
         self.info.features = materialise.common_features(self._ops)
         if not self.info.features:

@@ -16,7 +16,7 @@ from hf_reshard.hf import _compat
 from hf_reshard.hf.distributed import SPLIT_TWICE
 from hf_reshard.hf.options import names_of, sharding_of
 from hf_reshard.hf.reading import Reading
-from hf_reshard.ops.base import Op, Step
+from hf_reshard.ops.base import Op
 from hf_reshard.ops.batch import Batch
 from hf_reshard.ops.columns import Cast, Project
 from hf_reshard.ops.filter import Filter
@@ -29,6 +29,7 @@ from hf_reshard.ops.shuffle.operation import Shuffle
 from hf_reshard.ops.shuffle.shards import ShuffleRequest
 from hf_reshard.ops.slice import Slice
 from hf_reshard.ops.source import Source
+from hf_reshard.ops.step import Step
 from hf_reshard.rows import Types
 from hf_reshard.runtime.formatter import RowFormatter
 from hf_reshard.schema.convert import to_table
@@ -39,6 +40,8 @@ Columns = str | list[str]
 
 
 class Chaining(Reading):
+    """Each method gives a new dataset with one more step, and reads nothing."""
+
     @property
     def _op(self) -> Op:
         return self._plan.op
@@ -49,7 +52,7 @@ class Chaining(Reading):
         if isinstance(top, Lanes) and step.runs_in_lanes:
             op = top.on(step.on(top.parent))
         if self._plan.node.even and self._plan.node.world_size > 1 and step.drops_rows:
-            warn(f"{step.describe().partition('(')[0]}() after split_by_node(even=...) makes the ranks uneven again")
+            warn(f"{step.name}() after split_by_node(even=...) makes the ranks uneven again")
         return self._with(self._plan.then(op))
 
     def _call(self, function: Any, with_indices: bool, columns: Any, batched: bool, size: Any, kwargs: Any) -> Call:

@@ -4,13 +4,17 @@ from __future__ import annotations
 
 from concurrent.futures import Executor
 from fractions import Fraction
-from typing import TYPE_CHECKING, Any, Self
+from functools import partial
+from typing import Any, Self
 
 from datasets import Dataset, IterableDataset
 
 from hf_reshard.hf import _compat
 from hf_reshard.hf.chaining import Chaining
+from hf_reshard.hf.dataset_dict import ShardedDatasetDict
 from hf_reshard.hf.distributed import SPLIT_TWICE, node_of
+from hf_reshard.hf.opening import open_splits, select_split
+from hf_reshard.hf.request import Found, LoadRequest
 from hf_reshard.hf.writing import Writing
 from hf_reshard.ops import splits
 from hf_reshard.ops.base import Op
@@ -24,9 +28,6 @@ from hf_reshard.reports.explanation import Explanation, explain
 from hf_reshard.reports.schema import SchemaReport, schema_report
 from hf_reshard.runtime.counting import count_rows
 from hf_reshard.sizes import parse_size, whole_number
-
-if TYPE_CHECKING:
-    from hf_reshard.hf.dataset_dict import ShardedDatasetDict
 
 TEST_SPLIT_WINDOW_ROWS: Pinned[int] = 10_000
 
@@ -45,11 +46,10 @@ def _from_files(format: str) -> Any:
     def build(
         path_or_paths: Any, split: Any = None, features: Any = None, keep_in_memory: bool = False, **options: Any
     ) -> Any:
-        from hf_reshard.hf.load import load_dataset
-
         files = path_or_paths if isinstance(path_or_paths, dict) else {str(split or "train"): path_or_paths}
         split = split if isinstance(path_or_paths, dict) else split or "train"
-        return load_dataset(format, data_files=files, split=split, features=features, streaming=True, **options)
+        request = LoadRequest.of(format, data_files=files, split=split, features=features, streaming=True, **options)
+        return request.fulfil(partial(ShardedDataset._streamed, split))
 
     build.__doc__ = f'As `load_dataset("{format}", data_files=path_or_paths, streaming=True)`.'
     return staticmethod(build)
@@ -66,6 +66,20 @@ class ShardedDataset(Chaining, Writing, IterableDataset):
     @staticmethod
     def from_file(filename: str) -> Any:
         return _from_files("arrow")(filename)
+
+    @classmethod
+    def _streamed(cls, split: Any, found: Found) -> Any:
+        """The `split` of `load_dataset`: a name or a slice, a list or dict of those, or None for all."""
+        ops = open_splits(found.groups, found.options)
+
+        def stream(wanted: Any) -> Any:
+            if isinstance(wanted, list | tuple):
+                return [stream(item) for item in wanted]
+            if isinstance(wanted, dict):
+                return ShardedDatasetDict({name: stream(item) for name, item in wanted.items()})
+            return cls._of(select_split(ops, wanted), found.info, wanted, found.tokens)
+
+        return stream({name: name for name in ops} if split is None else split)
 
     def split_by_node(
         self,
@@ -133,8 +147,6 @@ class ShardedDataset(Chaining, Writing, IterableDataset):
         return self._splits({"train": Slice(shuffled, rows), "test": Slice(shuffled, 0, rows)})
 
     def _splits(self, ops: dict[str, Op]) -> ShardedDatasetDict:
-        from hf_reshard.hf.dataset_dict import ShardedDatasetDict
-
         if self._plan.resumes:
             raise ValueError("make splits before resume_from(), and resume each one from its own states")
         found = ShardedDatasetDict({name: self._with(self._plan.then(op)) for name, op in ops.items()})

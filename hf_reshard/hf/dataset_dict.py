@@ -13,7 +13,7 @@ from hf_reshard.export import folder
 from hf_reshard.export.driver import Workers
 from hf_reshard.export.location import Location
 from hf_reshard.export.parts import Epoch
-from hf_reshard.hf.writing import Writing
+from hf_reshard.hf.writing import Writing, push_splits
 
 if TYPE_CHECKING:
     from huggingface_hub import CommitInfo
@@ -101,14 +101,9 @@ class ShardedDatasetDict(IterableDatasetDict):
         executor: Executor | None = None,
     ) -> CommitInfo:
         """Upload every split under one schema. They change in a single commit; the repository's other splits stay."""
-        from hf_reshard.export.hub import Push, push
-
         if num_shards is not None and not isinstance(num_shards, dict):
             raise ValueError('num_shards must give a number for each split, such as {"train": 128, "test": 4}')
-        where = repo_id, config_name, set_default, data_dir, commit_message, commit_description, private, revision
-        how = Push(*where, create_pr, max_shard_size, embed_external_files)
-        counts = {str(split): count for split, count in (num_shards or {}).items() if count is not None}
-        return push(self._all_rows(), how, counts, token, Workers(num_proc, executor))
+        return push_splits(self._all_rows(), num_shards or {}, locals())
 
     def __repr__(self) -> str:
         return super().__repr__().replace("IterableDatasetDict", "ShardedDatasetDict", 1)

@@ -21,6 +21,7 @@ def process_group() -> Any:
 
 
 def node_of(rank: Any, world_size: Any, even: Any) -> Rank:
+    """This process's rank, from what is given, else from `torch.distributed`, else from the environment."""
     group = process_group()
     if rank is None and world_size is None and not group and not {"RANK", "WORLD_SIZE"} & set(os.environ):
         rank, world_size = 0, 1
@@ -54,6 +55,7 @@ SPLIT_TWICE = (
 
 
 def check_accelerate(is_split: bool) -> None:
+    """Refuse, or warn, if accelerate is about to share out rows that are shared out already."""
     if split_by_accelerate():
         if is_split:
             raise ValueError(SPLIT_TWICE)

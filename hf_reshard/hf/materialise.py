@@ -1,7 +1,6 @@
 """Building an ordinary cached `Dataset` from operations."""
 
 from collections.abc import Iterator, Mapping
-from typing import Any
 
 import pyarrow as pa
 from datasets import Features
@@ -12,6 +11,7 @@ from hf_reshard.ops.base import Op
 from hf_reshard.ops.context import ReadContext
 from hf_reshard.plan.seeds import derive
 from hf_reshard.plan.shares import Share, share
+from hf_reshard.planner import planned
 from hf_reshard.schema.arrays import Misfit, conform_table, widened
 from hf_reshard.schema.shape import merged
 from hf_reshard.schema.unify import unify
@@ -22,9 +22,10 @@ class Wider(Exception):
     """A value that even a full scan can't foresee (Parquet without statistics) needs wider features: start again."""
 
 
-def digest(groups: Mapping[str, Files], given: Mapping[str, Any], options: Options) -> str:
+def digest(groups: Mapping[str, Files], options: Options) -> str:
+    """Names the cache folder: it changes with the files' versions and with the options."""
     files = [(name, [(f.location, f.size, f.version) for f in group.files]) for name, group in groups.items()]
-    settings = {name: value for name, value in sorted(given.items()) if name != "index_dir"}
+    settings = {name: value for name, value in sorted(options.given.items()) if name != "index_dir"}
     return f"{derive(files, Hasher.hash((settings, options.row_options.declared))):016x}"
 
 
@@ -40,9 +41,10 @@ def parts(op: Op, num_proc: int) -> list[Share]:
 
 
 def tables(op: Op, shares: list[Share], features: Features) -> Iterator[pa.Table]:
+    """The rows of `shares` under `features`. Raises `Wider` at the first that doesn't fit."""
     context, types, schema = ReadContext(arrow=True), op.types._replace(complete=True), features.arrow_schema
     for part in shares:
-        stream = op.open(context, part)
+        stream = planned(op).open(context, part)
         for chunk in stream.read(*stream.span):
             table = chunk.data.arrow(types)
             try:

@@ -60,11 +60,12 @@ def _as_text(value: Any) -> Any:
     return os.fspath(value) if isinstance(value, str | os.PathLike) else [_as_text(item) for item in value]
 
 
-def index_for(options: Options, access: Access, cache_dir: str | None) -> Index:
+def index_for(options: Options, access: Access, cache_dir: Any) -> Index:
     return Index(options.index_dir or (cache_dir and os.path.join(cache_dir, "reshard-index")), access)
 
 
-def list_groups(patterns: Patterns, options: Options, access: Access, cache_dir: str | None = None) -> dict[str, Files]:
+def list_groups(patterns: Patterns, options: Options, access: Access, cache_dir: Any = None) -> dict[str, Files]:
+    """The files of each split or source."""
     listed = {}
     for name, group in patterns.items():
         guessed = any(isinstance(pattern, Guessed) for pattern in group)
@@ -118,6 +119,7 @@ def open_sources(groups: Mapping[str, Files], options: Options, apart: bool) -> 
 
 
 def open_splits(groups: Mapping[str, Files], options: Options) -> dict[str, Op]:
+    """One operation for each split, with any blend that the options ask for."""
     spec, weights = options.spec, options.weights
     ops = open_sources(groups, options, apart=weights is not None)
     if spec and (weights is not None or len(ops) == 1):

@@ -33,6 +33,8 @@ OUR_OPTIONS = (*_OWN, *_BLEND_OPTIONS, *_ALIASES, *_IGNORED)
 
 @dataclass(frozen=True)
 class Options:
+    """The loader's options, sorted by who uses them."""
+
     format: FormatOptions
     row_options: RowOptions
     sharding: Sharding | None
@@ -42,6 +44,7 @@ class Options:
     index_dir: str | None
     weights: Any
     spec: BlendSpec | None
+    given: Mapping[str, Any]  # as the user spelled them
 
 
 def sharding_of(num_shards: Any, shard_size: Any) -> Sharding:
@@ -126,6 +129,7 @@ def _row_options(given: Mapping[str, Any], features: Features | None) -> RowOpti
 
 
 def parse_options(options: Mapping[str, Any], features: Features | None) -> Options:
+    """Raises `UnsupportedError` for what only a stock builder may know, and ValueError for a wrong value."""
     options = {name: value for name, value in options.items() if name != "sample_by" or value != "line"}
     for name in options:
         if name not in OUR_OPTIONS:
@@ -146,4 +150,5 @@ def parse_options(options: Mapping[str, Any], features: Features | None) -> Opti
         index_dir=str(given["index_dir"]) if "index_dir" in given else None,
         weights=given.get("weights"),
         spec=BlendSpec(**spec) if spec or "weights" in given else None,
+        given=options,
     )

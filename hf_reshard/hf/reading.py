@@ -10,16 +10,18 @@ from typing import Any, Self
 
 from datasets import DatasetInfo, IterableDataset
 
-from hf_reshard.errors import warn
+from hf_reshard.errors import StateError, warn
 from hf_reshard.hf import _compat
 from hf_reshard.hf._compat_callers import called_by_stateful_loader
 from hf_reshard.hf.distributed import check_accelerate
 from hf_reshard.ops.base import Op
 from hf_reshard.ops.shard import Shard
-from hf_reshard.resume.state import State, complete_set
-from hf_reshard.runtime.consumer_pass import ConsumerPass, Plan
+from hf_reshard.resume.collect import complete_set
+from hf_reshard.resume.state import State
+from hf_reshard.runtime.consumer_pass import ConsumerPass
 from hf_reshard.runtime.formatter import RowFormatter
 from hf_reshard.runtime.processes import Portable
+from hf_reshard.runtime.read_plan import ReadPlan
 from hf_reshard.runtime.scan_cache import worker
 from hf_reshard.sizes import whole_number
 
@@ -27,8 +29,12 @@ _UNSET = -1
 
 
 class Reading(_compat.StockView, IterableDataset):
-    def __init__(self, plan: Plan, info: DatasetInfo, split: Any, format: str | None, tokens: dict[str, Any]) -> None:
-        if not isinstance(plan, Plan):
+    """The base of `ShardedDataset`. It holds the chain, the format, the epoch, and the pass that is under way."""
+
+    def __init__(
+        self, plan: ReadPlan, info: DatasetInfo, split: Any, format: str | None, tokens: dict[str, Any]
+    ) -> None:
+        if not isinstance(plan, ReadPlan):
             raise TypeError("a ShardedDataset comes from load_dataset(), blend() or mock_dataset()")
         info, features = copy.copy(info), plan.op.features
         info.features = features and features.copy()
@@ -42,9 +48,9 @@ class Reading(_compat.StockView, IterableDataset):
 
     @classmethod
     def _of(cls, op: Op, info: DatasetInfo | None = None, split: Any = None, tokens: Any = None) -> Self:
-        return cls(Plan(op), info or DatasetInfo(), split, None, tokens or {})
+        return cls(ReadPlan(op), info or DatasetInfo(), split, None, tokens or {})
 
-    def _with(self, plan: Plan, format: Any = ...) -> Self:
+    def _with(self, plan: ReadPlan, format: Any = ...) -> Self:
         format = self._formatter.format if format is ... else format
         dataset = type(self)(plan, self.info, self.split, format, self._formatter.tokens)
         dataset._shared_epoch += int(self._shared_epoch) - _UNSET
@@ -89,7 +95,7 @@ class Reading(_compat.StockView, IterableDataset):
         plan, saved, (index, count) = self._plan, self._loaded, worker()
         check_accelerate(plan.node.world_size > 1)
         if saved:
-            saved.check_consumer(plan.layout(count or 1), plan.node.rank, index)
+            saved.require_consumer(plan.layout(count or 1), plan.node.rank, index)
         if count and not int(self._in_workers):
             self._in_workers += 1
         elif not count:
@@ -118,11 +124,12 @@ class Reading(_compat.StockView, IterableDataset):
 
     def load_state_dict(self, state_dict: dict[str, Any]) -> None:
         """Make the next iteration go on from a state that the same consumer of the same layout saved."""
-        state, plan = State.load(state_dict), self._plan
-        resumed = bool(plan.resumes) and state.steps[-1].startswith("resume_from(")
-        state.check_data(plan.identity, state.steps[:-1] if resumed else state.steps)
+        plan = self._plan
+        state = plan.matched(State.load(state_dict))
+        if state.after_resume and not plan.resumes:
+            raise StateError("the state is from steps that follow resume_from(); call that first, with the same states")
         index, count = worker()
-        state.check_consumer(plan.layout(count or 1), plan.node.rank, index if count else None)
+        state.require_consumer(plan.layout(count or 1), plan.node.rank, index if count else None)
         # StatefulDataLoader loads its state only once iteration starts, which may be after set_epoch() moved on.
         if int(self._shared_epoch) > state.epoch and (count or called_by_stateful_loader()):
             return
@@ -134,11 +141,7 @@ class Reading(_compat.StockView, IterableDataset):
 
         `states` holds every rank's `state_dict()`: the dataset's, or its `StatefulDataLoader`'s.
         """
-        found, identity = complete_set(states), self._plan.identity
-        first = found[0]
-        # The steps that came after split_by_node() may still follow.
-        partial = first.layout.split_at is not None and len(identity.steps) >= first.layout.split_at
-        first.check_data(identity, first.steps[: len(identity.steps)] if partial else first.steps)
-        dataset = self._with(self._plan.then(self._plan.op, resumes=tuple(found)))
-        dataset._shared_epoch += first.epoch - int(dataset._shared_epoch)
+        plan = self._plan.resuming(complete_set(states))
+        dataset = self._with(plan)
+        dataset._shared_epoch += plan.resumes[0].epoch - int(dataset._shared_epoch)
         return dataset

@@ -40,6 +40,8 @@ _MEDIA = (
 
 @dataclass
 class Repository:
+    """One config of a dataset: each split's files, and what the card says about them."""
+
     files: dict[str, list[File]]
     config: str | None
     options: dict[str, Any] = field(default_factory=dict)

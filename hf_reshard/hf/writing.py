@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from concurrent.futures import Executor
+from dataclasses import fields
 from typing import TYPE_CHECKING, Any
 
 import pyarrow as pa
@@ -26,7 +27,18 @@ if TYPE_CHECKING:
     from huggingface_hub import CommitInfo
 
 
+def push_splits(splits: dict[str, Epoch], num_shards: Mapping[Any, Any], arguments: Mapping[str, Any]) -> CommitInfo:
+    """Behind both `push_to_hub` methods, whose `arguments` it takes by name."""
+    from hf_reshard.export.hub import Push, push
+
+    how = Push(**{one.name: arguments[one.name] for one in fields(Push)})
+    counts = {str(split): count for split, count in num_shards.items() if count is not None}
+    return push(splits, how, counts, arguments["token"], Workers(arguments["num_proc"], arguments["executor"]))
+
+
 class Writing(Reading):
+    """Each method reads the whole of the present epoch."""
+
     def _all_rows(self) -> Epoch:
         return Epoch(self._plan, self.epoch, self._formatter.tokens)
 
@@ -71,13 +83,8 @@ class Writing(Reading):
         executor: Executor | None = None,
     ) -> CommitInfo:
         """Upload exactly these rows, in order, as one split in Parquet. The split changes in a single commit."""
-        from hf_reshard.export.hub import Push, push
-
         split = str(split or self.split or "train")
-        where = repo_id, config_name, set_default, data_dir, commit_message, commit_description, private, revision
-        how = Push(*where, create_pr, max_shard_size, embed_external_files)
-        counts = {} if num_shards is None else {split: num_shards}
-        return push({split: self._all_rows()}, how, counts, token, Workers(num_proc, executor))
+        return push_splits({split: self._all_rows()}, {split: num_shards}, locals())
 
     def to_parquet(
         self, path_or_buf: Any, batch_size: int | None = None, storage_options: Any = None, **parquet_writer_kwargs: Any

@@ -3,41 +3,23 @@
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
+from typing import Any
 
 from datasets import Features, List
 
-from hf_reshard.ops.base import Step
 from hf_reshard.ops.context import ReadContext
-from hf_reshard.ops.shuffle.shards import rotated
+from hf_reshard.ops.step import Joining
 from hf_reshard.plan.shares import Share
 from hf_reshard.rows import DictRows
 from hf_reshard.schema.convert import columns_from_rows
-from hf_reshard.streams.base import Stream, SubStream
+from hf_reshard.streams.base import Joined, Stream
 from hf_reshard.streams.chunk import Chunk, Cursor, Feed, joined
 
 
 @dataclass(frozen=True, eq=False)
-class Joining(Step):
-    """A step that joins neighbouring rows. A shuffle above it mixes its rows, but can't scatter its parent's."""
-
-    joins_rows = True
-
-    def open_parent(self, context: ReadContext, share: Share) -> Stream:
-        share = rotated(share, context.scatter.seed) if context.scatter else share
-        return self.parent.open(context.in_order().but(arrow=False), share)
-
-
-class Joined(SubStream):
-    def __init__(self, parent: Stream) -> None:
-        super().__init__(parent)
-        self.joins_rows = True
-        self.cursors_comparable = self.countable = self.seekable = False
-
-    advance, gather, remember = Stream.advance, Stream.gather, Stream.remember
-
-
-@dataclass(frozen=True, eq=False)
 class Batch(Joining):
+    """`batch_size` rows at a time, or with `by` each run of rows that agree in those columns."""
+
     batch_size: int | None
     by: tuple[str, ...]
     drop_last: bool
@@ -56,8 +38,8 @@ class Batch(Joining):
     def hints(self) -> Features:
         return Features({name: List(feature) for name, feature in self.parent.hints.items()})
 
-    def describe(self) -> str:
-        return f"batch({self.batch_size}, by_column={list(self.by)}, drop_last_batch={self.drop_last})"
+    def settings(self) -> dict[str, Any]:
+        return {"batch_size": self.batch_size, "by_column": self.by, "drop_last_batch": self.drop_last}
 
 
 class _Batched(Joined):

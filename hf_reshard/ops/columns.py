@@ -1,7 +1,6 @@
 """Steps on columns: choosing, renaming and casting."""
 
 from abc import abstractmethod
-from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property, partial
 from typing import Any
@@ -11,21 +10,22 @@ from datasets import Features, List, Value
 from datasets.table import cast_array_to_feature
 
 from hf_reshard.errors import DataError
-from hf_reshard.ops.base import RowStep
 from hf_reshard.ops.context import ReadContext
+from hf_reshard.ops.step import RowStep
 from hf_reshard.rows import Edit
 from hf_reshard.schema.arrays import Misfit, conform_table, has_json, values_of
 from hf_reshard.schema.conform import Row, conformer
 from hf_reshard.schema.convert import to_table
 from hf_reshard.schema.unify import Feature, describe, type_of
-from hf_reshard.streams.base import Stream, edited
+from hf_reshard.streams.base import Stream
+from hf_reshard.streams.rowwise import edited
 
 
 @dataclass(frozen=True, eq=False)
 class _Editing(RowStep):
-    def over(self, context: ReadContext, open_parent: Callable[[ReadContext], Stream]) -> Stream:
+    def wrap(self, stream: Stream, context: ReadContext) -> Stream:
         on_table = partial(self.on_table, for_arrow=context.arrow)
-        return edited(open_parent(context), Edit(self.on_dicts, on_table, self.parent.types))
+        return edited(stream, Edit(self.on_dicts, on_table, self.parent.types))
 
     @abstractmethod
     def on_dicts(self, rows: list[Row]) -> list[Row]: ...
@@ -42,6 +42,11 @@ class Project(_Editing):
     select: tuple[str, ...] | None = None
     remove: tuple[str, ...] = ()
     rename: tuple[tuple[str, str], ...] = ()
+
+    name = "columns"
+
+    def settings(self) -> dict[str, Any]:
+        return {"select": self.select, "remove": self.remove, "rename": dict(self.rename)}
 
     def mapping(self, names: Any) -> dict[str, str]:
         """Old name to new, for the columns that stay."""
@@ -80,9 +85,6 @@ class Project(_Editing):
                 keys, pairs = row.keys(), self.mapping(row).items()
             found.append({new: row[old] for old, new in pairs})
         return found
-
-    def describe(self) -> str:
-        return f"columns(select={self.select}, remove={self.remove}, rename={dict(self.rename)})"
 
 
 @dataclass(frozen=True, eq=False)
@@ -125,8 +127,8 @@ class Cast(_Editing):
                 row[name] = value
         return rows
 
-    def describe(self) -> str:
-        return f"cast({list(self.target)})"
+    def settings(self) -> dict[str, Any]:
+        return {"columns": list(self.target)}
 
 
 def _is_plain(feature: Feature) -> bool:

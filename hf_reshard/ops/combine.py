@@ -1,30 +1,37 @@
 """What operations on several datasets share, and the two simplest: end to end, and side by side."""
 
-from collections.abc import Iterator
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from fractions import Fraction
 from functools import cached_property
+from typing import Self
 
 import pyarrow as pa
 from datasets import Features
 
-from hf_reshard.ops.base import Op, reordered, spread
+from hf_reshard.ops.base import Op
 from hf_reshard.ops.context import ReadContext
+from hf_reshard.ops.step import trunk
+from hf_reshard.pinned import Pinned
 from hf_reshard.plan.blocks import Part
 from hf_reshard.plan.shares import Share
-from hf_reshard.rows import DictRows, Edit
+from hf_reshard.rows import Edit
 from hf_reshard.schema.arrays import Misfit, conform_table, has_json
 from hf_reshard.schema.conform import Row, Schema
 from hf_reshard.schema.shape import Nested, merged
 from hf_reshard.schema.unify import type_of, unify
-from hf_reshard.streams.base import CutPolicy, SizeEstimate, Stream, between, edited
+from hf_reshard.streams.base import Stream, narrow
 from hf_reshard.streams.chain import Chain
-from hf_reshard.streams.chunk import Chunk, Cursor, Feed, Span
 from hf_reshard.streams.numbered import Numbered
+from hf_reshard.streams.rowwise import edited
+from hf_reshard.streams.zipped import Zipped
+
+MOST_NESTING: Pinned[int] = 40  # of concatenations; a deeper one takes its parts as its own, to spare the stack
 
 
 @dataclass(frozen=True, eq=False)
 class Combination(Op):
+    """An operation on several datasets, whose rows get the union of their columns."""
+
     sources: tuple[Op, ...]
 
     @property
@@ -37,15 +44,20 @@ class Combination(Op):
             return self.sources[0].hints
         return unify(merged(source.shape for source in self.sources))
 
-    @property
+    @cached_property
     def features(self) -> Features | None:
         return None if any(source.features is None for source in self.sources) else self.hints
 
     def of_source(self, context: ReadContext, number: int) -> ReadContext:
         return context.but(where=f"{context.where}/{number}")
 
-    def listing(self) -> str:
-        return "[" + "; ".join(".".join(step.describe() for step in trunk(source)) for source in self.sources) + "]"
+    def with_inputs(self, inputs: Sequence[Op]) -> Self:
+        return self.variant(sources=tuple(inputs))
+
+    def describe(self) -> str:
+        chains = "; ".join(".".join(step.describe() for step in trunk(source)) for source in self.sources)
+        name, _, settings = super().describe().partition("(")
+        return f"{name}([{chains}]{'' if settings == ')' else ', '}{settings}"
 
     def conformed(
         self, stream: Stream, number: int, context: ReadContext, label: dict[str, str] | None = None
@@ -85,31 +97,37 @@ class Combination(Op):
         return replace(self, sources=sources) if len(sources) == len(self.sources) else None
 
 
-def trunk(op: Op) -> list[Op]:
-    """The steps from the nearest source or combination up to `op`."""
-    return [*trunk(op.inputs[0]), op] if op.inputs and not isinstance(op, Combination) else [op]
-
-
 @dataclass(frozen=True, eq=False)
 class Concat(Combination):
+    """Datasets end to end."""
+
+    name = "concatenate"
+
+    @staticmethod
+    def of(sources: Sequence[Op]) -> "Concat":
+        """Nesting shapes a shuffle's order, so it is kept, up to a depth that only a loop reaches."""
+        opened = (op.inputs if isinstance(op, Concat) and op.nesting >= MOST_NESTING else [op] for op in sources)
+        return Concat(tuple(op for parts in opened for op in parts))
+
+    @cached_property
+    def nesting(self) -> int:
+        return 1 + max((op.nesting for op in self.sources if isinstance(op, Concat)), default=0)
+
     def open(self, context: ReadContext, share: Share) -> Stream:
-        inner = context.in_order()
-        streams = [source.open(self.of_source(inner, number), ()) for number, source in enumerate(self.sources)]
+        streams = [source.open(self.of_source(context, number), ()) for number, source in enumerate(self.sources)]
         if any(stream.endless for stream in streams):
             raise ValueError("a dataset that repeats without end can't be concatenated; take(n) rows of it first")
-        return spread(
-            Chain.of([self.conformed(s, number, context) for number, s in enumerate(streams)]), context, share
-        )
+        return narrow(Chain.of([self.conformed(s, number, context) for number, s in enumerate(streams)]), share)
 
     def with_blocks(self, part: Part) -> Op | None:
         return self.blocks_of_sources(part)
 
-    def describe(self) -> str:
-        return f"concatenate({self.listing()})"
-
 
 @dataclass(frozen=True, eq=False)
 class Zip(Combination):
+    """Datasets side by side: row n has the columns of each one's row n."""
+
+    name = "side_by_side"
     depends_on_order = True
 
     @cached_property
@@ -117,51 +135,11 @@ class Zip(Combination):
         return Features({name: feature for source in self.sources for name, feature in source.hints.items()})
 
     def open(self, context: ReadContext, share: Share) -> Stream:
-        def zipped(first: ReadContext) -> Stream:
-            contexts = [self.of_source(first.but(arrow=False), number) for number in range(len(self.sources))]
-            pairs = list(zip(self.sources, contexts, strict=True))
-            return _Zipped([Numbered(op.open(r, ()), op.locator(r, None)) for op, r in pairs], self.hints)
-
-        return reordered(self, context, share, zipped)
+        streams = []
+        for number, source in enumerate(self.sources):
+            inner = self.of_source(context.but(arrow=False), number)
+            streams.append(Numbered(source.open(inner, ()), source.locator(inner, None)))
+        return narrow(Zipped(streams, self.hints), share)
 
     def scan(self, consumers: int) -> str | None:
         return "counts all rows, to pair them" if consumers > 1 else None
-
-    def describe(self) -> str:
-        return f"side_by_side({self.listing()})"
-
-
-class _Zipped(Stream):
-    """A cursor is each stream's cursor. A stream that ends early gives nulls."""
-
-    def __init__(self, streams: list[Numbered], features: Features) -> None:
-        self._streams, self._blank = streams, dict.fromkeys(features)
-        self.span = [stream.span[0] for stream in streams], [stream.span[1] for stream in streams]
-
-    def read(self, a: Cursor, b: Cursor) -> Iterator[Chunk]:
-        feeds = [Feed(stream.read(*span)) for stream, *span in zip(self._streams, a, b, strict=True)]
-        while any(parts := [feed.exactly(256) for feed in feeds]):
-            rows = [dict(self._blank) for _ in range(max(len(part or ()) for part in parts))]
-            for part in filter(None, parts):
-                for row, more in zip(rows, part.data.dicts(), strict=False):
-                    row.update(more)
-
-            def after(i: int, parts: list[Chunk | None] = parts, before: Cursor = a) -> Cursor:
-                return [p.after(min(i, len(p) - 1)) if p else at for p, at in zip(parts, before, strict=True)]
-
-            a = after(len(rows) - 1)
-            yield Chunk(DictRows(rows), after)
-
-    def _ends(self, a: Cursor, b: Cursor) -> list[int]:
-        return [x[0] + stream.advance(x, y, None)[1] for stream, x, y in zip(self._streams, a, b, strict=True)]
-
-    def size(self, a: Cursor, b: Cursor) -> int:
-        return sum(stream.size(*span) for stream, *span in zip(self._streams, a, b, strict=True))
-
-    def cut(self, a: Cursor, b: Cursor, lo: Fraction, hi: Fraction, policy: CutPolicy) -> Span:
-        ends, first = self._ends(a, b), max(cursor[0] for cursor in a)
-        start, stop = ([[min(between(first, max(ends), f), end), None] for end in ends] for f in (lo, hi))
-        return a if lo == 0 else start, b if hi == 1 else stop
-
-    def size_estimate(self) -> SizeEstimate:
-        return SizeEstimate.of(self._streams)

@@ -1,51 +1,80 @@
-"""What the steps above tell an operation as it is opened."""
+"""What an operation is told as it is opened: who reads, in which epoch, and what earlier scans have found."""
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
-from typing import Any
+from typing import Any, NamedTuple
 
 from hf_reshard.formats.problems import ProblemLog
-from hf_reshard.ops.shuffle.shards import ShuffleRequest
-from hf_reshard.plan.shares import Rank, Sharding
+from hf_reshard.plan.seeds import derive
+from hf_reshard.plan.shares import Rank
 from hf_reshard.runtime.scan_cache import ScanCache
 
 
 @dataclass(frozen=True)
+class Resolved:
+    """Values that were found once and must then hold for the run: counts, cursors, and the layout of a shuffle."""
+
+    used: dict[str, Any] = field(default_factory=dict)  # goes into the next saved state
+    saved: Mapping[str, Any] = field(default_factory=dict)  # from the states that the run resumed
+
+    def get(self, key: str, compute: Callable[[], Any]) -> Any:
+        if key not in self.used:
+            self.used[key] = self.saved[key] if key in self.saved else compute()
+        return self.used[key]
+
+    def resuming(self, saved: Mapping[str, Any]) -> Resolved:
+        return Resolved(self.used, {**self.saved, **saved})
+
+
+@dataclass(frozen=True)
 class ReadContext:
+    # These decide which rows come, and in which order.
     epoch: int = 0
     node: Rank = Rank()
-    arrow: bool = False  # whether tables are preferred to rows
-    scatter: ShuffleRequest | None = None  # a shuffle above wants the rows spread
-    unshuffled: bool = False  # order doesn't matter, so shuffles may be left out
-    any_rows: bool = False  # only the number of rows passed over matters, so a window may be left unpermuted
-    held: bool = False  # the rows will wait in a shuffle window
-    sampling: bool = False
-    sharding: Sharding | None = None
-    fanout: int = 1  # how many sources of a blend share this consumer
-    streams: int = 1  # how many readings share the memory budget; never affects order
-    where: str = ""  # the path through blends to this operation
+    shuffle_seed: int | None = None  # on its way from a shuffle's window to where its shards are permuted
+    sources: int = 1  # how many sources of a blend share this consumer
     lanes: dict[int, Any] | None = None  # where each lane resumes
+    # These change only speed and memory.
+    arrow: bool = False  # whether tables are preferred to dicts
+    held: bool = False  # whether the rows will wait in a shuffle window
+    streams: int = 1  # how many readings share the memory budget
+    # These keep what is found on the way.
+    where: str = ""  # the path through combinations to this operation
     problems: ProblemLog = field(default_factory=ProblemLog)
     scan_cache: ScanCache = field(default_factory=ScanCache)
-    facts: dict[str, Any] = field(default_factory=dict)  # what scans found; saved with the state
+    resolved: Resolved = field(default_factory=Resolved)
 
     def but(self, **changes: Any) -> ReadContext:
         return replace(self, **changes)
 
     def quietly(self) -> ReadContext:
+        """For a scan: the rows will be read again, and their problems reported then."""
         return self.but(problems=ProblemLog(quiet=True))
 
-    def in_order(self) -> ReadContext:
-        """For a step whose result depends on the order of its parent's rows."""
-        return self.but(scatter=None, unshuffled=False, any_rows=False, sampling=False, sharding=None)
+    def for_pass(self, number: int) -> ReadContext:
+        """For a pass over repeated rows, which is shuffled as another epoch would be."""
+        return self.but(epoch=derive(self.epoch, number), shuffle_seed=self.seed_for(number)) if number else self
 
-    def pinned(self) -> ReadContext:
-        """For a step that selects rows: its parent's order as it is alone in epoch 0, whatever is built on top."""
-        return self.in_order().but(epoch=0, fanout=1)
+    def seed_for(self, number: int) -> int | None:
+        """A `shuffle_seed` of its own for each pass, or for each source of a blend."""
+        return None if self.shuffle_seed is None else derive(self.shuffle_seed, number)
 
-    def fact(self, key: str, compute: Callable[[], Any]) -> Any:
-        if key not in self.facts:
-            self.facts[key] = self.scan_cache.get(key, compute)
-        return self.facts[key]
+    def scanned(self, key: str, compute: Callable[[], Any]) -> Any:
+        """A scan's result, which one of a rank's workers computes for all, and which saved states keep."""
+        return self.resolved.get(key, lambda: self.scan_cache.get(key, compute))
+
+
+class Address(NamedTuple):
+    """Where in a chain an operation is, and what else its rows depend on."""
+
+    depth: int
+    shuffled: bool
+    per_rank: bool
+    any_order: bool = False  # whether its shuffles were dropped
+
+    def key(self, context: ReadContext, name: str) -> str:
+        """Names a result about its rows. States of every version hold these keys, so their spelling is fixed."""
+        order = repr((context.epoch, self.any_order, None) if self.shuffled else None)
+        return f"{derive(context.where, self.depth, order, context.node if self.per_rank else None, name):x}"

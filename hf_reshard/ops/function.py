@@ -4,22 +4,22 @@ import asyncio
 import inspect
 import os
 import threading
-from abc import abstractmethod
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 from functools import cached_property, lru_cache
 from typing import Any
 
-from hf_reshard.ops.base import Op, Step, reordered
+from hf_reshard.ops.base import Op
 from hf_reshard.ops.columns_read import columns_read
 from hf_reshard.ops.context import ReadContext
-from hf_reshard.ops.shuffle.shards import ShuffleRequest
+from hf_reshard.ops.step import RowStep
 from hf_reshard.plan.blocks import Part
+from hf_reshard.plan.seeds import derive
 from hf_reshard.plan.shares import Share
 from hf_reshard.runtime.formatter import RowFormatter
-from hf_reshard.streams.base import Stream
+from hf_reshard.streams.base import Stream, narrow
 from hf_reshard.streams.chunk import Chunk
-from hf_reshard.streams.numbered import Numbered
+from hf_reshard.streams.numbered import Numbered, first_row_number
 
 
 @lru_cache(maxsize=1)
@@ -32,15 +32,24 @@ def _event_loop(pid: int) -> asyncio.AbstractEventLoop:
 
 @dataclass(frozen=True, eq=False)
 class Call:
+    """A function, and how it is to be called."""
+
     function: Callable[..., Any]
     formatter: RowFormatter
     with_indices: bool = False
     input_columns: tuple[str, ...] | None = None
     batch_size: int | None = None  # None for one row at a time
     kwargs: dict[str, Any] = field(default_factory=dict)
+    kwargs_identity: dict[str, Any] = field(init=False)
+
+    def __post_init__(self) -> None:
+        # Taken now, since the function may change what it is given.
+        found = {key: _identity(value) for key, value in sorted(self.kwargs.items())}
+        object.__setattr__(self, "kwargs_identity", {key: value for key, value in found.items() if value is not None})
 
     @property
     def waits(self) -> bool:
+        """Whether it is an `async` function."""
         return inspect.iscoroutinefunction(self.function)
 
     @property
@@ -53,10 +62,9 @@ class Call:
         """The only columns that the function looks at, if they are known."""
         return self.input_columns or columns_read(self.function)
 
-    def arguments(self) -> list[str]:
+    def settings(self) -> dict[str, Any]:
         named = {"with_indices": self.with_indices, "input_columns": self.input_columns, "batch_size": self.batch_size}
-        simple = {k: v for k, v in sorted(self.kwargs.items()) if isinstance(v, int | float | bool)}
-        return [f"{name}={value!r}" for name, value in {**named, "fn_kwargs": simple}.items() if value]
+        return {**named, "fn_kwargs": self.kwargs_identity}
 
     def on_rows(self, chunk: Chunk, inputs: Iterable[Any]) -> list[Any]:
         """What the function returns for `inputs`, which are the chunk's rows as `formatter` shows them."""
@@ -64,12 +72,13 @@ class Call:
         return self._results(inputs, range(first, first + len(chunk)))
 
     def on_batch(self, chunk: Chunk) -> tuple[Any, Any]:
+        """The chunk as the function was given it, and what the function returned."""
         first, batch = self._first_index(chunk), self.formatter.batch(chunk.data)
         return batch, self._results([batch], [list(range(first, first + len(chunk)))])[0]
 
     def _first_index(self, chunk: Chunk) -> int:
         """Rows come from a `Numbered` stream when indices are wanted."""
-        return chunk.after(0)[0] - 1 if self.with_indices else 0
+        return first_row_number(chunk) if self.with_indices else 0
 
     def _results(self, inputs: Iterable[Any], indices: Any) -> list[Any]:
         function, columns, kwargs = self.function, self.input_columns, self.kwargs
@@ -93,11 +102,32 @@ class Call:
         return asyncio.run_coroutine_threadsafe(together(), _event_loop(os.getpid())).result()
 
 
+def _identity(value: Any) -> Any:
+    """A number as it is. Text and containers by a hash, since they may hold a key. None for any other object."""
+    if isinstance(value, int | float):
+        return value
+    return f"#{derive(plain):016x}" if (plain := _plain(value)) is not None else None
+
+
+def _plain(value: Any) -> Any:
+    """What is the same in every process."""
+    if isinstance(value, dict):
+        return sorted(([str(_plain(key)), _plain(item)] for key, item in value.items()), key=repr)
+    if isinstance(value, list | tuple):
+        return list(map(_plain, value))
+    if isinstance(value, set | frozenset):
+        return sorted(map(_plain, value), key=repr)
+    return value.hex() if isinstance(value, bytes) else value if isinstance(value, str | int | float) else None
+
+
 @dataclass(frozen=True, eq=False)
-class Calling(Step):
-    """A step that runs a user's function."""
+class Calling(RowStep):
+    """A step that runs a user's function. With indices, it needs its parent's rows numbered, and is no row step."""
 
     call: Call
+
+    def settings(self) -> dict[str, Any]:
+        return self.call.settings()
 
     @property
     def depends_on_order(self) -> bool:
@@ -107,25 +137,20 @@ class Calling(Step):
     def acts_on_single_rows(self) -> bool:
         return not self.depends_on_order and not self.joins_rows
 
-    @abstractmethod
-    def wrap(self, stream: Stream, context: ReadContext) -> Stream: ...
+    @property
+    def lets_shuffles_through(self) -> bool:
+        return not self.depends_on_order
 
-    def inner(self, context: ReadContext) -> ReadContext:
+    def parent_context(self, context: ReadContext) -> ReadContext:
         return context.but(arrow=self.call.formatter.is_table)
 
     def open(self, context: ReadContext, share: Share) -> Stream:
         if not self.call.with_indices:
-            return self.wrap(self.parent.open(self.inner(context), share), context)
-
-        def numbered(first: ReadContext) -> Stream:
-            first = self.inner(first)
-            return self.wrap(Numbered(self.parent.open(first, ()), self.parent.locator(first, None)), context)
-
-        return reordered(self.parent, context, share, numbered)
-
-    @property
-    def loose_shuffle(self) -> ShuffleRequest | None:
-        return self.shuffle if self.call.with_indices else self.parent.loose_shuffle
+            return super().open(context, share)
+        inner = self.parent_context(context)
+        return narrow(
+            self.wrap(Numbered(self.parent.open(inner, ()), self.parent.locator(inner, None)), context), share
+        )
 
     def scan(self, consumers: int) -> str | None:
         return "counts all rows, to number them" if self.call.with_indices and consumers > 1 else None

@@ -1,8 +1,8 @@
 """map: change rows with a function, one at a time or in batches."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 
 import pyarrow as pa
@@ -10,29 +10,28 @@ from datasets import Features
 
 from hf_reshard.ops.context import ReadContext
 from hf_reshard.ops.function import Calling
-from hf_reshard.ops.shuffle.shards import ShuffleRequest
 from hf_reshard.rows import ArrowRows, DictRows, Rows
 from hf_reshard.schema.arrays import concat_tables
 from hf_reshard.schema.convert import columns_from_rows, rows_from_columns
-from hf_reshard.streams.base import Rowwise, Stream
-from hf_reshard.streams.chunk import Chunk, Cursor, Feed, paced
+from hf_reshard.streams.base import Stream
+from hf_reshard.streams.chunk import Chunk, Cursor, Feed
 from hf_reshard.streams.grouped import Grouped
+from hf_reshard.streams.rowwise import PacedStage, Rowwise
 
 
 @dataclass(frozen=True, eq=False)
 class _Mapping(Calling):
     remove: tuple[str, ...] = ()
 
-    @property
-    def features(self) -> Features | None:
-        return None
+    name = "map"
+    features = None
 
     @cached_property
     def hints(self) -> Features:
         return Features({name: feature for name, feature in self.parent.hints.items() if name not in self.remove})
 
-    def describe(self) -> str:
-        return f"map({', '.join(self.call.arguments() + [f'remove_columns={self.remove!r}'] * bool(self.remove))})"
+    def settings(self) -> dict[str, Any]:
+        return {**super().settings(), "remove_columns": self.remove}
 
     def updated(self, stored: dict[str, Any], given: Any, result: Any) -> dict[str, Any]:
         """Columns that the function leaves alone keep their stored values, so media isn't encoded twice."""
@@ -60,12 +59,10 @@ class _Mapping(Calling):
 
 @dataclass(frozen=True, eq=False)
 class Map(_Mapping):
-    def wrap(self, stream: Stream, context: ReadContext) -> Stream:
-        return Rowwise(stream, self._mapped)
+    """The function changes one row at a time."""
 
-    def _mapped(self, chunks: Iterator[Chunk]) -> Iterator[Chunk]:
-        for chunk in paced(chunks, decode=self.call.by_handfuls):
-            yield self._apply(chunk)
+    def wrap(self, stream: Stream, context: ReadContext) -> Stream:
+        return Rowwise(stream, partial(PacedStage, self._apply, decode=self.call.by_handfuls))
 
     def _apply(self, chunk: Chunk) -> Chunk:
         call, formatter = self.call, self.call.formatter
@@ -79,34 +76,20 @@ class Map(_Mapping):
         given = stored if formatter.plain else list(map(formatter.row, stored))
         return Chunk(DictRows(list(map(self.updated, stored, given, call.on_rows(chunk, given)))), chunk.after)
 
-    def count(self, context: ReadContext, limit: int | None = None) -> int:
-        return super().count(context, limit) if self.call.with_indices else self.parent.count(context, limit)
-
-    def open_rows(self, context: ReadContext, lo: int, hi: int, limit: int | None, pick: int) -> Stream:
-        if self.call.with_indices:
-            return super().open_rows(context, lo, hi, limit, pick)
-        return self.wrap(self.parent.open_rows(self.inner(context), lo, hi, limit, pick), context)
-
 
 @dataclass(frozen=True, eq=False)
 class BatchedMap(_Mapping):
+    """The function is given a batch, and may return any number of rows."""
+
     drop_last: bool = False
 
     joins_rows = True
 
-    def inner(self, context: ReadContext) -> ReadContext:
-        # The function may regroup rows, so what it gives depends on the order in which they come.
-        return super().inner(context).but(unshuffled=False, any_rows=False)
-
-    @property
-    def loose_shuffle(self) -> ShuffleRequest | None:
-        return super().loose_shuffle if self.call.with_indices else None
-
     def wrap(self, stream: Stream, context: ReadContext) -> Stream:
         return _Batches(stream, self)
 
-    def describe(self) -> str:
-        return super().describe() + " dropping the last batch" * self.drop_last
+    def settings(self) -> dict[str, Any]:
+        return {**super().settings(), "drop_last_batch": self.drop_last}
 
     def apply(self, group: Chunk) -> Rows:
         given, result = self.call.on_batch(group)

@@ -1,41 +1,45 @@
 """split_by_node: a rank's share, equal numbers of rows, and lanes."""
 
 import math
+from collections.abc import Callable
 from dataclasses import dataclass
-from functools import cached_property
 
-from hf_reshard.ops.base import Step, spread
 from hf_reshard.ops.context import ReadContext
-from hf_reshard.ops.shard import open_share
+from hf_reshard.ops.step import Step, Unnumbered
 from hf_reshard.plan import orders
-from hf_reshard.plan.shares import Share, narrow_rows, share
+from hf_reshard.plan.shares import Share, narrow_rows, share, wrapped
 from hf_reshard.streams.base import Stream, SubStream
+from hf_reshard.streams.chain import Chain
 from hf_reshard.streams.merge import Merge
 
 
 @dataclass(frozen=True, eq=False)
-class Split(Step):
-    """Marks where a chain is split. Which rank it is for comes with the run, so any rank's rows can be rebuilt."""
+class Split(Unnumbered):
+    """Marks where a chain is split. Which rank it is for comes with the context, so any rank's rows can be rebuilt."""
 
-    def open(self, context: ReadContext, inner: Share) -> Stream:
+    name = "split_by_node"
+    splits_by_node = per_rank = True
+
+    def _is_even(self, context: ReadContext) -> bool:
+        return bool(context.node.even) and context.node.world_size > 1 and not self.parent.endless
+
+    def open(self, context: ReadContext, workers: Share) -> Stream:
         rank, world_size, even = context.node
-        if not even or world_size == 1 or self.parent.endless:
-            return open_share(self, context, share((rank, world_size)), inner)
-        total = self.parent.count(context.in_order())
+        if not self._is_even(context):
+            return self.parent.open(context, share((rank, world_size)) + workers)
+        total = self.parent.count(context)
         rows = total // world_size if even == "drop" else -(-total // world_size)
-        lo, hi = narrow_rows(rank * rows, (rank + 1) * rows, inner)
-        return spread(self.parent.open_range(context.in_order(), lo, hi, total), context, ())
+        lo, hi = narrow_rows(rank * rows, (rank + 1) * rows, workers)
+        return self.parent.open_wrapping(context, lo, hi, total) or Chain.of(
+            [self.parent.open_rows(context, *part, None, context.epoch) for part in wrapped(lo, hi, total)]
+        )
 
-    @cached_property
-    def depth(self) -> int:
-        return self.parent.depth
-
-    @cached_property
-    def per_rank(self) -> bool:
-        return True
-
-    def describe(self) -> str:
-        return "split_by_node()"
+    def open_scattered(
+        self, context: ReadContext, workers: Share, seed: int, scatter: Callable[[Stream, Share], Stream]
+    ) -> Stream:
+        if self._is_even(context):  # workers must get their exact numbers of rows first
+            return scatter(self.open(context, workers), ())
+        return super().open_scattered(context, workers, seed, scatter)
 
 
 @dataclass(frozen=True, eq=False)
@@ -45,7 +49,11 @@ class Lanes(Step):
     lanes: int
     batch_size: int
 
+    lets_shuffles_through = True
+    ordered = False
+
     def numbers(self, rank: int, world_size: int, workers: Share) -> range:
+        """The lanes that one consumer reads."""
         consumers = world_size * math.prod(count for _, count in workers)
         if self.lanes % consumers:
             raise ValueError(
@@ -54,20 +62,11 @@ class Lanes(Step):
         return range(*narrow_rows(0, self.lanes, ((rank, world_size), *workers)))
 
     def open(self, context: ReadContext, workers: Share) -> Stream:
-        numbers, streams, taken = self.numbers(*context.node[:2], workers), [], []
+        numbers, streams, taken = self.numbers(context.node.rank, context.node.world_size, workers), [], []
         for lane in numbers:
             node = context.node._replace(rank=lane, world_size=self.lanes)
             stream = self.parent.open(context.but(node=node, streams=context.streams * len(numbers)), ())
             cursor, rows = (context.lanes or {}).get(lane, (stream.span[0], 0))
             streams.append(SubStream(stream, (cursor, stream.span[1])))
             taken.append(rows)
-        merge = Merge(streams, orders.turns(self.batch_size))
-        merge.span[0][1] = taken
-        return merge
-
-    @property
-    def ordered(self) -> bool:
-        return False
-
-    def describe(self) -> str:
-        return f"lanes({self.lanes}, batch_size={self.batch_size})"
+        return Merge(streams, orders.turns(self.batch_size), taken=taken)

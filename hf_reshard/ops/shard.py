@@ -1,67 +1,59 @@
 """reshard and shard."""
 
-from collections.abc import Callable
 from dataclasses import dataclass
 from fractions import Fraction
+from typing import Any
 
-from hf_reshard.ops.base import RowStep, Step, spread
 from hf_reshard.ops.context import ReadContext
+from hf_reshard.ops.step import RowStep, Step
 from hf_reshard.plan.shares import Sharding, Share, share
-from hf_reshard.streams.base import CutPolicy, Stream, SubStream
+from hf_reshard.streams.base import CutPolicy, Stream, SubStream, narrow
 from hf_reshard.streams.chain import Chain
 
 
 @dataclass(frozen=True, eq=False)
 class Reshard(RowStep):
-    """Sets the size of what a shuffle permutes. Shares don't depend on it."""
+    """Sets the size of the shards that a shuffle above it permutes. The planner reads it; shares don't depend on it."""
 
     sharding: Sharding
 
     only_reorders = True
 
-    def over(self, context: ReadContext, open_parent: Callable[[ReadContext], Stream]) -> Stream:
-        # Only for a shuffle above: one beneath has given its order, and a take() may have selected by it.
-        return open_parent(context.but(sharding=context.sharding or self.sharding) if context.scatter else context)
+    def settings(self) -> dict[str, Any]:
+        return dict(vars(self.sharding))
+
+    def wrap(self, stream: Stream, context: ReadContext) -> Stream:
+        return stream
 
     @property
     def num_shards(self) -> int:
         return self.sharding.count(self.size)
 
-    def describe(self) -> str:
-        return f"reshard(num_shards={self.sharding.num_shards}, shard_size={self.sharding.shard_size})"
-
-
-def open_share(op: Step, context: ReadContext, outer: Share, inner: Share) -> Stream:
-    """The `inner` share of a parent's `outer` share. A shuffle above stays within the outer one."""
-    if context.scatter:
-        return spread(op.parent.open(context.in_order(), outer), context, inner)
-    return op.parent.open(context.in_order(), outer + inner)
-
 
 @dataclass(frozen=True, eq=False)
 class Shard(Step):
-    count_: int
+    """One of `parts` parts. A shuffle above it stays within that part."""
+
+    parts: int
     index: int
-    contiguous: bool = True
+    contiguous: bool = True  # else every `parts`-th of the parent's shards
+
+    def settings(self) -> dict[str, Any]:
+        return {"num_shards": self.parts, "index": self.index, "contiguous": self.contiguous}
 
     def open(self, context: ReadContext, inner: Share) -> Stream:
         shards = self.parent.num_shards
-        if self.contiguous or shards <= self.count_:
-            return open_share(self, context, share((self.index, self.count_)), inner)
-        stream = self.parent.open(context.in_order(), ())
-        if stream.endless or stream.joins_rows:
-            return open_share(self, context, share((self.index, self.count_)), inner)
-        numbers, size = range(self.index, shards, self.count_), max(stream.size(*stream.span) // shards, 1)
+        stream = None if self.contiguous or shards <= self.parts else self.parent.open(context, ())
+        if stream is None or stream.endless or stream.joins_rows:
+            return self.parent.open(context, share((self.index, self.parts)) + inner)
+        numbers, size = range(self.index, shards, self.parts), max(stream.size(*stream.span) // shards, 1)
 
         def piece(slot: int) -> Stream:
             lo, hi = Fraction(numbers[slot], shards), Fraction(numbers[slot] + 1, shards)
-            return SubStream(stream, stream.cut(*stream.span, lo, hi, CutPolicy(size * shards // self.count_)))
+            return SubStream(stream, stream.cut(*stream.span, lo, hi, CutPolicy(size * shards // self.parts)))
 
-        return spread(Chain(len(numbers), piece, [stream], size), context, inner)
+        return narrow(Chain(len(numbers), piece, [stream], size), inner)
 
     @property
     def num_shards(self) -> int:
-        return max(len(range(self.index, self.parent.num_shards, self.count_)), 1)
-
-    def describe(self) -> str:
-        return f"shard({self.count_}, {self.index}, contiguous={self.contiguous})"
+        return max(len(range(self.index, self.parent.num_shards, self.parts)), 1)

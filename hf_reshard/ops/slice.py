@@ -2,12 +2,13 @@
 
 from dataclasses import dataclass
 from fractions import Fraction
+from typing import Any
 
-from hf_reshard.ops.base import Step, reordered
+from hf_reshard.ops.base import Op
 from hf_reshard.ops.context import ReadContext
-from hf_reshard.ops.shuffle.shards import ShuffleRequest
+from hf_reshard.ops.step import Step
 from hf_reshard.plan.shares import Share
-from hf_reshard.streams.base import Stream, SubStream
+from hf_reshard.streams.base import Stream, SubStream, narrow
 from hf_reshard.streams.numbered import Numbered
 
 Bound = int | Fraction  # a row number (from the end if negative), or a fraction of the rows
@@ -15,10 +16,26 @@ Bound = int | Fraction  # a row number (from the end if negative), or a fraction
 
 @dataclass(frozen=True, eq=False)
 class Slice(Step):
+    """The parent's rows `start` to `stop`."""
+
     start: Bound = 0
     stop: Bound | None = None
+    any_order: bool = False  # then it is cut by bytes, and not by row numbers
 
     depends_on_order = True
+
+    @property
+    def name(self) -> str:
+        if isinstance(self.start, int) and self.start >= 0 and self.stop is None:
+            return "skip"
+        return "take" if self.start == 0 and isinstance(self.stop, int) else "rows"
+
+    def settings(self) -> dict[str, Any]:
+        return {"start": self.start, "stop": self.stop}
+
+    def describe(self) -> str:
+        known = {"skip": f"skip({self.start})", "take": f"take({self.stop})"}
+        return known.get(self.name, f"rows[{self.start}:{self.stop}]")
 
     @property
     def counting_packs_all(self) -> bool:
@@ -30,46 +47,31 @@ class Slice(Step):
         return bound if bound >= 0 else max(self.parent.count(context) + bound, 0)
 
     def open(self, context: ReadContext, share: Share) -> Stream:
-        def selection(first: ReadContext) -> Stream:
-            start = self._row(first, self.start)
-            stop = None if self.stop is None else max(self._row(first, self.stop), start)
-            stream = self.parent.open(first, ())
-            locator = self.parent.locator(first, start if stop is None else stop)
-            keeps_order = not context.scatter and not context.unshuffled and not (self.shuffle and context.epoch)
-            if stop is not None and (keeps_order or stream.joins_rows):
-                # One process streams and counts as it goes; several get equal numbers of rows.
-                return Numbered(stream, locator, start, stop)
-            a = locator.save(f"row-{start}", lambda: locator.locate(start)) if start else stream.span[0]
-            b = stream.span[1] if stop is None else locator.save(f"row-{stop}", lambda: locator.locate(stop))
-            within = SubStream(stream, (a, b))
-            within.endless = stream.endless and stop is None
-            return within
+        start = self._row(context, self.start)
+        stop = None if self.stop is None else max(self._row(context, self.stop), start)
+        stream = self.parent.open(context, ())
+        locator = self.parent.locator(context, start if stop is None else stop)
+        if stop is not None and (not self.any_order or stream.joins_rows):
+            # One process streams and counts as it goes; several get equal numbers of rows.
+            return narrow(Numbered(stream, locator, start, stop), share)
+        a = locator.save(f"row-{start}", lambda: locator.locate(start)) if start else stream.span[0]
+        b = stream.span[1] if stop is None else locator.save(f"row-{stop}", lambda: locator.locate(stop))
+        within = SubStream(stream, (a, b))
+        within.endless = stream.endless and stop is None
+        return narrow(within, share)
 
-        return reordered(self.parent, context, share, selection)
-
-    def count(self, context: ReadContext, limit: int | None = None) -> int:
-        first = context.pinned()
-        start = self._row(first, self.start)
+    def derived_count(self, context: ReadContext, limit: int | None) -> int:
+        start = self._row(context, self.start)
         ends = [] if limit is None else [start + limit]
-        ends += [] if self.stop is None else [self._row(first, self.stop)]
-        return max(self.parent.count(first, min(ends, default=None)) - start, 0)
+        ends += [] if self.stop is None else [self._row(context, self.stop)]
+        return max(self.parent.count(context, min(ends, default=None)) - start, 0)
 
-    @property
-    def loose_shuffle(self) -> ShuffleRequest | None:
-        return self.shuffle
+    def for_any_order(self) -> Op:
+        return self.variant(any_order=True)
 
     @property
     def endless(self) -> bool:
         return self.stop is None and self.parent.endless
-
-    def describe(self) -> str:
-        if isinstance(self.start, int) and self.start >= 0 and self.stop is None:
-            return f"skip({self.start})"
-        return (
-            f"take({self.stop})"
-            if self.start == 0 and isinstance(self.stop, int)
-            else f"rows[{self.start}:{self.stop}]"
-        )
 
     def scan(self, consumers: int) -> str | None:
         bounds = [self.start, self.stop or 0]

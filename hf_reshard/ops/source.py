@@ -4,11 +4,12 @@ from __future__ import annotations
 
 from dataclasses import dataclass, replace
 from functools import cached_property
+from typing import Any
 
 from datasets import Features
 
-from hf_reshard.formats.base import Request
-from hf_reshard.ops.base import Op, spread
+from hf_reshard.formats.base import FormatOptions, Request
+from hf_reshard.ops.base import Op
 from hf_reshard.ops.context import ReadContext
 from hf_reshard.plan.blocks import Part
 from hf_reshard.plan.shares import Share
@@ -16,19 +17,24 @@ from hf_reshard.schema.shape import Nested, merged
 from hf_reshard.source import hive
 from hf_reshard.source.files import Files
 from hf_reshard.source.probe import PROBE_BYTES, Survey, survey
-from hf_reshard.source.row_options import RowOptions
+from hf_reshard.source.row_options import RowOptions, expression_text
 from hf_reshard.source.scan import Scan
 from hf_reshard.storage.files import SHIFT
-from hf_reshard.streams.base import Stream
+from hf_reshard.streams.base import Stream, narrow
 
 
 @dataclass(frozen=True, eq=False)
 class Source(Op):
+    """Files, and the options to read them with. Its stream is a `Scan`."""
+
     files: Files
     row_options: RowOptions
     on_bad_rows: str = "error"
     survey: Survey | None = None  # None under features=
-    parts: tuple[Part, ...] = ()
+    parts: tuple[Part, ...] = ()  # of a split by blocks
+    sampling: bool = False  # see `Request`
+
+    name = "load"
 
     def scanner(self, context: ReadContext) -> Scan:
         row_options = self.row_options
@@ -40,31 +46,30 @@ class Source(Op):
             places=bool(row_options.id_column),
             streams=context.streams,
             prune=row_options.prune,
-            sampling=context.sampling,
+            sampling=self.sampling,
             values_now=not row_options.idle,
             held=context.held,
-            sources=context.fanout,
+            sources=context.sources,
         )
         return Scan(self.files, row_options, self.parts, request)
 
     def open(self, context: ReadContext, share: Share) -> Stream:
-        return spread(self.scanner(context), context, share)
+        return narrow(self.scanner(context), share)
 
-    def describe(self) -> str:
-        """Only the options that decide which rows there are, and where."""
-        row_options, options = self.row_options, self.files.options
-        settings = {
-            "field": options.field,
-            "skiprows": options.skiprows,
-            "header": None if options.header == "infer" else str(options.header),
+    def settings(self) -> dict[str, Any]:
+        """`on_bad_rows` and `max_row_bytes` are left out, so that a run which met a bad row can go on."""
+        row_options, options, default = self.row_options, self.files.options, vars(FormatOptions())
+        parsing = {key: repr(value) for key, value in vars(options).items() if value != default[key]}
+        return {
+            **{key: value for key, value in parsing.items() if key not in ("format", "max_row_bytes")},
+            "formats": self.files.format_names,
             "rename": row_options.rename,
             "id_column": row_options.id_column,
-            "drop_null": list(row_options.drop_null),
-            "filters": None if row_options.filters is None else str(row_options.filters),
-            "columns": row_options.columns and list(row_options.columns),
+            "drop_null": row_options.drop_null,
+            "filters": None if row_options.filters is None else expression_text(row_options.filters),
+            "columns": row_options.columns,
             "blocks": [[part.seed, str(part.lo), str(part.hi)] for part in self.parts],
         }
-        return f"load({', '.join(f'{name}={value!r}' for name, value in settings.items() if value)})"
 
     @property
     def features(self) -> Features:
@@ -88,6 +93,9 @@ class Source(Op):
 
     def with_blocks(self, part: Part) -> Op:
         return replace(self, parts=(*self.parts, part))
+
+    def for_sample(self) -> Op:
+        return self.variant(sampling=True)
 
     def with_columns(self, columns: tuple[str, ...]) -> Source:
         return replace(self, row_options=replace(self.row_options, columns=columns))

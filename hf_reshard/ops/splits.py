@@ -10,12 +10,12 @@ from typing import Any
 
 import xxhash
 
-from hf_reshard.ops.base import Op, Step, reordered
+from hf_reshard.ops.base import Op
 from hf_reshard.ops.context import ReadContext
 from hf_reshard.ops.filter import Filter
 from hf_reshard.ops.function import Call
-from hf_reshard.ops.shuffle.shards import ShuffleRequest
 from hf_reshard.ops.slice import Slice
+from hf_reshard.ops.step import Step
 from hf_reshard.pinned import Pinned
 from hf_reshard.plan.blocks import Part
 from hf_reshard.plan.seeds import derive, permutation
@@ -24,9 +24,10 @@ from hf_reshard.rows import Types
 from hf_reshard.runtime.formatter import RowFormatter
 from hf_reshard.schema import jsontext
 from hf_reshard.schema.conform import Row
-from hf_reshard.streams.base import Rowwise, Stream
+from hf_reshard.streams.base import Stream, narrow
 from hf_reshard.streams.chunk import Chunk
-from hf_reshard.streams.numbered import Numbered
+from hf_reshard.streams.numbered import Numbered, first_row_number
+from hf_reshard.streams.rowwise import Rowwise, Stage
 
 MOST_ROW_BLOCKS: Pinned[int] = 100_000
 SPLIT_NAMES = ("train", "validation", "test")
@@ -82,15 +83,32 @@ def _split(op: Op, part: Part, by: str, key: Key | None) -> Op:
     columns = [key] if isinstance(key, str) else [] if callable(key) else list(key)
     if missing := [name for name in columns if op.features is not None and name not in op.features]:
         raise ValueError(f"key: no column {missing[0]!r} among {list(op.features or ())}")
-    label = f"hash_split({columns}, seed={part.seed}, {part.lo}:{part.hi})"
     # A split of a split must not reuse its hash, or one side would be empty.
-    depth = sum(isinstance(step, Filter) and step.label.startswith("hash_split") for step in op.walk())
+    depth = sum(step.name == HashSplit.name for step in op.walk())
     member = _Member(
         key if callable(key) else tuple(columns),
         derive("hash", part.seed, depth),
         *(math.ceil(f * 2**64) for f in part[1:]),
     )
-    return Filter(op, Call(member, RowFormatter(Types(op.hints if callable(key) else {}, False))), label)
+    call = Call(member, RowFormatter(Types(op.hints if callable(key) else {}, False)))
+    return HashSplit(op, call, tuple(columns), part)
+
+
+@dataclass(frozen=True, eq=False)
+class HashSplit(Filter):
+    """The rows whose key's hash, as a fraction, lies in `part`."""
+
+    key_columns: tuple[str, ...]
+    part: Part
+
+    name = "hash_split"
+
+    def settings(self) -> dict[str, Any]:
+        return {"key": self.key_columns, **_settings_of(self.part)}
+
+
+def _settings_of(part: Part) -> dict[str, Any]:
+    return {"seed": part.seed, "part": f"{part.lo}:{part.hi}"}
 
 
 @dataclass(frozen=True)
@@ -122,30 +140,25 @@ class RowBlocks(Step):
 
     part: Part
 
+    name = "blocks"
     depends_on_order = True
 
+    def settings(self) -> dict[str, Any]:
+        return _settings_of(self.part)
+
     def open(self, context: ReadContext, share: Share) -> Stream:
-        def selection(first: ReadContext) -> Stream:
-            locator = self.parent.locator(first, None)
-            total = locator.total()
-            count = max(min(total, MOST_ROW_BLOCKS), 1)
-            ranks = permutation(derive("blocks", self.part.seed, self.depth), count)
-            member = (ranks >= round(self.part.lo * count)) & (ranks < round(self.part.hi * count))
+        locator = self.parent.locator(context, None)
+        total = locator.total()
+        count = max(min(total, MOST_ROW_BLOCKS), 1)
+        ranks = permutation(derive("blocks", self.part.seed, self.depth), count)
+        member = (ranks >= round(self.part.lo * count)) & (ranks < round(self.part.hi * count))
 
-            def keep(chunk: Chunk) -> Chunk:
-                start = chunk.after(0)[0] - 1
-                return chunk.keep([i for i in range(len(chunk)) if member[(start + i) * count // total]])
+        def keep(chunk: Chunk) -> Chunk:
+            start = first_row_number(chunk)
+            return chunk.keep([i for i in range(len(chunk)) if member[(start + i) * count // total]])
 
-            return Rowwise(Numbered(self.parent.open(first, ()), locator), partial(map, keep), drops=True)
-
-        return reordered(self.parent, context, share, selection)
-
-    @property
-    def loose_shuffle(self) -> ShuffleRequest | None:
-        return self.shuffle
+        numbered = Numbered(self.parent.open(context, ()), locator)
+        return narrow(Rowwise(numbered, partial(Stage, keep), drops=True), share)
 
     def scan(self, consumers: int) -> str:
         return "counts all rows"
-
-    def describe(self) -> str:
-        return f"blocks(seed={self.part.seed}, {self.part.lo}:{self.part.hi})"

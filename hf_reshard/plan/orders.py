@@ -70,6 +70,8 @@ def _by_stretches(weights: np.ndarray, taken: np.ndarray, count: int) -> np.ndar
 
 
 def deficit(weights: Sequence[float]) -> Order:
+    """By weight. Once a source is dry, the others keep their proportions."""
+
     def order(taken: Sequence[int], live: Sequence[int], steps: int) -> np.ndarray:
         if len(live) == len(weights):
             return deficit_steps(weights, taken, steps)
@@ -95,6 +97,7 @@ def turns(batch_size: int) -> Order:
 
 
 def in_sequence(taken: Sequence[int], live: Sequence[int], steps: int) -> np.ndarray:
+    """Each source to its end, and then the next."""
     return np.full(steps, live[0])
 
 

@@ -15,6 +15,7 @@ def derive(*parts: object) -> int:
 
 
 def hashes(seed: int, count: int, start: int = 0) -> np.ndarray:
+    """Random 64-bit numbers: those numbered `start` to `start + count` for this seed."""
     x = np.arange(start + 1, start + count + 1, dtype=np.uint64) * np.uint64(0x9E3779B97F4A7C15) + np.uint64(seed)
     x = (x ^ (x >> np.uint64(30))) * np.uint64(0xBF58476D1CE4E5B9)
     x = (x ^ (x >> np.uint64(27))) * np.uint64(0x94D049BB133111EB)
@@ -22,6 +23,7 @@ def hashes(seed: int, count: int, start: int = 0) -> np.ndarray:
 
 
 def uniform(seed: int, count: int, start: int = 0) -> np.ndarray:
+    """As `hashes`, as floats from 0 up to 1."""
     return (hashes(seed, count, start) >> np.uint64(11)) / 2.0**53
 
 

@@ -17,16 +17,28 @@ Share = tuple[tuple[int, int], ...]
 
 
 class Rank(NamedTuple):
+    """The arguments of `split_by_node` for one process."""
+
     rank: int = 0
     world_size: int = 1
     even: str | None = None
 
 
 def share(*levels: tuple[int, int]) -> Share:
+    """From (index, count) pairs. A level with a count of 1 cuts nothing, and is left out."""
     return tuple(level for level in levels if level[1] > 1)
 
 
+def rotated(levels: Share, seed: int) -> Share:
+    """Another rank's share: where rows can't be scattered, an epoch can at least hand them to someone else."""
+    if not levels:
+        return levels
+    (index, count), *inner = levels
+    return ((index + seed) % count, count), *inner
+
+
 def narrow_rows(lo: int, hi: int, levels: Share) -> tuple[int, int]:
+    """A share of the rows `lo` to `hi`."""
     for index, count in levels:
         lo, hi = lo + (hi - lo) * index // count, lo + (hi - lo) * (index + 1) // count
     return lo, hi

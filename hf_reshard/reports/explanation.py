@@ -6,13 +6,14 @@ from typing import Any
 from hf_reshard.errors import printable
 from hf_reshard.ops.base import Op
 from hf_reshard.ops.blend.operation import Blend
-from hf_reshard.ops.combine import trunk
 from hf_reshard.ops.context import ReadContext
 from hf_reshard.ops.sample.operation import Sample
 from hf_reshard.ops.source import Source, file_sources
+from hf_reshard.ops.step import trunk
 from hf_reshard.plan.shares import share
+from hf_reshard.planner import planned_steps
 from hf_reshard.reports.layout import html_bars, html_table, html_text, text_table
-from hf_reshard.runtime.consumer_pass import Plan
+from hf_reshard.runtime.read_plan import ReadPlan
 from hf_reshard.sizes import format_size
 from hf_reshard.storage.files import SHIFT
 from hf_reshard.storage.reading import ahead
@@ -52,6 +53,8 @@ class SampleReport:
 
 @dataclass(frozen=True, repr=False)
 class Explanation:
+    """What `explain()` returns. It prints as text, and as HTML in a notebook."""
+
     steps: list[str]
     columns: list[str] | None
     files: int
@@ -61,6 +64,7 @@ class Explanation:
     scans: list[str]
     sources: list[SourceReport]
     sample: SampleReport | None
+    planned: list[str]  # the steps that really run, in the order in which a row passes them
 
     @property
     def bytes_read(self) -> int:
@@ -72,7 +76,9 @@ class Explanation:
     def _summary(self) -> list[str]:
         lines = [f"{self.files} file{'s' * (self.files != 1)}, {format_size(self.size)}, {self.num_shards} shards"]
         lines += [f"columns: {', '.join(self.columns)}"] if self.columns else []
-        lines += [f"steps: {' -> '.join(self.steps)}"] + [f"scan: {scan}" for scan in self.scans]
+        lines += [f"steps: {' -> '.join(self.steps)}"]
+        lines += [f"planned: {' -> '.join(self.planned)}"] if self.planned != self.steps else []
+        lines += [f"scan: {scan}" for scan in self.scans]
         if found := self.sample:
             files = "" if found.files is None else f" in {found.files} files"
             lines.append(f"sample: {found.rows} rows from {found.places} places{files}; method: {found.method}")
@@ -114,18 +120,19 @@ class Explanation:
         return f"<p>{summary}</p>{html_bars(self._bars())}{''.join(self._rest())}{sources}"
 
 
-def explain(plan: Plan, world_size: int, workers: int, measure: bool = True) -> Explanation:
+def explain(plan: ReadPlan, world_size: int, workers: int, measure: bool = True) -> Explanation:
     """Without `measure`, nothing is counted or drawn."""
     op, context = plan.op, ReadContext(node=plan.node, scan_cache=plan.scan_cache).quietly()
     world_size = plan.node.world_size if world_size == 1 else world_size
-    steps, sources = trunk(op), file_sources(op)
+    steps, sources = planned_steps(op, context), file_sources(op)
     consumers = world_size * workers
     scans = [f"{step.describe()[:60]} {scan}" for step in op.walk() if (scan := step.scan(consumers))]
     scans += [f"even={plan.node.even!r} counts all rows"] if plan.node.even else []
     sample = next((step for step in reversed(steps) if isinstance(step, Sample) and measure), None)
     drawn = sample and sample.result(context)
     return Explanation(
-        steps=[step.describe()[:200] for step in steps],
+        steps=[step.describe()[:200] for step in trunk(op)],
+        planned=[step.describe()[:200] for step in steps],
         columns=None if op.features is None else list(op.features),
         files=sum(len(source.files.files) for source in sources),
         size=op.size,

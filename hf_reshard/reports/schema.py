@@ -27,6 +27,8 @@ class FieldReport:
 
 @dataclass(frozen=True, repr=False)
 class SchemaReport:
+    """What `schema_report()` returns. It prints as text, and as HTML in a notebook."""
+
     basis: str  # "full scan", "probe" or "features"
     files_seen: int
     files: int

@@ -1,114 +1,100 @@
-"""Saved states: their format, and the checks that one belongs to a dataset."""
+"""A saved state: what one consumer has left, and how that is written as JSON."""
 
 from __future__ import annotations
 
 import json
-from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
+import operator
+from collections.abc import Mapping
+from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
-from hf_reshard.errors import StateError
-from hf_reshard.ops.base import Op
-from hf_reshard.ops.combine import trunk
-from hf_reshard.ops.node import Split
-from hf_reshard.ops.source import file_sources
-from hf_reshard.plan.seeds import derive
-from hf_reshard.resume._compat import STEPS_SINCE_SNAPSHOT
+import xxhash
 
-FORMAT_KEY, FORMAT_VERSION = "hf_reshard_state", 1
+from hf_reshard.errors import StateError
+from hf_reshard.resume import version1
+from hf_reshard.resume.identity import Identity
+from hf_reshard.streams.chunk import Cursor
+
+FORMAT_KEY, FORMAT_VERSION = "hf_reshard_state", 2
+# The newest version of each algorithm that decides order. A run keeps the versions that it began with; format 1
+# names none, and means 1 of each. docs/architecture.md says what each covers, and how to add a version.
+ALGORITHMS = {"positions": 1, "shares": 1, "shuffle": 1, "blend": 1, "pack": 1, "sample": 1, "splits": 1}
+
+_FIELDS = ("algorithms", "files", "steps", "after_resume", "epoch", "layout", "rank", "worker", "position")
 
 
 class Layout(NamedTuple):
+    """How an epoch's rows were shared out."""
+
     world_size: int
     workers: int
     even: str | None
     split_at: int | None  # how many steps come before split_by_node
 
 
-class Identity(NamedTuple):
-    files: str
-    steps: list[str]  # without split_by_node, which is part of the layout
-    split_at: int | None
+class Piece(NamedTuple):
+    """A span of the stream that one consumer of the epoch's first layout had. With no cursors, all of that stream."""
 
-    @staticmethod
-    def of(op: Op) -> Identity:
-        groups = [source.files for source in file_sources(op)]
-        count, size = sum(len(group.files) for group in groups), sum(f.size for group in groups for f in group.files)
-        files = f"{count} files, {size} bytes, {derive([group.fingerprint for group in groups]):016x}"
-        steps = trunk(op)
-        split_at = next((number for number, step in enumerate(steps) if isinstance(step, Split)), None)
-        return Identity(files, [_short(step.describe()) for step in steps if not isinstance(step, Split)], split_at)
-
-
-def _short(text: str) -> str:
-    return text if len(text) <= 200 else f"{text[:170]}... {derive(text):016x}"
+    rank: int
+    worker: int
+    start: Cursor = None
+    stop: Cursor = None
 
 
 @dataclass(frozen=True)
 class State:
-    """What one consumer has left.
+    """Resuming on other layouts only ever cuts the pieces that are `left`, so a state stays small however often."""
 
-    `left` lists [rank, worker, start, stop]: spans of the streams that the epoch's first layout, `origin`, dealt.
-    Resuming on other layouts only ever cuts those spans, so a state stays small however often that happens.
-    A start and stop of None mean the whole stream.
-    """
-
-    files: str
-    steps: list[str]
+    identity: Identity
     epoch: int
     layout: Layout
     rank: int
     worker: int
-    origin: Layout
-    left: list[list[Any]]
-    facts: dict[str, Any]
+    origin: Layout  # the epoch's first layout, which `left` refers to
+    left: list[Piece]
+    resolved: dict[str, Any]  # see `Resolved`
+    algorithms: Mapping[str, int]
+    after_resume: str | None = None  # if steps were added after resume_from(): a hash of the pieces that it was given
+    as_saved: Any = field(default=None, compare=False)  # of a state of format 1, whose identity is still text
 
     def dump(self) -> dict[str, Any]:
-        return {
+        if self.as_saved:
+            return self.as_saved
+        position = {"origin": self.origin, "left": self.left, "resolved": self.resolved}
+        fields = {
             FORMAT_KEY: FORMAT_VERSION,
-            "files": self.files,
-            "steps": list(self.steps),
+            "algorithms": self.algorithms,
+            "files": self.identity.files,
+            "steps": self.identity.steps,
+            "after_resume": self.after_resume,
             "epoch": self.epoch,
-            "layout": list(self.layout),
+            "layout": self.layout._asdict(),
             "rank": self.rank,
             "worker": self.worker,
-            "origin": list(self.origin),
             # As text: positions are wider than 64 bits, which many JSON tools round.
-            "position": json.dumps([self.left, self.facts], separators=(",", ":")),
+            "position": json.dumps(position, separators=(",", ":")),
         }
+        return json.loads(json.dumps({**fields, "checksum": _checksum(fields)}))  # the caller may change its copy
 
     @staticmethod
     def load(saved: Any) -> State:
         if not isinstance(saved, Mapping) or FORMAT_KEY not in saved:
             raise StateError("this is not a state saved by a ShardedDataset's state_dict()")
-        if saved[FORMAT_KEY] != FORMAT_VERSION:
-            raise StateError(f"this state has format version {saved[FORMAT_KEY]!r}; upgrade hf_reshard to read it")
+        if (version := saved[FORMAT_KEY]) not in (1, FORMAT_VERSION):
+            raise StateError(f"this state has format version {version!r}; upgrade hf_reshard to read it")
         try:
-            left, facts = json.loads(saved["position"])
-            layout, origin = Layout(*saved["layout"]), Layout(*saved["origin"])
-            numbers = int(saved["rank"]), int(saved["worker"])
-            return State(
-                saved["files"], list(saved["steps"]), int(saved["epoch"]), layout, *numbers, origin, left, facts
-            )
-        except (KeyError, TypeError, ValueError) as error:
+            if version == FORMAT_VERSION and saved["checksum"] != _checksum(saved):
+                raise ValueError("its checksum doesn't match")
+            state = _from_fields(saved, None) if version == FORMAT_VERSION else _from_version1(saved)
+        except (AttributeError, LookupError, TypeError, ValueError) as error:
             raise StateError(f"this state is damaged ({type(error).__name__}: {error})") from None
+        for name, number in state.algorithms.items():
+            if number > ALGORITHMS.get(name, 0):
+                raise StateError(f"this state's order is from version {number} of {name!r}; upgrade hf_reshard")
+        return state
 
-    def check_data(self, identity: Identity, steps: list[str]) -> None:
-        """Refuse other files, or a chain other than `steps`."""
-        advice = "a state fits only the files and steps it was saved from (resume_from() changes the layout alone)"
-        if self.files != identity.files:
-            raise StateError(
-                f"the state is from other files: their names or sizes differ ({self.files}, "
-                f"against {identity.files} here); {advice}"
-            )
-        if steps != identity.steps:
-            raise StateError(
-                f"the state is from another chain of operations: {'.'.join(self.steps)}, "
-                f"against {'.'.join(identity.steps)} here; {advice}"
-            )
-
-    def check_consumer(self, layout: Layout, rank: int, worker: int | None) -> None:
-        """With no `worker`, only the rank is checked."""
+    def require_consumer(self, layout: Layout, rank: int, worker: int | None) -> None:
+        """Refuse any consumer but the one that saved it. With no `worker`, only the rank is checked."""
         own = layout if worker is not None else layout._replace(workers=self.layout.workers)
         if (self.layout, self.rank) != (own, rank) or worker not in (None, self.worker):
             raise StateError(
@@ -118,39 +104,35 @@ class State:
             )
 
 
+def _checksum(saved: Mapping[str, Any]) -> str:
+    """Of our own fields, so that a checkpoint may keep others beside them, and in any order."""
+    text = json.dumps([saved[name] for name in _FIELDS], sort_keys=True, default=operator.index)
+    return xxhash.xxh64_hexdigest(text.encode())
+
+
+def _from_version1(saved: Mapping[str, Any]) -> State:
+    names = (FORMAT_KEY, "files", "steps", "epoch", "layout", "rank", "worker", "origin", "position")
+    return _from_fields(version1.upgraded(saved), {name: saved[name] for name in names})
+
+
+def _from_fields(saved: Mapping[str, Any], as_saved: Any) -> State:
+    own = json.loads(json.dumps({name: saved[name] for name in _FIELDS}, default=operator.index))
+    position = json.loads(own["position"])
+    return State(
+        identity=Identity(own["files"], own["steps"]),
+        epoch=int(own["epoch"]),
+        layout=Layout(**own["layout"]),
+        rank=int(own["rank"]),
+        worker=int(own["worker"]),
+        origin=Layout(*position["origin"]),
+        left=[Piece(*piece) for piece in position["left"]],
+        resolved=dict(position["resolved"]),
+        algorithms={**dict.fromkeys(ALGORITHMS, 1), **own["algorithms"]},
+        after_resume=own["after_resume"],
+        as_saved=as_saved,
+    )
+
+
 def _consumer(layout: Layout, rank: int, worker: int) -> str:
     split = "" if layout.split_at is None else f" (split after step {layout.split_at}, even={layout.even})"
     return f"rank {rank} of {layout.world_size}{split}, worker {worker} of {layout.workers}"
-
-
-def find_states(saved: Any) -> Iterator[State]:
-    """Every dataset state in a list or dict of them, or in StatefulDataLoader states."""
-    if isinstance(saved, Mapping):
-        if FORMAT_KEY in saved:
-            yield State.load(saved)
-            return
-        if saved.get(STEPS_SINCE_SNAPSHOT):
-            raise StateError("this loader state lies between two snapshots; save it with snapshot_every_n_steps=1")
-        saved = list(saved.values())
-    if isinstance(saved, list | tuple):
-        for item in saved:
-            yield from find_states(item)
-
-
-def complete_set(saved: Any) -> list[State]:
-    """One state for each consumer of a layout, in order."""
-    states = list(find_states(saved))
-    if not states:
-        raise StateError("resume_from() found no saved state; pass a list of every rank's state_dict()")
-    first, by_consumer = states[0], dict[tuple[int, int], State]()
-    for state in states:
-        for name in ("files", "steps", "epoch", "layout", "origin"):
-            if getattr(state, name) != getattr(first, name):
-                raise StateError(f"the states are not from one run: they differ in {name}")
-        if by_consumer.setdefault((state.rank, state.worker), state) is not state:
-            raise StateError(f"rank {state.rank}, worker {state.worker} has two states, so another rank is missing")
-    consumers = [(rank, worker) for rank in range(first.layout.world_size) for worker in range(first.layout.workers)]
-    for rank, worker in consumers:
-        if (rank, worker) not in by_consumer:
-            raise StateError(f"the state of rank {rank} (worker {worker}) is missing; resume_from() needs every rank's")
-    return [by_consumer[consumer] for consumer in consumers]

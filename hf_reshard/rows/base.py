@@ -102,6 +102,10 @@ class Rows(ABC):
         """The same rows, in the form that is cheapest to keep for long."""
         return self
 
+    def copied(self) -> Rows:
+        """The same rows, to be given a second time: a user's function may change the dicts that it is given."""
+        return self
+
     def put_away(self) -> Callable[[], Rows]:
         """A function that gives these rows back. Until then they take little memory, and keep no others alive."""
         return lambda: self

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from itertools import chain
@@ -19,6 +20,8 @@ _unpack = msgspec.msgpack.Decoder().decode
 
 
 class DictRows(Rows):
+    """They are given as they are, without a copy."""
+
     def __init__(self, rows: list[Row], shelvable: bool = False) -> None:
         self._rows, self.shelvable = rows, shelvable
 
@@ -37,6 +40,9 @@ class DictRows(Rows):
 
     def arrow(self, types: Types) -> pa.Table:
         return to_table(self._rows, types.hints, complete=types.complete, nested=types.nested)
+
+    def copied(self) -> Rows:
+        return DictRows(copy.deepcopy(self._rows), self.shelvable)
 
     def edited(self, edit: Edit) -> Rows:
         return DictRows(edit.on_dicts(self._rows))

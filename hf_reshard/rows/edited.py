@@ -15,6 +15,8 @@ from hf_reshard.schema.convert import to_table
 
 
 class EditedRows(Rows):
+    """Other rows, and an `Edit` that is made as they are decoded."""
+
     def __init__(self, rows: Rows, edit: Edit) -> None:
         self._rows, self._edit = rows, edit
         self.held_bytes = rows.held_bytes
@@ -36,6 +38,9 @@ class EditedRows(Rows):
             return self._edit.on_table(self._rows.arrow(self._edit.before))
         except Misfit:
             return to_table(list(self.dicts()), types.hints, complete=types.complete, nested=types.nested)
+
+    def copied(self) -> Rows:
+        return EditedRows(self._rows.copied(), self._edit)
 
     def put_away(self) -> Callable[[], Rows]:
         fetch, edit = self._rows.put_away(), self._edit

@@ -24,6 +24,8 @@ _INLINE_BYTES = 12  # an Arrow view holds values this short itself
 
 
 class Buffer(NamedTuple):
+    """Bytes that were read, and where they came from, for error messages."""
+
     view: memoryview
     file: str
     describe: Callable[[int], str]  # where in the file the record at an offset of `view` is, such as "byte 12"
@@ -46,6 +48,8 @@ class RecordDecoder(Protocol):
 
 
 class EncodedRows(Rows):
+    """Records in buffers, with the decoder that turns them to rows."""
+
     def __init__(self, decoder: RecordDecoder, buffers: list[Buffer], places: np.ndarray, breaks: list[int] | None):
         """`places` has three rows: each record's buffer, start and stop.
 
@@ -124,7 +128,12 @@ class EncodedRows(Rows):
             count += part._length
         places = np.concatenate([part._places for part in parts], axis=1)
         places[0] += np.repeat(firsts, [part._length for part in parts])
-        return EncodedRows(self._decoder, buffers, places, breaks)
+        # Parts of one window all list its buffers, so without this the list would double with every shuffle.
+        distinct = {id(buffer): buffer for buffer in buffers}
+        if len(distinct) < len(buffers):
+            numbers = {key: number for number, key in enumerate(distinct)}
+            places[0] = np.array([numbers[id(buffer)] for buffer in buffers])[places[0]]
+        return EncodedRows(self._decoder, list(distinct.values()), places, breaks)
 
     # What decoders use.
 

@@ -125,6 +125,9 @@ class InterleavedRows(Rows):
     def narrowed(self, columns: tuple[str, ...]) -> Rows:
         return InterleavedRows([strand.narrowed(columns) for strand in self._strands], self._order)
 
+    def copied(self) -> Rows:
+        return InterleavedRows([strand.copied() for strand in self._strands], self._order)
+
     def put_away(self) -> Callable[[], Rows]:
         fetches, order = [strand.put_away() for strand in self._strands], self._order
         return lambda: InterleavedRows([fetch() for fetch in fetches], order)

@@ -4,12 +4,13 @@ from concurrent.futures import Executor
 
 from hf_reshard.plan.shares import share
 from hf_reshard.progress import progress
-from hf_reshard.runtime.consumer_pass import Plan
 from hf_reshard.runtime.processes import Portable, pool, run_all
+from hf_reshard.runtime.read_plan import ReadPlan
 from hf_reshard.sizes import MIB
 
 
-def count_rows(plan: Plan, epoch: int, num_proc: int | None, executor: Executor | None) -> int:
+def count_rows(plan: ReadPlan, epoch: int, num_proc: int | None, executor: Executor | None) -> int:
+    """Behind `ShardedDataset.count`."""
     op, context = plan.bind(epoch)
     # Counts of shares add up only if no step joins rows; and a step that scans would do so again for each share.
     apart = op.ordered and not any(s.joins_rows or s.inputs and s.scan(2) for s in op.walk())

@@ -31,6 +31,8 @@ def _decodes(feature: Feature) -> bool:
 
 @dataclass(frozen=True, eq=False)
 class RowFormatter:
+    """Turns `Rows` into what `with_format` asks for, decoding media on the way."""
+
     types: Types
     format: str | None = None
     tokens: dict[str, Any] = field(default_factory=dict, repr=False)  # for media stored on the Hub

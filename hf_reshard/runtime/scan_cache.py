@@ -24,6 +24,8 @@ def worker() -> tuple[int, int]:
 
 
 class ScanCache:
+    """Workers share values through a temporary folder: the first to ask computes, and the others wait."""
+
     def __init__(self) -> None:
         self._values: dict[str, Any] = {}
         self._folder = Path(tempfile.gettempdir(), f"hf-reshard-{uuid.uuid4().hex}")

@@ -45,6 +45,8 @@ class _Readers:
 
 @dataclass(frozen=True, eq=False)
 class Files:
+    """Everything about them is found on first use, and none of it is pickled."""
+
     files: tuple[File, ...]
     options: FormatOptions
     index: Index
@@ -84,9 +86,13 @@ class Files:
         return self._readers.get(number, lambda: open_reader(self.files[number], self.options, self.index))
 
     @cached_property
+    def format_names(self) -> list[str]:
+        """The different formats of the files, in order. "" stands for files whose names say nothing."""
+        return sorted({format_name(file, self.options) or "" for file in self.files})
+
+    @cached_property
     def formats(self) -> list[Format | None]:
-        """The different formats of the files. None stands for files whose names say nothing."""
-        return [FORMATS.get(name or "") for name in {format_name(file, self.options) for file in self.files}]
+        return [FORMATS.get(name) for name in self.format_names]
 
     def kind(self, number: int) -> str | None:
         """ "text", "compressed" or "columnar", if the name says so: cutting text needs no look at the file."""

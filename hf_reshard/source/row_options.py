@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass, field
@@ -16,6 +17,7 @@ from datasets import Features, Value
 from hf_reshard.errors import DataError
 from hf_reshard.formats.base import Block
 from hf_reshard.formats.problems import ProblemLog
+from hf_reshard.plan.seeds import derive
 from hf_reshard.rows import ArrowRows, DictRows, Rows
 from hf_reshard.schema import jsontext
 from hf_reshard.schema.arrays import Misfit, has_json, values_of, without_dictionaries
@@ -23,10 +25,13 @@ from hf_reshard.schema.conform import Row, Schema
 from hf_reshard.schema.convert import to_table
 from hf_reshard.schema.shape import Nested, Shape
 from hf_reshard.schema.unify import portable, resolve, unify
+from hf_reshard.source._compat import value_sets
 
 
 @dataclass(frozen=True, eq=False)
 class RowOptions:
+    """These options, and the schemas that follow from them: of rows as stored, and as given."""
+
     declared: Features | None = None
     rename: dict[str, str] = field(default_factory=dict)
     id_column: str | None = None
@@ -234,3 +239,10 @@ def _with(table: pa.Table, name: str, column: Any) -> pa.Table:
 
 def _as_text(value: Any) -> str:
     return jsontext.dumps(value).decode() if isinstance(value, dict | list | bool) else str(value)
+
+
+def expression_text(expression: Any) -> str:
+    """Tells filters apart in a saved state. Lists count whole and in any order, as they may have been sets."""
+    text = re.sub(r"\[\n.*?\n\]", "[...]", str(expression), flags=re.DOTALL)
+    lists = [sorted(map(repr, values)) for values in value_sets(expression)]
+    return f"{text} #{derive(lists):016x}" if lists else text

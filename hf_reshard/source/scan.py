@@ -37,6 +37,8 @@ _Work = tuple[int, list[Interval]]  # a file, and intervals of it
 
 
 class Scan(Stream):
+    """Reads files through their readers. With `parts`, only the blocks of one split count."""
+
     cursors_comparable = True
 
     def __init__(self, files: Files, row_options: RowOptions, parts: Sequence[blocks.Part], request: Request) -> None:

@@ -36,6 +36,8 @@ _state = PerProcess()
 
 @dataclass(frozen=True, repr=False)
 class Index:
+    """Facts about files, by file and kind. An entry that is missing or damaged is only computed again."""
+
     directory: str | None = None
     access: Access = Access()
 

@@ -5,12 +5,10 @@ from __future__ import annotations
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from fractions import Fraction
-from functools import partial
 from typing import Any, NamedTuple
 
 from hf_reshard.pinned import Pinned
 from hf_reshard.plan.shares import Share
-from hf_reshard.rows import Edit
 from hf_reshard.streams.chunk import Chunk, Cursor, Span
 
 PROFILED_STREAMS: Pinned[int] = 16  # of several streams, the first this many stand for all
@@ -28,7 +26,7 @@ class SizeEstimate(NamedTuple):
     """Estimates that are the same in every process. Sizes are in positions."""
 
     row: int
-    unit: int = 0
+    unit: int = 0  # what is best read whole, such as a row group; 0 where reading can start at any row
     expansion: float = 1.0  # decoded bytes for each stored byte
 
     @staticmethod
@@ -41,7 +39,7 @@ class SizeEstimate(NamedTuple):
 class Stream(ABC):
     """Rows in a fixed order. Any two cursors from one reading, or from `cut`, bound a span that can be read alone."""
 
-    span: Span
+    span: Span  # the cursors at its start and at its end
     cursors_comparable = False  # its cursors compare with < as the rows do, so a reading can be split at a cut
     joins_rows = False  # it joins neighbouring rows, so a cut changes them
     countable = False  # counting a span parses no rows
@@ -49,7 +47,8 @@ class Stream(ABC):
     endless = False
 
     @abstractmethod
-    def read(self, a: Cursor, b: Cursor) -> Iterator[Chunk]: ...
+    def read(self, a: Cursor, b: Cursor) -> Iterator[Chunk]:
+        """The rows between two cursors."""
 
     @abstractmethod
     def cut(self, a: Cursor, b: Cursor, lo: Fraction, hi: Fraction, policy: CutPolicy) -> Span:
@@ -60,7 +59,8 @@ class Stream(ABC):
         """In positions; for an endless span, the size of one pass."""
 
     @abstractmethod
-    def size_estimate(self) -> SizeEstimate: ...
+    def size_estimate(self) -> SizeEstimate:
+        """It may read the heads of a few files."""
 
     def advance(self, a: Cursor, b: Cursor, limit: int | None) -> tuple[Cursor, int]:
         """Pass over up to `limit` rows: the cursor after them, and their number."""
@@ -129,34 +129,15 @@ class SubStream(Stream):
         return self.parent.origin()
 
 
-class Rowwise(SubStream):
-    """Changes each row, or with `drops` leaves some out, whatever its neighbours are."""
+class Joined(SubStream):
+    """The base of streams that make each row from several of their parent's, and so can count only by reading."""
 
-    def __init__(self, parent: Stream, apply: Callable[[Iterator[Chunk]], Iterator[Chunk]], drops: bool = False):
-        """`apply` turns the chunks of one reading into others, which may be empty."""
+    def __init__(self, parent: Stream) -> None:
         super().__init__(parent)
-        self._apply, self._drops = apply, drops
-        if drops:
-            self.countable = self.seekable = False
+        self.joins_rows = True
+        self.cursors_comparable = self.countable = self.seekable = False
 
-    def _applied(self, chunks: Iterator[Chunk]) -> Iterator[Chunk]:
-        return filter(len, self._apply(chunks))
-
-    def read(self, a: Cursor, b: Cursor) -> Iterator[Chunk]:
-        return self._applied(self.parent.read(a, b))
-
-    def gather(self, spans: Sequence[Span]) -> Iterator[Chunk]:
-        return self._applied(self.parent.gather(spans))
-
-    def advance(self, a: Cursor, b: Cursor, limit: int | None) -> tuple[Cursor, int]:
-        return Stream.advance(self, a, b, limit) if self._drops else self.parent.advance(a, b, limit)
-
-    def remember(self, key: str, compute: Callable[[], Any]) -> Any:
-        return compute() if self._drops else super().remember(key, compute)
-
-
-def edited(stream: Stream, edit: Edit) -> Stream:
-    return Rowwise(stream, partial(map, lambda chunk: Chunk(chunk.data.edited(edit), chunk.after)))
+    advance, gather, remember = Stream.advance, Stream.gather, Stream.remember
 
 
 def narrow(stream: Stream, share: Share) -> Stream:
@@ -169,5 +150,6 @@ def narrow(stream: Stream, share: Share) -> Stream:
 
 
 def between(lo: int, hi: int, fraction: Fraction) -> int:
+    """The whole number that lies `fraction` of the way from `lo` to `hi`, rounded down."""
     numerator, denominator = fraction.as_integer_ratio()
     return lo + (hi - lo) * numerator // denominator

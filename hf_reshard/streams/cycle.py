@@ -2,85 +2,116 @@
 
 from collections.abc import Callable, Iterator
 from fractions import Fraction
-from functools import lru_cache
+from functools import lru_cache, partial
+from typing import NamedTuple
 
 from hf_reshard.streams.base import CutPolicy, SizeEstimate, Stream, SubStream
 from hf_reshard.streams.chain import Chain
 from hf_reshard.streams.chunk import Chunk, Cursor, Span
 
 _PASSES = 2**40
+_MOST_EMPTY_PASSES = 16  # in a row, before a share counts as having no rows; a shuffled one may be empty by chance
+
+
+class CycleCursor(NamedTuple):
+    """The open end of a cycle is None instead."""
+
+    lap: int  # the number of the pass
+    inner: Cursor
+    lap_end: Cursor  # where this part of this pass ends
+    lo: str = "0"  # of each later pass, it reads the part between these two fractions
+    hi: str = "1"
+
+    @property
+    def fractions(self) -> tuple[Fraction, Fraction]:
+        return Fraction(self.lo), Fraction(self.hi)
+
+    def moved(self, lap: int, inner: Cursor, lap_end: Cursor) -> Cursor:
+        return [lap, inner, lap_end, self.lo, self.hi]
 
 
 class Cycle(Stream):
-    """An endless span can't be cut at a point, so it is cut lengthwise: each part takes a fraction of every pass.
-
-    A cursor is [pass, cursor, end of this pass, fraction lo, fraction hi]; the open end is None.
-    """
+    """An endless span can't be cut at a point, so it is cut lengthwise: each part takes a fraction of every pass."""
 
     endless = True
 
     def __init__(self, open_pass: Callable[[int], Stream]) -> None:
         self._pass = lru_cache(maxsize=4)(open_pass)
         first = self._pass(0)
-        self.span = [0, *first.span, "0", "1"], None
+        self.span = list(CycleCursor(0, *first.span)), None
         self.joins_rows, self.seekable = first.joins_rows, first.seekable
 
-    def _part(self, number: int, a: Cursor) -> Span:
-        stream = self._pass(number)
-        if number == a[0]:
-            return a[1], a[2]
-        return (
-            stream.span
-            if a[3:] == ["0", "1"]
-            else stream.cut(*stream.span, Fraction(a[3]), Fraction(a[4]), CutPolicy())
-        )
+    def _part(self, lap: int, start: CycleCursor) -> Span:
+        """What a reading from `start` takes of a pass."""
+        if lap == start.lap:
+            return start.inner, start.lap_end
+        stream = self._pass(lap)
+        return stream.span if start.fractions == (0, 1) else stream.cut(*stream.span, *start.fractions, CutPolicy())
 
-    def _passes(self, a: Cursor, b: Cursor) -> Iterator[tuple[int, Cursor, Cursor, Cursor]]:
-        for number in range(a[0], _PASSES if b is None else b[0] + 1):
-            start, end = self._part(number, a)
-            yield number, start, b[1] if b is not None and number == b[0] else end, end
+    def _passes(self, start: CycleCursor, b: Cursor) -> Iterator[tuple[int, Span, Cursor]]:
+        """Each pass up to `b`: its number, the span to read, and its `lap_end`."""
+        stop = CycleCursor(_PASSES, None, None) if b is None else CycleCursor(*b)
+        for lap in range(start.lap, stop.lap + 1):
+            first, lap_end = self._part(lap, start)
+            yield lap, (first, stop.inner if lap == stop.lap else lap_end), lap_end
 
     def read(self, a: Cursor, b: Cursor) -> Iterator[Chunk]:
-        idle = 0
-        for number, start, stop, end in self._passes(a, b):
-            idle += 1
-            for chunk in self._pass(number).read(start, stop):
-                idle = 0
-                yield Chunk(chunk.data, lambda i, at=chunk.after, n=number, end=end: [n, at(i), end, *a[3:]])  # type: ignore[misc]
-            if idle > 16 and b is None:  # a share with no rows; a shuffled one may be empty now and then by chance
+        start, empty = CycleCursor(*a), 0
+        for lap, span, lap_end in self._passes(start, b):
+            empty += 1
+            for chunk in self._pass(lap).read(*span):
+                empty = 0
+                yield Chunk(chunk.data, partial(_after, start, lap, lap_end, chunk.after))
+            if empty > _MOST_EMPTY_PASSES and b is None:
                 return
 
     def advance(self, a: Cursor, b: Cursor, limit: int | None) -> tuple[Cursor, int]:
-        total = idle = 0
-        for number, start, stop, end in self._passes(a, b) if limit != 0 else ():
-            cursor, rows = self._pass(number).advance(start, stop, limit and limit - total)
-            total, idle = total + rows, 0 if rows else idle + 1
-            if total == limit or idle > 16 and b is None:
-                return [number, cursor, end, *a[3:]], total
+        start, total, empty = CycleCursor(*a), 0, 0
+        for lap, span, lap_end in self._passes(start, b) if limit != 0 else ():
+            inner, rows = self._pass(lap).advance(*span, limit and limit - total)
+            total, empty = total + rows, 0 if rows else empty + 1
+            if total == limit or empty > _MOST_EMPTY_PASSES and b is None:
+                return start.moved(lap, inner, lap_end), total
         return (a if limit == 0 else b), total
 
     def size(self, a: Cursor, b: Cursor) -> int:
-        first = self._pass(0)
-        one = int(first.size(*first.span) * (Fraction(a[4]) - Fraction(a[3])))
+        start, first = CycleCursor(*a), self._pass(0)
+        lo, hi = start.fractions
+        one_pass = int(first.size(*first.span) * (hi - lo))
         if b is None:
-            return one
-        if a[0] == b[0]:
-            return self._pass(a[0]).size(a[1], b[1])
-        return self._pass(a[0]).size(a[1], a[2]) + one * (b[0] - a[0]) - self._pass(b[0]).size(b[1], b[2])
+            return one_pass
+        stop = CycleCursor(*b)
+        if start.lap == stop.lap:
+            return self._pass(start.lap).size(start.inner, stop.inner)
+        left_at_start, left_at_stop = (self._pass(at.lap).size(at.inner, at.lap_end) for at in (start, stop))
+        return left_at_start + one_pass * (stop.lap - start.lap) - left_at_stop
 
     def cut(self, a: Cursor, b: Cursor, lo: Fraction, hi: Fraction, policy: CutPolicy) -> Span:
+        start = CycleCursor(*a)
         if b is None:
-            first, width = Fraction(a[3]), Fraction(a[4]) - Fraction(a[3])
-            rest = self._pass(a[0]).cut(a[1], a[2], lo, hi, policy)
-            return [a[0], *rest, str(first + lo * width), str(first + hi * width)], None
+            first, last = start.fractions
+            inner, lap_end = self._pass(start.lap).cut(start.inner, start.lap_end, lo, hi, policy)
+            fractions = (str(first + fraction * (last - first)) for fraction in (lo, hi))
+            return list(CycleCursor(start.lap, inner, lap_end, *fractions)), None
 
         def piece(number: int) -> Stream:
-            return SubStream(self._pass(a[0] + number), self._part(a[0] + number, a))
+            return SubStream(self._pass(start.lap + number), self._part(start.lap + number, start))
 
-        passes = Chain(b[0] - a[0] + 1, piece, [], max(self.size(a, None), 1))
-        points = passes.cut([0, a[1]], [b[0] - a[0], b[1]], lo, hi, policy)
-        start, stop = ([a[0] + number, inner, passes.piece(number).span[1], *a[3:]] for number, inner in points)
-        return start, stop
+        stop = CycleCursor(*b)
+        later = stop.lap - start.lap
+        passes = Chain(later + 1, piece, [], max(self.size(a, None), 1))
+        points = passes.cut([0, start.inner], [later, stop.inner], lo, hi, policy)
+        begin, end = (start.moved(start.lap + number, inner, passes.piece(number).span[1]) for number, inner in points)
+        return begin, end
 
     def size_estimate(self) -> SizeEstimate:
         return self._pass(0).size_estimate()
+
+
+def _after(start: CycleCursor, lap: int, lap_end: Cursor, after: Callable[[int], Cursor], row: int) -> Cursor:
+    return start.moved(lap, after(row), lap_end)
+
+
+def lap_of(cursor: Cursor) -> int:
+    """The number of the pass that a cycle's cursor is in."""
+    return CycleCursor(*cursor).lap

@@ -4,6 +4,7 @@ from bisect import bisect_left
 from collections.abc import Callable, Iterator, Sequence
 from fractions import Fraction
 from functools import partial
+from typing import NamedTuple
 
 import numpy as np
 
@@ -13,18 +14,30 @@ from hf_reshard.sizes import MIB
 from hf_reshard.storage.files import SHIFT
 from hf_reshard.streams.base import PROFILED_STREAMS, CutPolicy, SizeEstimate, Stream
 from hf_reshard.streams.chunk import Chunk, Cursor, Feed, Span, joined
+from hf_reshard.streams.cycle import lap_of
 
 _MOST_STEPS = 8192  # in one chunk
 _CHUNK_BYTES = 16 * MIB
 _PLANNED_STEPS = 32_768
 
 
-class Merge(Stream):
-    """A cursor is [each stream's cursor, rows taken from each, the streams found dry].
+class MergeCursor(NamedTuple):
+    """An open end is stored as [cursors] alone. Any other end was once reached, so everything before it is read."""
 
-    An end that is only [cursors] is open: `until` says when the merge stops. "drained": when every stream has
-    ended. "first": when one is asked for a row that it lacks. "lapped": when every stream, each a `Cycle`, has
-    finished its first pass. Any other end was once reached, so everything before it is read.
+    cursors: list[Cursor]  # one for each stream
+    taken: list[int] | None = None  # how many rows each has given
+    dry: list[int] | None = None  # the numbers of the streams that were found to have ended
+
+    @property
+    def is_open_end(self) -> bool:
+        return self.taken is None
+
+
+class Merge(Stream):
+    """`until` says when a reading to an open end stops.
+
+    "drained": when every stream has ended. "first": when one is asked for a row that it lacks. "lapped": when every
+    stream, each a `Cycle`, has finished its first pass.
     """
 
     def __init__(
@@ -33,18 +46,23 @@ class Merge(Stream):
         order: Order,
         until: str = "drained",
         on_stop: Callable[[int, list[float]], None] | None = None,
+        taken: list[int] | None = None,
     ) -> None:
-        """`on_stop` hears which stream ended a "first" merge, and what fraction of each is left."""
+        """`on_stop` hears which stream ended a "first" merge, and what fraction of each is left.
+
+        `taken` is how many rows each stream gave before its span began, if any did.
+        """
         self.streams, self._order, self._until, self._on_stop = streams, order, until, on_stop
-        self.span = [[s.span[0] for s in streams], [0] * len(streams), []], [[s.span[1] for s in streams]]
+        start = MergeCursor([stream.span[0] for stream in streams], taken or [0] * len(streams), [])
+        self.span = list(start), [[stream.span[1] for stream in streams]]
         self.joins_rows = any(stream.joins_rows for stream in streams)
         self.endless = until != "lapped" and (all if until == "first" else any)(s.endless for s in streams)
         self.countable = until == "drained" and all(stream.countable for stream in streams)
 
     def read(self, a: Cursor, b: Cursor) -> Iterator[Chunk]:
-        until = self._until if len(b) == 1 else "drained"
-        cursors, taken, dry = list(a[0]), list(a[1]), list(a[2])
-        feeds = [Feed(stream.read(*span)) for stream, *span in zip(self.streams, cursors, b[0], strict=True)]
+        until = self._until if MergeCursor(*b).is_open_end else "drained"
+        cursors, taken, dry = a
+        feeds = [Feed(stream.read(*span)) for stream, span in self._spans(a, b)]
         spare: list[Chunk | None] = [None] * len(feeds)  # rows fetched for steps that a dry stream cut short
         size_estimate = self.size_estimate()
         fitting = int((_CHUNK_BYTES << SHIFT) / size_estimate.expansion / max(size_estimate.row, 1))
@@ -70,7 +88,7 @@ class Merge(Stream):
                 spare[number] = part.part(used.get(number, 0)) if used.get(number, 0) < len(part) else None
             if len(order):
                 given = {number: parts[number].part(0, count) for number, count in used.items()}
-                after = partial(_after, [cursors, taken, dry], order, {n: part.after for n, part in given.items()})
+                after = partial(_after, cursors, taken, dry, order, {n: part.after for n, part in given.items()})
                 chunk = Chunk(_interleaved(given, order), after)
                 cursors, taken, _ = chunk.end
                 if held := sum(part.data.held_bytes for part in given.values()):  # rows may be longer than estimated
@@ -82,32 +100,38 @@ class Merge(Stream):
                 return
             if short is not None and until == "first":
                 if self._on_stop:
-                    sizes = zip(self.streams, cursors, b[0], strict=True)
-                    self._on_stop(short, [s.size(at, end) / max(s.size(*s.span), 1) for s, at, end in sizes])
+                    left = self._spans([cursors], b)
+                    self._on_stop(short, [s.size(*span) / max(s.size(*s.span), 1) for s, span in left])
                 return
             if short is not None:
                 dry, planned = [*dry, short], planned[:0]
 
-    def _sizes(self, a: Cursor, b: Cursor) -> list[int]:
-        return [stream.size(*span) for stream, *span in zip(self.streams, a[0], b[0], strict=True)]
+    def _spans(self, a: Cursor, b: Cursor) -> list[tuple[Stream, Span]]:
+        """Each stream, and its part of a span."""
+        spans = zip(MergeCursor(*a).cursors, MergeCursor(*b).cursors, strict=True)
+        return list(zip(self.streams, spans, strict=True))
 
     def size(self, a: Cursor, b: Cursor) -> int:
-        return sum(self._sizes(a, b))
+        return sum(stream.size(*span) for stream, span in self._spans(a, b))
 
     def cut(self, a: Cursor, b: Cursor, lo: Fraction, hi: Fraction, policy: CutPolicy) -> Span:
-        sizes, count = self._sizes(a, b), len(self.streams)
-        spans = [
-            stream.cut(start, stop, lo, hi, policy._replace(size=policy.size * size // max(sum(sizes), 1)))
-            for stream, start, stop, size in zip(self.streams, a[0], b[0], sizes, strict=True)
+        """Every stream is cut at the same fractions, so that each part holds the same mix."""
+        spans, first, last = self._spans(a, b), MergeCursor(*a), MergeCursor(*b)
+        sizes = [stream.size(*span) for stream, span in spans]
+        total = max(sum(sizes), 1)
+        parts = [
+            stream.cut(*span, lo, hi, policy._replace(size=policy.size * size // total))
+            for (stream, span), size in zip(spans, sizes, strict=True)
         ]
-        starts, stops = map(list, zip(*spans, strict=True))
-        fresh = [[0] * count, []]
-        return [starts, *(a[1:] if lo == 0 else fresh)], [stops, *(b[1:] if hi == 1 or len(b) == 1 else fresh)]
+        starts, stops = map(list, zip(*parts, strict=True))
+        fresh = MergeCursor([], [0] * len(spans), [])
+        start = list((first if lo == 0 else fresh)._replace(cursors=starts))
+        return start, [stops] if last.is_open_end else list((last if hi == 1 else fresh)._replace(cursors=stops))
 
     def advance(self, a: Cursor, b: Cursor, limit: int | None) -> tuple[Cursor, int]:
-        if limit is not None or len(b) == 1 and self._until != "drained":
+        if limit is not None or MergeCursor(*b).is_open_end and self._until != "drained":
             return super().advance(a, b, limit)
-        return b, sum(stream.advance(x, y, None)[1] for stream, x, y in zip(self.streams, a[0], b[0], strict=True))
+        return b, sum(stream.advance(*span, None)[1] for stream, span in self._spans(a, b))
 
     def size_estimate(self) -> SizeEstimate:
         return SizeEstimate.of(self.streams[:PROFILED_STREAMS])
@@ -129,20 +153,28 @@ def _lapped(
     steps = 0
     for number in live:
         held = parts.get(number) or spare[number]
-        left = bisect_left(range(len(held)), 1, key=lambda i: held.after(i)[0]) if held else 0
-        following = feeds[number].peek() if left == len(held or ()) else None
-        if left > np.count_nonzero(order == number) or following and following[0].after(following[1])[0] == 0:
+        left = bisect_left(range(len(held)), 1, key=lambda i: lap_of(held.after(i))) if held else 0
+        following = feeds[number].next_cursor() if left == len(held or ()) else None
+        if left > np.count_nonzero(order == number) or following and lap_of(following) == 0:
             return len(order) + 1
         steps = max(steps, _nth(order, number, left - 1) + 1 if left else 0)
     return steps
 
 
-def _after(start: Cursor, order: np.ndarray, afters: dict[int, Callable[[int], Cursor]], row: int) -> Cursor:
-    cursors, taken = list(start[0]), list(start[1])
+def _after(
+    cursors: list[Cursor],
+    taken: list[int],
+    dry: list[int],
+    order: np.ndarray,
+    afters: dict[int, Callable[[int], Cursor]],
+    row: int,
+) -> Cursor:
+    """The cursor after a row of a merged chunk. The first three arguments are the cursor before that chunk."""
+    cursors, taken = list(cursors), list(taken)
     for number, count in _counts(order[: row + 1]).items():
         cursors[number] = afters[number](count - 1)
         taken[number] += count
-    return [cursors, taken, start[2]]
+    return list(MergeCursor(cursors, taken, dry))
 
 
 def _interleaved(parts: dict[int, Chunk], order: np.ndarray) -> Rows:

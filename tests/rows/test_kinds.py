@@ -61,7 +61,7 @@ def grown(r, depth):
     if how == 2:
         return rows.edited(NEGATE), NEGATE.on_dicts(model)
     if how == 5:
-        return rows.put_away()(), model
+        return r.choice([rows.put_away(), rows.copied])(), model
     parts, models = zip((rows, model), *(grown(r, r.randrange(depth)) for _ in range(r.randint(1, 3))), strict=True)
     if how == 3:
         return concat(parts), sum(models, [])

@@ -4,14 +4,15 @@ import math
 from dataclasses import dataclass
 from fractions import Fraction
 from functools import cached_property
+from typing import Any
 
 from datasets import Features, Value
 
 from hf_reshard.errors import DataError, warn
-from hf_reshard.ops.base import Op, Step
+from hf_reshard.ops.base import Op
 from hf_reshard.ops.combine import Combination
 from hf_reshard.ops.context import ReadContext
-from hf_reshard.ops.repeat import lap
+from hf_reshard.ops.step import Step
 from hf_reshard.plan import orders
 from hf_reshard.plan.blocks import Part
 from hf_reshard.plan.seeds import derive
@@ -26,6 +27,8 @@ STRATEGIES = {"first_exhausted": "first", "all_exhausted": "lapped", "all_exhaus
 
 @dataclass(frozen=True, eq=False)
 class Blend(Combination):
+    """Each consumer merges its own share of every source, so any layout has the weights."""
+
     names: tuple[str, ...]
     weights: tuple[float, ...] | None  # they add up to 1; None for by row count
     strategy: str
@@ -34,6 +37,14 @@ class Blend(Combination):
     rows_wanted: int | None = None  # the size of a sized blend
     margin: float | None = None
     shares: tuple[Fraction, ...] | None = None  # the weights, exactly
+
+    lets_shuffles_through = deals_its_rows = True
+    ordered = False
+
+    def settings(self) -> dict[str, Any]:
+        """Without the sources' names, which may be paths on one machine."""
+        end = {"stopping_strategy": self.strategy} if self.rows_wanted is None else {"size": self.rows_wanted}
+        return {"weights": self.weights, "in_sequence": self.in_sequence, **end, "margin": self.margin}
 
     @property
     def counting_packs_all(self) -> bool:
@@ -46,13 +57,12 @@ class Blend(Combination):
 
     def of_source(self, context: ReadContext, number: int) -> ReadContext:
         count = 1 if self.in_sequence else len(self.sources)
-        scatter = context.scatter and context.scatter._replace(seed=derive(context.scatter.seed, number))
-        changes = {"fanout": context.fanout * count, "streams": context.streams * count, "unshuffled": False}
-        return super().of_source(context, number).but(scatter=scatter, **changes)
+        changes = {"sources": context.sources * count, "streams": context.streams * count}
+        return super().of_source(context, number).but(shuffle_seed=context.seed_for(number), **changes)
 
     def rows(self, context: ReadContext, number: int, limit: int | None = None) -> int:
         """In one pass over a source."""
-        return self.sources[number].count(self.of_source(context, number).but(epoch=0, scatter=None), limit)
+        return self.sources[number].count(self.of_source(context, number).but(epoch=0), limit)
 
     def _weights(self, context: ReadContext) -> tuple[float, ...]:
         if self.weights is not None:
@@ -81,13 +91,14 @@ class Blend(Combination):
                 'give the split a larger share, use split_by="rows", or drop the source'
             )
 
-    def count(self, context: ReadContext, limit: int | None = None) -> int:
+    def derived_count(self, context: ReadContext, limit: int | None) -> int | None:
         if self.rows_wanted is None and limit is not None:
-            return super().count(context, limit)
+            return None
         total = sum(self.source_totals(context))
         return total if limit is None else min(total, limit)
 
     def labelled(self, stream: Stream, number: int, context: ReadContext) -> Stream:
+        """A source's rows with the blend's columns, and its name in `source_column`."""
         return self.conformed(
             stream, number, context, {self.source_column: self.names[number]} if self.source_column else None
         )
@@ -123,7 +134,7 @@ class Blend(Combination):
 
         def source(number: int) -> Stream:
             inner, op = self.of_source(context, number), self.sources[number]
-            return Cycle(lambda n: op.open(lap(inner, n), share)) if until == "lapped" else op.open(inner, share)
+            return Cycle(lambda n: op.open(inner.for_pass(n), share)) if until == "lapped" else op.open(inner, share)
 
         return self._merge(context, [source(number) for number in range(len(self.sources))], until)
 
@@ -133,7 +144,7 @@ class Blend(Combination):
         starts, stops = orders.apportion(totals, lo), orders.apportion(totals, hi)
         streams = []
         for number, (total, start, stop) in enumerate(zip(totals, starts, stops, strict=True)):
-            if pick and (self.sources[number].shuffle or context.scatter):
+            if pick and (self.sources[number].shuffle or context.shuffle_seed is not None):
                 shift = derive(pick, number) % max(total, 1)  # a later epoch hands a consumer other rows
                 start, stop = start + shift, stop + shift
             streams.append(Chain.of([self._portion(context, number, total, *r) for r in wrapped(start, stop, total)]))
@@ -150,19 +161,17 @@ class Blend(Combination):
         whole, extra = divmod(total, rows)
 
         def reached(count: int, lap_number: int) -> int:
+            """How far into the source one pass is, once `count` rows have been dealt over all passes."""
             if count < extra * (whole + 1):
                 row, laps = divmod(count, whole + 1)
             else:
                 row, laps = divmod(count - extra, whole)
             return min(row + (lap_number < laps), rows if lap_number < whole else extra)
 
-        # A source that shuffles beneath a step that joins rows has other rows in each epoch; a blend's are fixed.
-        fixed = bool(op.shuffle and not op.loose_shuffle)
-
         def open_pass(n: int) -> Stream:
-            return op.open_rows(
-                lap(inner, n).but(epoch=0) if fixed else lap(inner, n), reached(lo, n), reached(hi, n), rows, 0
-            )
+            # A blend's rows are the same in every pass and epoch, even where its source's wouldn't be.
+            own = inner.for_pass(n).but(epoch=0) if op.numbers_follow_epoch else inner.for_pass(n)
+            return op.open_rows(own, reached(lo, n), reached(hi, n), rows, 0)
 
         passes, first = whole + bool(extra), open_pass(0)
         return (
@@ -170,10 +179,6 @@ class Blend(Combination):
             if passes == 1
             else Chain(passes, open_pass, [first], max((hi - lo) * first.size_estimate().row // passes, 1))
         )
-
-    @property
-    def ordered(self) -> bool:
-        return False
 
     def with_blocks(self, part: Part) -> Op | None:
         return self.blocks_of_sources(part) if self.rows_wanted is None else None
@@ -189,18 +194,15 @@ class Blend(Combination):
             op.endless for op in self.sources
         )
 
-    def describe(self) -> str:
-        how = "in sequence" if self.in_sequence else f"weights={self.weights and list(self.weights)}"
-        end = self.strategy if self.rows_wanted is None else f"size={self.rows_wanted}, margin={self.margin}"
-        return f"blend({self.listing()}, {how}, {end})"
-
 
 @dataclass(frozen=True, eq=False)
 class _Selection(Step):
+    """The `rows` rows that a sized blend takes from a source."""
+
     rows: int
 
     def open(self, context: ReadContext, share: Share) -> Stream:
         return self.parent.open_rows(context, *narrow_rows(0, self.rows, share), self.rows, 0)
 
-    def describe(self) -> str:
-        return f"selection({self.rows})"
+    def for_sample(self) -> Op:
+        return self.with_inputs([self.parent.for_sample()])

@@ -28,6 +28,8 @@ _MODES = ("weighted", "interleave", "concatenate")
 
 @dataclass(frozen=True)
 class BlendSpec:
+    """The options of `blend()`, checked."""
+
     splits: Any = None
     split_by: str = "blocks"
     sizes: Any = None

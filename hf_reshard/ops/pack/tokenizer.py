@@ -18,6 +18,8 @@ _USUAL_ENDS = ("<|endoftext|>", "<|end_of_text|>", "</s>", "<eos>", "<|eos|>", "
 
 @dataclass(frozen=True, eq=False)
 class Tokenizer:
+    """One interface to every kind of tokenizer, which can be pickled."""
+
     source: Any  # a tokenizer object; or from tokenizers 1.0 on, its JSON, since compiled ones can't be pickled
     eos: int | None = None
 
@@ -56,6 +58,7 @@ class Tokenizer:
 
 
 def load_tokenizer(given: Any) -> Tokenizer:
+    """From what the user gave as `tokenizer=`. Truncation and padding are off."""
     if isinstance(given, Tokenizer):
         return given
     named_end = None

@@ -37,6 +37,7 @@ MOST_WINDOW_GROWTH: Pinned[int] = 16  # times, in one step
 
 
 def draw(task: Task) -> Drawn:
+    """The task's rows, by the fairest way that its budget allows."""
     size_estimate, n = task.size_estimate, task.n
     if not task.size:
         return _by_pass(task)

@@ -1,18 +1,18 @@
 """sample: n distinct rows in random order, the same for a seed in any layout."""
 
 import copy
-from dataclasses import dataclass
-from functools import cached_property
+from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from hf_reshard.ops.base import Op, Step, spread
+from hf_reshard.ops.base import Op
 from hf_reshard.ops.blend.operation import Blend
 from hf_reshard.ops.context import ReadContext
 from hf_reshard.ops.sample.draw import draw
 from hf_reshard.ops.sample.per_file import from_each_file
 from hf_reshard.ops.sample.task import Task
+from hf_reshard.ops.step import Step
 from hf_reshard.plan.seeds import derive, permutation, uniform
 from hf_reshard.plan.shares import Share
 from hf_reshard.rows import DictRows
@@ -20,11 +20,13 @@ from hf_reshard.schema.conform import Row
 from hf_reshard.source.scan import Scan
 from hf_reshard.storage.files import SHIFT
 from hf_reshard.storage.reading import traffic
-from hf_reshard.streams.base import Stream
+from hf_reshard.streams.base import Stream, narrow
 from hf_reshard.streams.listed import Listed
 
 
 class Result(NamedTuple):
+    """A sample's rows, and for `explain()` how they were drawn."""
+
     rows: list[Row]
     method: str
     places: int
@@ -41,18 +43,20 @@ class Sample(Step):
     seed: int
     per_file: int | None
     max_bytes: int | None
+    _results: dict[Any, Result] = field(init=False, default_factory=dict)  # shared with its planned variants
 
-    depends_on_order = holds_its_rows = True
+    depends_on_order = holds_its_rows = ordered = True
+    shuffle = None  # its order is its own
 
-    @cached_property
-    def _results(self) -> dict[Any, Result]:
-        return {}
+    def settings(self) -> dict[str, Any]:
+        return {"n": self.n, "seed": self.seed, "per_file": self.per_file, "max_bytes": self.max_bytes}
 
     def result(self, context: ReadContext) -> Result:
+        """The rows, and how they were drawn."""
         key = context.node if self.per_rank else None
         if key not in self._results:
             before = traffic()
-            inner = context.pinned().but(unshuffled=True, streams=8, sampling=True, arrow=False, held=False)
+            inner = context.but(streams=8, arrow=False, held=False)
             found = self._draw(self.parent, inner, self.n, derive("sample", self.seed), self.max_bytes)
             order = permutation(derive("order", self.seed), len(found.rows))[: self.n].tolist()
             spent = [now - then for now, then in zip(traffic(), before, strict=True)]
@@ -62,13 +66,14 @@ class Sample(Step):
         return self._results[key]
 
     def _draw(self, op: Op, context: ReadContext, n: int | None, seed: int, max_bytes: int | None) -> Result:
-        while op.only_reorders:
-            [op] = op.inputs
+        base = op
+        while base.only_reorders:
+            [base] = base.inputs
         if op.endless:
             raise ValueError("a dataset that repeats without end can't be sampled; sample before repeat()")
-        if isinstance(op, Blend) and (self.per_file or max_bytes is not None and op.size > max_bytes):
-            return self._draw_sources(op, context, n, seed, max_bytes)
-        stream = op.open(context, ())
+        if isinstance(base, Blend) and (self.per_file or max_bytes is not None and base.size > max_bytes):
+            return self._draw_sources(base, context, n, seed, max_bytes)
+        stream = op.for_sample().open(context, ())
         drawn = (
             from_each_file(stream, self.per_file, seed)
             if self.per_file
@@ -82,11 +87,11 @@ class Sample(Step):
         self, blend: Blend, context: ReadContext, n: int | None, seed: int, max_bytes: int | None
     ) -> Result:
         """Each row of the sample picks a source by its part of the blend, and the sources are sampled apart."""
-        contexts = [blend.of_source(context, number).but(unshuffled=True) for number in range(len(blend.sources))]
+        contexts = [blend.of_source(context, number) for number in range(len(blend.sources))]
         totals = None if blend.rows_wanted is None else blend.source_totals(context)
         parts: Any = totals or blend.weights
         if parts is None or totals is None and blend.strategy == "all_exhausted_without_replacement":
-            streams = [op.open(inner, ()) for op, inner in zip(blend.sources, contexts, strict=True)]
+            streams = [op.for_sample().open(inner, ()) for op, inner in zip(blend.sources, contexts, strict=True)]
             parts = [stream.size(*stream.span) / stream.size_estimate().row for stream in streams]
         edges = np.cumsum(np.array(parts, float) / sum(parts))[:-1]
         wanted = min(n or 0, sum(totals or [n or 0]))
@@ -113,18 +118,5 @@ class Sample(Step):
 
     def open(self, context: ReadContext, share: Share) -> Stream:
         rows = self.result(context).rows
-        size = self.parent.open(context.quietly().pinned().but(unshuffled=True), ()).size_estimate().row >> SHIFT
-        return spread(
-            Listed(len(rows), lambda start, stop: DictRows(copy.deepcopy(rows[start:stop])), size), context, share
-        )
-
-    @cached_property
-    def shuffle(self) -> None:
-        return None
-
-    @property
-    def ordered(self) -> bool:
-        return True
-
-    def describe(self) -> str:
-        return f"sample({self.n}, seed={self.seed}, per_file={self.per_file}, max_bytes={self.max_bytes})"
+        size = self.parent.for_sample().open(context.quietly(), ()).size_estimate().row >> SHIFT
+        return narrow(Listed(len(rows), lambda start, stop: DictRows(copy.deepcopy(rows[start:stop])), size), share)

@@ -15,11 +15,15 @@ from hf_reshard.streams.chunk import Chunk, Cursor
 
 
 class Pick(NamedTuple):
+    """A row, and the cursor after it, which says where it came from."""
+
     row: Row
     cursor: Cursor
 
 
 class Drawn(NamedTuple):
+    """The rows of a draw, its method in words, and the number of separate places that they are from."""
+
     picks: list[Pick]
     method: str
     places: int

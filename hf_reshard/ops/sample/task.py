@@ -24,6 +24,8 @@ POOL_SURPLUS: Pinned[int] = 4  # rows kept for each one wanted, so that the last
 
 
 class Task:
+    """`n` rows to draw from a stream, within `max_bytes`. Sizes are in positions."""
+
     def __init__(self, stream: Stream, n: int, seed: int, max_bytes: int | None) -> None:
         self.stream, self.n, self.seed, self.max_bytes = stream, n, seed, max_bytes
         self.size, self.size_estimate = stream.size(*stream.span), stream.size_estimate()

@@ -139,6 +139,7 @@ def _rarity(units: list[_Unit], starts: list[Cursor], chunk: Chunk) -> float:
 
 
 def by_units(task: Task, part: float) -> Drawn:
+    """Draw units by their size, and rows from those. `part` is how much of a unit a reading fetches."""
     stream, n = task.stream, task.n
     affordable = int(AFFORDABLE_BUDGET * task.budget / (task.size_estimate.unit * part))
     large = task.columnar and task.size_estimate.unit > LARGE_UNIT_BYTES << SHIFT

@@ -10,28 +10,42 @@ from hf_reshard.sizes import MIB
 from hf_reshard.storage.files import SHIFT
 from hf_reshard.streams.base import SizeEstimate, Stream
 from hf_reshard.streams.chunk import Chunk, Cursor, Feed, joined
-from hf_reshard.streams.grouped import Grouped, middle, same_group
+from hf_reshard.streams.grouped import GroupCursor, Grouped
 
 # Putting windows away about halves the speed, so it is done only for this many of them, of this size together.
 _CROWD, _CROWD_BYTES = 32, 48 * MIB
 _PARTS = 16
+_REMEMBERED_BYTES, _MOST_REMEMBERED = 16 * MIB, 256
 
 
 class WindowShuffle(Grouped):
     """Unlike a rolling buffer, a window can be rebuilt from its start, so a saved state needs none of its rows."""
 
     def __init__(
-        self, parent: Stream, seed: int, rows: int, max_bytes: int, any_rows: bool = False, neighbours: int = 1
+        self,
+        parent: Stream,
+        seed: int,
+        rows: int,
+        max_bytes: int,
+        *,
+        neighbours: int = 1,
+        beneath_shuffle: bool = False,
+        skips_unpermuted: bool = False,
     ) -> None:
-        """With `any_rows`, `advance` passes over the right number of rows, but not those that would come first."""
-        super().__init__(parent)
-        self._seed, self._rows, self._any_rows = seed, rows, any_rows
-        # Measured in stored bytes, which every process sees alike, rather than in memory used.
+        """A window ends after `rows` rows, or at about `max_bytes`. `neighbours` windows are open in this consumer.
+
+        With `skips_unpermuted`, `advance` passes over the right number of rows, but not those that would come first.
+        """
         estimate = parent.size_estimate()
+        all_windows_bytes = neighbours * min(rows * estimate.row * estimate.expansion / 2**SHIFT, max_bytes)
+        # Another shuffle cuts windows in two. Made anew for each part, they cost half as much again at every level.
+        fitting = min(int(_REMEMBERED_BYTES / max(all_windows_bytes, 1)), _MOST_REMEMBERED)
+        super().__init__(parent, remembers=fitting if beneath_shuffle else 0)
+        self._seed, self._rows, self._skips_unpermuted = seed, rows, skips_unpermuted
+        # Measured in stored bytes, which every process sees alike, rather than in memory used.
         self._reach = int((max_bytes << SHIFT) / estimate.expansion)
-        window_bytes = min(rows * estimate.row * estimate.expansion / 2**SHIFT, max_bytes)
-        self._crowded = neighbours >= _CROWD and neighbours * window_bytes > _CROWD_BYTES
-        self.countable, self.seekable = parent.countable, any_rows and parent.seekable
+        self._crowded = neighbours >= _CROWD and all_windows_bytes > _CROWD_BYTES
+        self.countable, self.seekable = parent.countable, skips_unpermuted and parent.seekable
 
     def read(self, a: Cursor, b: Cursor) -> Iterator[Chunk]:
         windows = super().read(a, b)
@@ -53,21 +67,21 @@ class WindowShuffle(Grouped):
         return group.data.take(permutation(derive(self._seed, start), len(group)))
 
     def advance(self, a: Cursor, b: Cursor, limit: int | None) -> tuple[Cursor, int]:
-        if limit is not None and not self._any_rows:
+        if limit is not None and not self._skips_unpermuted:
             return super().advance(a, b, limit)
-        same = same_group(a, b)
-        head = (b[3] if same else a[4]) - a[3] if len(a) > 1 else 0
+        first, last = GroupCursor(*a), GroupCursor(*b)
+        in_one_window = first.in_group_of(last)
+        head = (last.given if in_one_window else first.made) - first.given
         if limit is not None and limit < head:
-            return [*a[:3], a[3] + limit, *a[4:]], limit
-        if same:
+            return first.with_given(first.given + limit), limit
+        if in_one_window:
             return b, head
-        cursor, rows = self.parent.advance(*middle(a, b), None if limit is None else limit - head)
+        cursor, rows = self.parent.advance(*first.whole_groups_until(last), None if limit is None else limit - head)
         if head + rows == limit:
             return [cursor], head + rows
-        tail = b[3] if len(b) > 1 else 0
-        if limit is not None and limit - head - rows < tail:
-            return [*b[:3], limit - head - rows, *b[4:]], limit
-        return b, head + rows + tail
+        if limit is not None and limit - head - rows < last.given:
+            return last.with_given(limit - head - rows), limit
+        return b, head + rows + last.given
 
     def size_estimate(self) -> SizeEstimate:
         size_estimate = self.parent.size_estimate()

@@ -1,0 +1,138 @@
+"""From the arguments of `load_dataset` to the files that they name, or else to the stock loader."""
+
+from __future__ import annotations
+
+import dataclasses
+import importlib
+import inspect
+import os
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import Any
+
+import datasets
+from datasets import DatasetInfo, DownloadConfig, Features
+
+from hf_reshard.errors import UnsupportedError, warn
+from hf_reshard.formats.base import suffix_of
+from hf_reshard.formats.table import SUFFIXES
+from hf_reshard.hf import _compat
+from hf_reshard.hf.opening import index_for, list_groups, name_groups, patterns_of
+from hf_reshard.hf.options import Options, parse_options
+from hf_reshard.hf.repository import open_repository
+from hf_reshard.source.files import Files
+from hf_reshard.storage.files import Access
+
+_FORMATS = {"reshard": None, "json": "json", "csv": "csv", "text": "text", "parquet": "parquet", "arrow": "arrow"}
+
+
+@dataclass(frozen=True)
+class Found:
+    """Each split's files, and how to read them."""
+
+    groups: dict[str, Files]
+    options: Options
+    info: DatasetInfo
+    tokens: dict[str, Any] = field(default_factory=dict, repr=False)  # by repository, for media stored on the Hub
+
+
+@dataclass(frozen=True, repr=False)
+class LoadRequest:
+    """The arguments of `datasets.load_dataset`. Those that it doesn't name are in `options`."""
+
+    path: str
+    name: str | None = None
+    data_dir: Any = None
+    data_files: Any = None
+    split: Any = None
+    cache_dir: Any = None
+    features: Features | None = None
+    download_config: DownloadConfig | None = None
+    download_mode: Any = None
+    verification_mode: Any = None
+    keep_in_memory: bool | None = None
+    save_infos: bool = False
+    revision: Any = None
+    token: bool | str | None = None
+    streaming: bool = False
+    num_proc: int | None = None
+    storage_options: dict[str, Any] | None = None
+    options: dict[str, Any] = field(default_factory=dict)
+
+    @staticmethod
+    def of(path: Any, **arguments: Any) -> LoadRequest:
+        names = {one.name for one in dataclasses.fields(LoadRequest)} - {"options"}
+        options = {key: value for key, value in arguments.items() if key not in (*names, "trust_remote_code")}
+        return LoadRequest(os.fspath(path), **{key: arguments[key] for key in names & set(arguments)}, options=options)
+
+    def fulfil(self, read: Callable[[Found], Any]) -> Any:
+        """What `read` makes of the files. What only the stock loader can read is handed to it, with a warning."""
+        if self.streaming and self.num_proc is not None:
+            raise NotImplementedError("num_proc is for building a Dataset; stream with DataLoader workers instead")
+        try:
+            return read(self._find())
+        except UnsupportedError as error:
+            if self.path == "reshard" or not _stock_takes(self.path, self.options):
+                raise
+            warn(f"{error}; so the stock loader reads this dataset, without hf_reshard's guarantees")
+        arguments = {key: value for key, value in vars(self).items() if key != "options"}
+        return datasets.load_dataset(**arguments, **self.options)
+
+    @property
+    def _access(self) -> Access:
+        config = self.download_config or DownloadConfig()
+        token = config.token if self.token is None else self.token
+        return Access({**config.storage_options, **(self.storage_options or {})}, token)
+
+    def _find(self) -> Found:
+        path, features = self.path, self.features and _compat.current_features(self.features)
+        if path in _FORMATS:
+            return self._find_by_format(features)
+        if path in _compat.STOCK_BUILDERS:
+            raise UnsupportedError(f"{path!r} is not a format that can be cut")
+        if os.path.isfile(path):
+            raise ValueError(f'{path} is a file; pass it as load_dataset("reshard", data_files=...)')
+        if os.path.exists(os.path.join(path, datasets.config.DATASET_STATE_JSON_FILENAME)):
+            raise ValueError(
+                f'{path} was written by save_to_disk(); use load_from_disk(), or data_files="{path}/*.arrow"'
+            )
+        return self._find_in_repository(features)
+
+    def _find_by_format(self, features: Features | None) -> Found:
+        access, given, options = self._access, self.options, parse_options(self.options, features)
+        download = DownloadConfig(token=access.token, storage_options=access.storage_options)
+        groups = list_groups(patterns_of(self.data_files, self.data_dir, download), options, access, self.cache_dir)
+        kinds = {SUFFIXES.get(suffix_of(file)) for group in groups.values() for file in group.files}
+        # "json" covers JSON Lines too, and a name that says which is the better guide.
+        if _FORMATS[self.path] and "format" not in given and not (self.path == "json" and kinds <= {"json", "jsonl"}):
+            options = parse_options({**given, "format": _FORMATS[self.path]}, features)
+            groups = {split: dataclasses.replace(group, options=options.format) for split, group in groups.items()}
+        return Found(groups, options, _info(self.name))
+
+    def _find_in_repository(self, features: Features | None) -> Found:
+        access = self._access
+        repository = open_repository(self.path, self.name, self.data_dir, self.data_files, self.revision, access)
+        given = {**repository.options, **self.options}
+        # A card's features describe the files, which rename= would contradict.
+        features = features or (None if given.get("rename") or given.get("partitioning") else repository.features)
+        options = parse_options(given, features)
+        groups = name_groups(repository.files, options, index_for(options, access, self.cache_dir))
+        tokens = {repository.repo_id: access.token} if repository.repo_id else {}
+        return Found(groups, options, _info(repository.config), tokens)
+
+
+def _info(config: str | None) -> DatasetInfo:
+    return DatasetInfo(builder_name="reshard", dataset_name="reshard", config_name=config or "default", version="0.0.0")
+
+
+def _stock_takes(path: str, options: dict[str, Any]) -> bool:
+    """Whether the stock builders know every option; if not, our own error is the more useful."""
+    names = [path] if path in _compat.STOCK_BUILDERS else ["json", "csv", "text", "parquet", "imagefolder"]
+    known = set()
+    for name in names:
+        module = importlib.import_module(_compat.STOCK_BUILDERS[name][0])
+        for _, config in inspect.getmembers(
+            module, lambda c: inspect.isclass(c) and issubclass(c, datasets.BuilderConfig)
+        ):
+            known |= {field.name for field in dataclasses.fields(config)}
+    return set(options) <= known

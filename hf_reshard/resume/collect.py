@@ -1,0 +1,48 @@
+"""Finding every consumer's state in what a job has saved."""
+
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+from hf_reshard.errors import StateError
+from hf_reshard.resume._compat import STEPS_SINCE_SNAPSHOT
+from hf_reshard.resume.state import FORMAT_KEY, State
+
+
+def find_states(saved: Any) -> Iterator[State]:
+    """Every dataset state in a list or dict of them, or in StatefulDataLoader states."""
+    if isinstance(saved, Mapping):
+        if FORMAT_KEY in saved:
+            yield State.load(saved)
+            return
+        if saved.get(STEPS_SINCE_SNAPSHOT):
+            raise StateError("this loader state lies between two snapshots; save it with snapshot_every_n_steps=1")
+        saved = list(saved.values())
+    if isinstance(saved, list | tuple):
+        for item in saved:
+            yield from find_states(item)
+
+
+def complete_set(saved: Any) -> list[State]:
+    """One state for each consumer of a layout, in order."""
+    states = list(find_states(saved))
+    if not states:
+        raise StateError("resume_from() found no saved state; pass a list of every rank's state_dict()")
+    first, by_consumer = states[0], dict[tuple[int, int], State]()
+    for state in states:
+        for name, value in _shared(state).items():
+            if value != _shared(first)[name]:
+                raise StateError(f"the states are not from one run: they differ in {name}")
+        if by_consumer.setdefault((state.rank, state.worker), state) is not state:
+            raise StateError(f"rank {state.rank}, worker {state.worker} has two states, so another rank is missing")
+    consumers = [(rank, worker) for rank in range(first.layout.world_size) for worker in range(first.layout.workers)]
+    for rank, worker in consumers:
+        if (rank, worker) not in by_consumer:
+            raise StateError(f"the state of rank {rank} (worker {worker}) is missing; resume_from() needs every rank's")
+    return [by_consumer[consumer] for consumer in consumers]
+
+
+def _shared(state: State) -> dict[str, Any]:
+    """What all the states of one run have in common."""
+    files, steps = state.identity
+    layouts = {"layout": state.layout, "origin": state.origin}
+    return {"files": files, "steps": steps, "epoch": state.epoch, **layouts, "algorithms": state.algorithms}

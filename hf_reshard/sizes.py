@@ -25,6 +25,8 @@ def parse_size(value: int | str, option: str) -> int:
 
 
 def whole_number(value: Any, option: str, minimum: int = 0) -> int:
+    """An argument as an integer. A float such as 1e4 will do."""
+    value = int(value) if isinstance(value, float) and value.is_integer() else value
     if isinstance(value, bool) or not hasattr(value, "__index__") or value < minimum:
         raise ValueError(f"{option}={value!r} must be a whole number, at least {minimum}")
     return operator.index(value)

@@ -29,6 +29,8 @@ NAMES = [
     "datasets.iterable_dataset:_BaseExamplesIterable._init_state_dict",
     "datasets.iterable_dataset:_maybe_add_torch_iterable_dataset_parent_class",
     "datasets.iterable_dataset:_maybe_share_with_torch_persistent_workers",
+    "datasets.iterable_dataset:IterableDataset._resolve_features",
+    "datasets.packaged_modules:_MODULE_TO_EXTENSIONS",
     "datasets.packaged_modules:_PACKAGED_DATASETS_MODULES",
     "fsspec:AbstractFileSystem._get_kwargs_from_urls",
     "fsspec:AbstractFileSystem._strip_protocol",
@@ -70,4 +72,4 @@ def test_only_compat_modules_use_them_or_walk_the_stack():
     pattern = re.compile(rf"\b({'|'.join(private)}|f_back|f_locals|{STEPS_SINCE_SNAPSHOT})\b")
     files = list(Path(inspect.getfile(hf_reshard)).parent.rglob("*.py"))
     using = {file.name for file in files if pattern.search(file.read_text())}
-    assert using == {"_compat.py", "_compat_callers.py"}
+    assert using == {"_compat.py", "_compat_callers.py", "_compat_mixing.py"}

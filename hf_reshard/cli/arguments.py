@@ -26,6 +26,7 @@ _SUMMARIES = {
 LOADER_OPTIONS = (
     *("format", "columns", "filters", "id_column", "drop_null", "schema", "nested", "partitioning", "on_bad_rows"),
     *("max_row_bytes", "index_dir", "field", "sep", "names", "skiprows", "decimal", "encoding"),
+    *("quoting", "escapechar", "comment"),
 )
 
 
@@ -80,6 +81,9 @@ def _add_loading(command: argparse.ArgumentParser, writes: bool) -> None:
     add("--names", type=_names, metavar="A,B", help="a CSV's column names")
     add("--skiprows", type=int, metavar="N")
     add("--quotechar", metavar="CHAR", help="or 'none'")
+    add("--quoting", type=int, choices=[0, 1, 3], help="3 if quotes are plain text")
+    add("--escapechar", metavar="CHAR")
+    add("--comment", metavar="CHAR", help="what starts a comment in a CSV")
     add("--decimal")
     add("--encoding")
 

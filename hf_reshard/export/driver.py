@@ -85,6 +85,7 @@ def _write_packed(packed: bytes, part: int, call: str) -> Progress:
 
 def _report(logs: list[ProblemLog]) -> None:
     total = ProblemLog(skipped=sum(problems.skipped for problems in logs))
+    total.extra_lines = sum(problems.extra_lines for problems in logs)
     total.examples = [example for problems in logs for example in problems.examples][:5]
     for problems in logs:
         for (old, new), rows in problems.conflicts.items():

@@ -1,5 +1,6 @@
 """Arrow IPC, as a file (Feather) or as a stream (the `datasets` cache), read one record batch at a time."""
 
+import re
 import struct
 from collections.abc import Iterator, Sequence
 
@@ -8,6 +9,7 @@ import pyarrow as pa
 from hf_reshard.errors import DataError
 from hf_reshard.formats.base import Probe, Request
 from hf_reshard.formats.columnar import ColumnarReader
+from hf_reshard.formats.soundness import with_bytes_for_text
 from hf_reshard.schema.arrays import shape_of_table
 from hf_reshard.schema.shape import Shape, merged
 from hf_reshard.sizes import MIB
@@ -95,6 +97,14 @@ class ArrowReader(ColumnarReader):
             return mapped.read_buffer(stop - start)
 
     def _table(self, groups: Sequence[int], schema: pa.Schema) -> pa.Table:
+        """Nothing checks a batch's offsets as it is read, and wrong ones would crash the process later."""
+        table = self._unchecked_table(groups, schema)
+        for column in table.columns:
+            for chunk in column.chunks:
+                with_bytes_for_text(chunk).validate(full=True)
+        return table
+
+    def _unchecked_table(self, groups: Sequence[int], schema: pa.Schema) -> pa.Table:
         start, stop = self._batches[groups[0]][0], self._batches[groups[-1]][1]
         if "dictionary<" not in str(schema.types):
             messages = pa.ipc.MessageReader.open_stream(self._bytes(start, stop))
@@ -124,9 +134,13 @@ class ArrowReader(ColumnarReader):
     def probe(self, probe: Probe) -> Shape:
         try:
             schema = self._schema()
-            # Integers' values decide how they unify with other types, and Arrow keeps no statistics.
-            groups = range(len(self._batches)) if probe.windows is None and "int64" in str(schema.types) else ()
+            # The values of integers and times decide how they unify with other types, and Arrow keeps no statistics.
+            groups = (
+                range(len(self._batches))
+                if probe.windows is None and re.search("int64|timestamp", str(schema.types))
+                else ()
+            )
             tables = (self._table(range(group, group + 1), schema) for group in groups)
             return merged([shape_of_table(pa.Table.from_batches([], schema)), *map(shape_of_table, tables)])
-        except (pa.ArrowException, DataError, IndexError) as error:
+        except (pa.ArrowException, DataError, IndexError, OSError) as error:
             raise DataError(f"{self.file.name}: can't be read as Arrow ({error})") from None

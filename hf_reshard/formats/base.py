@@ -22,6 +22,7 @@ from hf_reshard.storage import compression
 from hf_reshard.storage.files import File
 
 Interval = tuple[int, int]
+_OPTIONS_ALWAYS_NAMED = 11
 
 
 @dataclass(frozen=True)
@@ -39,6 +40,16 @@ class FormatOptions:
     decimal: str | None = None
     keep_linebreaks: bool = False
     max_row_bytes: int = 256 * MIB
+    escapechar: str | None = None
+    comment: str | None = None
+    like_pandas: bool = False  # short CSV rows are padded, and numbers may have spaces around them
+    loose: bool = False  # JSON Lines whose objects may be glued together, or span lines
+
+    def __repr__(self) -> str:
+        """It names entries in the index, so the options after `max_row_bytes` appear only when they are set."""
+        values = list(vars(self).items())
+        shown = [pair for number, pair in enumerate(values) if pair[1] or number < _OPTIONS_ALWAYS_NAMED]
+        return f"FormatOptions({', '.join(f'{name}={value!r}' for name, value in shown)})"
 
 
 @dataclass(frozen=True)
@@ -54,8 +65,15 @@ class Request:
     prune: Any = None  # a pyarrow expression; units that can't match it may be left unread
     sampling: bool = False  # a few small windows are wanted, and no scan may be made to find them
     values_now: bool = False  # the rows will be looked at straight away, so leaving them undecoded gains nothing
+    checks_values: bool = False  # tables will be stored and read as Python values later, so those must be sound
     held: bool = False  # the rows will wait in a shuffle window, which reads many shards at a time
     sources: int = 1  # how many sources of a blend are read in turn
+
+    @property
+    def line_column(self) -> str:
+        """Where a line of text or a bare JSON value goes: as in stock `datasets`, to the one column in features=."""
+        names = list(self.schema.features)
+        return names[0] if self.schema.declared and "text" not in names and len(names) == 1 + self.places else "text"
 
     def read_size(self, file: File) -> int:
         if file.remote:

@@ -3,6 +3,7 @@
 from abc import ABC, abstractmethod
 from bisect import bisect_right
 from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import replace
 from functools import partial
 from itertools import accumulate
 
@@ -11,6 +12,8 @@ import pyarrow as pa
 from hf_reshard.errors import DataError
 from hf_reshard.formats.base import Block, Estimate, Interval, Probe, Request
 from hf_reshard.formats.parsed import conformed
+from hf_reshard.formats.problems import ProblemLog
+from hf_reshard.formats.soundness import unsound_rows
 from hf_reshard.rows import ArrowRows
 from hf_reshard.schema.arrays import Misfit, conform_table, has_dictionary, has_json
 from hf_reshard.schema.conform import Schema
@@ -75,13 +78,41 @@ class ColumnarReader(ABC):
                 skip = max(start - first, 0)
                 wanted, step = min(stop - first, len(table)), _block_rows(table, request)
                 for row in range(skip, wanted, step):
-                    yield from self._conform(table[row : min(row + step, wanted)], first + row, request)
+                    yield from self._sound(table[row : min(row + step, wanted)], first + row, request)
                 if first + len(table) >= stop:
                     return
         except Exception as error:  # names no global: those are gone when Python closes this generator at exit
             if type(error) is not OSError and not isinstance(error, pa.ArrowException):
                 raise
             raise DataError(f"{self.file.name}, from row {start}: damaged data ({error})") from error
+
+    def _sound(self, table: pa.Table, first: int, request: Request) -> Iterator[Block]:
+        """A table's rows, without those that Python can't hold.
+
+        Checking text costs a quarter of the time, so where a bad row is an error, that is left until it is given.
+        """
+        if request.on_bad_rows == "error" and not request.values_now and not request.checks_values:
+            try:
+                blocks = list(self._conform(table, first, request))
+            except DataError:  # it had to become Python values already, and one couldn't
+                if not unsound_rows(table):
+                    raise
+            else:
+                yield from blocks
+                return
+        start, unsound = 0, unsound_rows(table)
+        for row in (*unsound, len(table)):
+            if start < row:
+                yield from self._conform(table[start:row], first + start, request)
+            if (start := row + 1) <= len(table):
+                where = f"{self.file.name}, row {first + row}"
+                request.problems.bad_row(where, unsound[row], request.on_bad_rows, len(unsound) < len(table))
+
+    def _name_unsound_row(self, start: int, stop: int, request: Request) -> None:
+        """Read some rows again, with the checks that were put off. It raises if one of them is bad."""
+        checking = replace(request, checks_values=True, problems=ProblemLog(quiet=True))
+        for _ in self.read(self.position(start), self.position(stop - 1) + 1, checking):
+            pass
 
     def _conform(self, table: pa.Table, first: int, request: Request) -> Iterator[Block]:
         schema, number = request.schema.for_structs, partial(int.__add__, first)
@@ -96,13 +127,16 @@ class ColumnarReader(ABC):
             except Misfit:
                 pass
             else:
-                yield Block(ArrowRows(table), position, number, lambda at: self.rows_before(at) - first)
+                rows = ArrowRows(table, rechecks=(partial(self._name_unsound_row, first, first + len(table), request),))
+                yield Block(rows, position, number, lambda at: self.rows_before(at) - first)
                 return
         parsed = conformed(to_rows(table), schema)
         for path in parsed.drift:
             request.problems.drift(self.file.name, path)
         for row, cause in parsed.bad:
-            request.problems.bad_row(f"{self.file.name}, row {first + row}", cause, request.on_bad_rows)
+            request.problems.bad_row(
+                f"{self.file.name}, row {first + row}", cause, request.on_bad_rows, bool(parsed.kept)
+            )
         if kept := parsed.kept:
             yield Block(parsed.data, lambda i: position(kept[i]), lambda i: number(kept[i]))
 

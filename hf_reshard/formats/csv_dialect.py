@@ -1,5 +1,6 @@
 """A CSV file's separator, header and decimal sign: stated, or detected from its first rows."""
 
+import codecs
 import re
 from collections import Counter
 from dataclasses import dataclass
@@ -8,8 +9,8 @@ from itertools import pairwise
 from hf_reshard.errors import DataError
 from hf_reshard.formats.base import FormatOptions
 from hf_reshard.formats.csv_cells import typed
+from hf_reshard.formats.csv_syntax import Syntax
 from hf_reshard.formats.encoding import Encoding
-from hf_reshard.formats.framing import QuotedLines
 from hf_reshard.schema.shape import MAX_FIELDS
 
 _NUMBER = re.compile(r"[-+]?\d+([.,]\d+)?([eE][-+]?\d+)?")
@@ -27,19 +28,7 @@ class Dialect:
     start: int  # the offset of the first data row
     notes: list[str]  # guesses to warn about
     multiline: bool = False  # whether a cell in the first rows holds a newline
-
-
-def split_cells(text: str, sep: str, quote: str | None) -> list[str]:
-    """One record's cells, as Python's `csv` reads them. That module has a limit on their length, for all its users."""
-    text, cells, at = text.rstrip("\r\n"), [], 0
-    if not text or not quote:
-        return text.split(sep) if text else []
-    q, s = re.escape(quote), re.escape(sep)
-    cell = re.compile(f"(?:{q}((?:[^{q}]++|{q}{q})*+){q}?)?([^{s}]*)")
-    while at <= len(text) and (found := cell.match(text, at)):
-        cells.append((found[1] or "").replace(2 * quote, quote) + found[2])
-        at = found.end() + 1
-    return cells
+    header: str = ""  # the header row's bytes in hexadecimal, without its line end
 
 
 def sniff(
@@ -67,23 +56,22 @@ def sniff(
     if header == "infer":
         header = None if options.names is not None or _is_data(rows, notes) else 0
     names = [str(number) for number in range(len(rows[0][1]))]
+    written = b""
     if isinstance(header, int):
         (start, names), rows = rows[header], rows[header + 1 :]
+        written = head[:start].removeprefix(codecs.BOM_UTF8).splitlines()[-1] if len(names) > 1 else b""
     names = _unique(list(options.names or names))
     if len(names) > MAX_FIELDS:
         raise DataError(f"{encoding.content.file.name}: more than {MAX_FIELDS:,} columns")
     if options.header == "infer":
         notes += _oddities(names, [cells for _, cells in rows if len(cells) == len(names)])
     multiline = any("\n" in cell for _, cells in rows for cell in cells)
-    plain = head[start:].splitlines()[: None if whole else -1]
-    if multiline and sep == "\t" and {line.count(b"\t") for line in plain if line} == {len(names) - 1}:
-        notes.append("quotes join lines that would each be a whole row; if quotes are plain text, pass quotechar=None")
-    return Dialect(sep, options.decimal or _decimal(rows, sep, notes), names, start, notes, multiline)
+    return Dialect(sep, options.decimal or _decimal(rows, sep, notes), names, start, notes, multiline, written.hex())
 
 
 def _rows(head: bytes, whole: bool, start: int, sep: str, encoding: Encoding, options: FormatOptions) -> _Rows:
-    data, quote = head[start:], options.quotechar
-    ends = QuotedLines(sep.encode(), (quote or "").encode()).feed(data).tolist() if data else []
+    data, syntax = head[start:], Syntax.of(sep, options)
+    ends = syntax.framing().feed(data).tolist() if data else []
     ends = [end for end in ends if data[end - 1 : end + 1] != b"\r\n"]
     if whole and (ends or [0])[-1] < len(data):
         ends.append(len(data))
@@ -93,7 +81,7 @@ def _rows(head: bytes, whole: bool, start: int, sep: str, encoding: Encoding, op
             text = encoding.utf8(data[begin:end]).decode()
         except UnicodeDecodeError:
             text = data[begin:end].decode(errors="replace")
-        rows.append((start + end, split_cells(text, sep, quote) if text.strip(" \r\n") else []))
+        rows.append((start + end, syntax.split(text).cells if text.strip(" \r\n") else []))
     return rows
 
 
@@ -160,8 +148,10 @@ def _oddities(names: list[str], rows: list[list[str]]) -> list[str]:
         and any(isinstance(typed(c[0], "."), str) for c in numeric)
     ):
         notes.append("the row under the header looks like a second header; if so, pass skiprows=2 and names=")
+    if names[0].startswith("#") and len({len(cells) for cells in rows}) != 1:
+        notes.append('the header starts with "#"; if that begins a comment, pass comment="#"')
     if len(names) > 1 and all(name.startswith(" ") for name in names[1:]):
-        notes.append("a space follows each separator, and is kept in names and values")
+        notes.append("a space follows each separator, and is kept in names and text")
     if len(names) > 2 and any(not any(cells) for cells in rows):
         notes.append("rows of nothing but separators are read as nulls; drop_null= leaves them out")
     if columns and names[-1] == f"Unnamed: {len(names) - 1}" and not any(columns[-1]):

@@ -2,7 +2,6 @@
 
 import codecs
 import re
-from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -10,38 +9,16 @@ from hf_reshard.errors import DataError, UnsupportedError
 from hf_reshard.formats import encoding as encodings
 from hf_reshard.formats.base import FormatOptions, Reader
 from hf_reshard.formats.content import Content
-from hf_reshard.formats.mds import with_shards
+from hf_reshard.formats.jsonl import LooseJsonReader
 from hf_reshard.formats.table import FORMATS, format_name
 from hf_reshard.formats.textual import OpenedText
 from hf_reshard.schema import jsontext
 from hf_reshard.sizes import KIB, MIB
 from hf_reshard.storage import compression, reading
-from hf_reshard.storage.files import Access, File
+from hf_reshard.storage.files import File
 from hf_reshard.storage.index import Index
-from hf_reshard.storage.listing import list_files
 
 _FOREIGN = {b"PK\x03\x04": "a zip archive or a spreadsheet", b"\x04\x22\x4d\x18": "lz4", b"\xd0\xcf\x11\xe0": "Excel"}
-
-
-def find_files(patterns: Sequence[str], access: Access, base: str | None, format: str | None) -> list[File]:
-    """The data files that `patterns` name. A Megatron pair, named by prefix or by either file, is its `.bin`."""
-    try:
-        files = list_files(patterns, access, base)
-    except FileNotFoundError as error:
-        if len(patterns) > 1:
-            files = [file for pattern in patterns for file in find_files([pattern], access, base, format)]
-        else:
-            try:
-                files = list_files([patterns[0] + ".idx"], access, base)
-            except FileNotFoundError:
-                raise error from None
-    found, urls = [], {file.url for file in files}
-    for file in files:
-        if not file.url.lower().endswith(".idx") or format not in (None, "megatron"):
-            found.append(file)
-        elif (url := file.url[: -len("idx")] + ("BIN" if file.url[-1] == "X" else "bin")) not in urls:
-            found += list_files([url], access)
-    return with_shards(found, format)
 
 
 def open_reader(file: File, options: FormatOptions, index: Index) -> Reader:
@@ -62,7 +39,7 @@ def open_reader(file: File, options: FormatOptions, index: Index) -> Reader:
         name == "jsonl"
         and held.startswith(b'{"')
         and b"\n" in held
-        and (options.encoding, options.field) == (None, None)
+        and (options.encoding, options.field, options.loose) == (None, None, False)
     ):
         # The usual case needs no closer look, which matters with many small files.
         content = Content(file, index, held=held)
@@ -98,6 +75,8 @@ def _open_textual(name: str | None, content: Content, options: FormatOptions) ->
 
     def look() -> list[Any]:
         head = content.head(512)
+        if content.codec and compression.codec_of(head):
+            raise DataError(f"{file.name}: it is compressed twice; unpack it once")
         found = encodings.from_head(head, options.encoding, file.name)
         text = replace(content, recode=found) if encodings.needs_recoding(found) else content
         head = text.head(512) if text.recode else head
@@ -117,7 +96,8 @@ def _open_textual(name: str | None, content: Content, options: FormatOptions) ->
     if encodings.needs_recoding(found):
         content, found = replace(content, recode=found), "utf-8"
     encoding = encodings.Encoding(content, found or ("utf-8" if FORMATS[kind].is_json else None))
-    return FORMATS[kind].reader(OpenedText(content, encoding, options, start, newline.encode()))
+    reader = LooseJsonReader if kind == "jsonl" and options.loose else FORMATS[kind].reader
+    return reader(OpenedText(content, encoding, options, start, newline.encode()))
 
 
 def _textual_format(name: str | None, content: Content, head: bytes, start: int, options: FormatOptions) -> str:
@@ -133,7 +113,8 @@ def _textual_format(name: str | None, content: Content, head: bytes, start: int,
     if options.field is not None:
         return "json"
     if name == "jsonl":
-        return "json" if re.match(rb"\[\s*\{|\{\s*\n\s+\"", body) else "jsonl"
+        is_one_array = body.startswith(b"[") and not re.search(rb"\]\s*\n\s*\[", content.head(64 * KIB))
+        return "json" if is_one_array or re.match(rb"\[\s*\{|\{\s*\n\s+\"", body) else "jsonl"
     if not body.startswith(b"{"):
         return "json"
     for size in (512, 64 * KIB, 4 * MIB):

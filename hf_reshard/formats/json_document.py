@@ -1,6 +1,7 @@
 """`.json` documents: one array, an array under `field=`, or objects that span lines."""
 
 from collections.abc import Iterator
+from functools import cached_property
 
 import numpy as np
 
@@ -8,9 +9,10 @@ from hf_reshard.errors import DataError, UnsupportedError
 from hf_reshard.formats.base import Request
 from hf_reshard.formats.content import Content
 from hf_reshard.formats.encoding import Encoding
-from hf_reshard.formats.framing import JsonScanner, JsonValues, Offsets
-from hf_reshard.formats.json_rows import block_bytes, parse_objects
-from hf_reshard.formats.json_shapes import observe_objects
+from hf_reshard.formats.framing import Offsets
+from hf_reshard.formats.json_framing import JsonScanner, JsonValues
+from hf_reshard.formats.json_rows import as_object, block_bytes, parse_objects, parse_values
+from hf_reshard.formats.json_shapes import note_single_object, observe_objects
 from hf_reshard.formats.parsed import Parsed
 from hf_reshard.formats.records import RecordRun
 from hf_reshard.formats.textual import OpenedText, TextualReader
@@ -22,7 +24,7 @@ from hf_reshard.storage.files import SHIFT
 
 
 class JsonReader(TextualReader):
-    """A JSON document: an array of objects, an array under `field`, or objects one after another."""
+    """A JSON document: an array, an array under `field`, or objects one after another."""
 
     def __init__(self, text: OpenedText) -> None:
         content, encoding, options, start, _ = text
@@ -39,6 +41,18 @@ class JsonReader(TextualReader):
 
     def framing(self) -> JsonValues:
         return JsonValues(self._array, alone=self.options.field is None)
+
+    @cached_property
+    def _holds_bare_values(self) -> bool:
+        """Whether it is an array of strings, numbers or arrays, by its first item that isn't null."""
+
+        def look() -> bool:
+            texts = (text.strip() for run in self.runs(0, self.file.size << SHIFT) for text in self._texts(run))
+            return not next((text for text in texts if text not in (b"", b"null")), b"{").startswith(b"{")
+
+        if not self._array or self.content.direct and self.content.held[self.start :].lstrip().startswith(b"{"):
+            return False
+        return self.index.once(self.file, f"bare-values-{self.start}", look)
 
     def _stops(self, run: RecordRun) -> Offsets:
         """Where each record's JSON ends: in an array, before its comma or the closing bracket."""
@@ -61,12 +75,18 @@ class JsonReader(TextualReader):
     def parse(self, run: RecordRun, request: Request) -> Parsed:
         if self._is_after_array(run):
             return Parsed(DictRows([]), [], [(0, "not valid JSON (text follows the array)")])
+        if self._holds_bare_values:
+            records, texts = self.rows_in(run).tolist(), self._texts(run)
+            return parse_values([texts[record] for record in records], records, request, self.encoding)
         return parse_objects(run, self._stops(run), self.blank(run), request, self.encoding)
 
     def observe(self, found: Iterator[RecordRun], shape: Shape, nested: Nested) -> None:
-        observe_objects(
-            (self._texts(run) for run in found if not self._is_after_array(run)), shape, self.encoding, nested
-        )
+        batches = (self._texts(run) for run in found if not self._is_after_array(run))
+        if self._holds_bare_values:
+            batches = ([as_object(text) for text in texts if text.strip()] for texts in batches)
+        only = observe_objects(batches, shape, self.encoding, nested).only_text
+        if only and not self._array and 2 * len(only) > self.file.size:
+            note_single_object(only, shape)
 
 
 def _find_array(content: Content, encoding: Encoding, field: str) -> int:

@@ -1,10 +1,11 @@
 """Turning JSON texts to rows: a compiled decoder for those that fit the schema, and a careful one for the rest."""
 
 import json
+import re
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass, replace
-from functools import lru_cache, partial
+from functools import lru_cache
 from itertools import chain
 from typing import Any
 
@@ -14,7 +15,8 @@ from datasets import Features
 
 from hf_reshard.formats.base import Request
 from hf_reshard.formats.encoding import Encoding, not_text
-from hf_reshard.formats.framing import JsonScanner, Offsets
+from hf_reshard.formats.framing import Offsets
+from hf_reshard.formats.json_framing import JsonScanner
 from hf_reshard.formats.parsed import Parsed
 from hf_reshard.formats.problems import ProblemLog
 from hf_reshard.formats.records import RecordRun
@@ -28,6 +30,7 @@ MAX_NESTING = 250  # Python and orjson both fail somewhat deeper, each version a
 _LONG_BYTES = 1024
 # Rows with lists of objects become Arrow this many at a time. By the thousand, garbage collection halved the speed.
 _LISTED_ROWS = 64
+_PART_OF_AN_OBJECT = re.compile(rb'\}\s*\{\s*"|[{[,]\s*\Z|\A\s*("[^"]*"\s*:|[]}])')
 _ARROW_FAILURES = (*FAILURES, TypeError, pa.ArrowException)
 _decoder = lru_cache(maxsize=512)(RowDecoder)
 
@@ -66,6 +69,16 @@ def parse_objects(run: RecordRun, stops: Offsets, blank: Offsets, request: Reque
             return Parsed(DictRows(list(_decoder(schema).rows(texts)), schema.shelvable), kept)
     numbers = list(range(len(texts))) if kept is None else kept.tolist()
     return _parse_with_care(texts, numbers, schema, encoding, is_utf8)
+
+
+def parse_values(texts: list[bytes], records: list[int], request: Request, encoding: Encoding) -> Parsed:
+    """A row of one column for each JSON value, whatever it is. `records` are their numbers in their run."""
+    objects = [memoryview(as_object(text, request.line_column)) for text in texts]
+    return _parse_with_care(objects, records, request.schema, encoding, encoding.name == "utf-8")
+
+
+def as_object(value: bytes, column: str = "text") -> bytes:
+    return b"{%s:%s}" % (json.dumps(column).encode(), value)
 
 
 def _parse_with_care(
@@ -114,33 +127,44 @@ class JsonDecoder:
     def _handfuls(self, records: EncodedRows) -> Iterator[Iterable[Row]]:
         decoder = _decoder(self.schema)
         if self.by_orjson:
-            yield self._one_by_one(records, decoder.row_by_orjson)
+            yield self._one_by_one(records, 0, len(records), decoder.row_by_orjson)
             return
         for first, last, text in records.texts(records.handful):
             try:
                 rows: Iterable[Row] = decoder.rows_of_text(text, last - first)
             except FAILURES:
-                rows = self._one_by_one(records.slice(first, last), decoder.row)
+                rows = self._one_by_one(records, first, last, decoder.row)
             yield rows
             del rows  # before the next are made
 
-    def _one_by_one(self, records: EncodedRows, decode: Callable[[Any], Row]) -> Iterator[Row]:
-        for number, _, text in records.texts(1):
+    def _one_by_one(self, records: EncodedRows, first: int, last: int, decode: Callable[[Any], Row]) -> Iterator[Row]:
+        for number, _, text in records.slice(first, last).texts(1):
             try:
                 row = decode(text)
             except FAILURES:
-                row = self._unusual(bytes(text), partial(records.locate, number))
+                row = self._unusual(bytes(text), records, first + number)
             yield row
 
-    def _unusual(self, text: bytes, locate: Callable[[], tuple[str, str]]) -> Row:
+    def _unusual(self, text: bytes, records: EncodedRows, number: int) -> Row:
         try:
             row, misfits = _conformed(text, self.schema, None)
         except ValueError as error:
-            raise self.problems.error(", ".join(locate()), str(error)) from None
+            raise self.problems.error(
+                ", ".join(records.locate(number)), str(error), self._others_good(records)
+            ) from None
         for path in misfits:
             if self.problems.is_news(path):
-                self.problems.drift(locate()[0], path)
+                self.problems.drift(records.locate(number)[0], path)
         return row
+
+    def _others_good(self, records: EncodedRows) -> bool:
+        """Whether the probe found rows, or where there was none, whether any of these can be read."""
+        if not self.schema.declared:
+            return bool(self.schema.features)
+        for text in records.views():
+            with suppress(ValueError):
+                return bool(_conformed(bytes(text), self.schema, None))
+        return False
 
     def arrow(self, records: EncodedRows, types: Types) -> pa.Table:
         with suppress(*_ARROW_FAILURES):
@@ -175,10 +199,19 @@ def decode_object(text: bytes, encoding: Encoding | None) -> Row:
     except UnicodeDecodeError as error:
         raise ValueError(not_text(error)) from None
     except json.JSONDecodeError as error:
-        raise ValueError(f"not valid JSON ({error.msg.removesuffix(' at')} at character {error.pos})") from None
+        cause = f"not valid JSON ({error.msg.removesuffix(' at')} at character {error.pos})"
+        raise ValueError(cause + _likely_reason(text)) from None
     if not isinstance(value, dict):
         raise ValueError(f"not a JSON object, but {'null' if value is None else 'a ' + type(value).__name__}")
     return value
+
+
+def _likely_reason(text: bytes) -> str:
+    if b"\0" in text:
+        return ": it holds NUL bytes, as a file does that was padded or only partly written"
+    if _PART_OF_AN_OBJECT.search(text):
+        return '; if objects are glued together or span lines, pass format="json"'
+    return ""
 
 
 def _too_deep(text: bytes) -> bool:

@@ -34,7 +34,9 @@ def with_shards(files: list[File], format: str | None) -> list[File]:
     """`files`, with each MDS index replaced by its shards, and without other copies of those."""
     if format not in (None, "mds"):
         return files
-    indexes = {file.url: _listed(file, format) for file in files if file.location.endswith(f"/{INDEX}")}
+    indexes = {
+        file.url: _listed(file, format or _beside(file, files)) for file in files if file.location.endswith(f"/{INDEX}")
+    }
     covered = {url for shards in indexes.values() for copies in shards or () for url in copies}
     present, seen, found = {file.url: file for file in files}, set[str](), []
     for file in files:
@@ -50,6 +52,12 @@ def with_shards(files: list[File], format: str | None) -> list[File]:
     return found
 
 
+def _beside(index: File, files: list[File]) -> str | None:
+    """ "mds" if shards lie beside a file with an index's name, which then can't be a data file."""
+    folder = index.url.rpartition("/")[0]
+    return "mds" if any(".mds" in file.name and file.url.startswith(folder) for file in files) else None
+
+
 def _listed(index: File, format: str | None) -> list[list[str]] | None:
     """The URLs at which each shard may be, unpacked first. None for a file that only has an index's name."""
     head = reading.read(index, 0, min(index.size, 4 * KIB))
@@ -61,7 +69,7 @@ def _listed(index: File, format: str | None) -> list[list[str]] | None:
         names = [[shard[key]["basename"] for key in ("raw_data", "zip_data") if shard.get(key)] for shard in shards]
         outside = [n for copies in names for n in copies if posixpath.normpath(n).startswith(("/", "../"))]
     except (ValueError, KeyError, TypeError, AttributeError) as error:
-        if format is None:
+        if format is None and b'"column_encodings"' not in head:
             return None
         raise DataError(f"{printable(index.location)}: not an MDS index ({type(error).__name__}: {error})") from None
     if formats - {"mds"}:

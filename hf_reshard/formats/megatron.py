@@ -43,11 +43,12 @@ class MegatronReader(ColumnarReader):
             raise DataError(f"{name}: truncated, with {self._idx.size} of {size} bytes")
         if version != 1 or code not in DTYPES:
             raise DataError(f"{name}: unknown version {version} or token type {code}")
+        self.file = file
         self._dtype = np.dtype(DTYPES[code]).newbyteorder("<")
         self._page = lru_cache(maxsize=16)(self._read_page)
         if self._count and (size := int(self._page((self._count - 1) // _PAGE)[1][-1])) > file.size:
             raise DataError(f"{file.name}: truncated, with {file.size} of the {size} bytes that its index needs")
-        self._scale = ((file.size << SHIFT) - self._count) // file.size
+        self._scale = ((file.size << SHIFT) - self._count) // max(file.size, 1)
         super().__init__(file, [self._count], [file.size], file.size)
 
     def _read_page(self, page: int) -> tuple[np.ndarray, np.ndarray]:
@@ -57,7 +58,14 @@ class MegatronReader(ColumnarReader):
         base = HEADER.size + 4 * self._count
         starts = np.frombuffer(reading.read(self._idx, base + 8 * first, base + 8 * last), "<i8")
         ends = starts + lengths.astype(np.int64) * self._dtype.itemsize
-        if (lengths < 0).any() or (ends[:-1] != starts[1:]).any():
+        if (
+            (lengths < 0).any()
+            or starts[0] < 0
+            or not page
+            and starts[0]
+            or ends[-1] > 2**62
+            or (ends[:-1] != starts[1:]).any()
+        ):
             raise DataError(f"{self.file.name}: its index is damaged near sequence {first}")
         return starts, ends
 

@@ -1,7 +1,7 @@
 """Parquet: only the row groups and columns that are needed, in bounded memory."""
 
 from collections.abc import Iterator
-from functools import cached_property, lru_cache, partial
+from functools import cached_property, partial
 from typing import Any
 
 import pyarrow as pa
@@ -11,10 +11,11 @@ from hf_reshard.errors import DataError
 from hf_reshard.formats.base import Interval, Probe, Request
 from hf_reshard.formats.columnar import ColumnarReader
 from hf_reshard.formats.parquet_batches import Batches
+from hf_reshard.formats.parquet_shape import shape_of_file
 from hf_reshard.formats.parquet_visits import in_visits
 from hf_reshard.pinned import Pinned
-from hf_reshard.schema.shape import EXACT_FLOAT, Shape
-from hf_reshard.schema.unify import features_of, marked_feature, shape_of
+from hf_reshard.schema.arrays import shape_of_table
+from hf_reshard.schema.shape import Shape
 from hf_reshard.sizes import KIB, MIB
 from hf_reshard.storage import reading
 from hf_reshard.storage.files import File
@@ -51,7 +52,7 @@ class ParquetReader(ColumnarReader):
         self._matched: tuple[Any, set[int] | None] = None, None
         try:
             self._metadata = pq.read_metadata(pa.BufferReader(self._tail))
-            self._schema = self._metadata.schema.to_arrow_schema()
+            self._schema = self._open(reading.RangeFile(file), 0).schema_arrow
         except (pa.ArrowException, OSError) as error:
             raise DataError(f"{file.name}: can't be read as Parquet ({error})") from None
         self._batches = Batches(self._metadata)
@@ -67,7 +68,11 @@ class ParquetReader(ColumnarReader):
         return self._open(reading.RangeFile(self.file), 0).reader.column_paths
 
     def _open(
-        self, source: reading.RangeFile, buffer_size: int, dictionaries: list[int] | None = None
+        self,
+        source: reading.RangeFile,
+        buffer_size: int,
+        dictionaries: list[int] | None = None,
+        int96: str | None = None,
     ) -> pq.ParquetFile:
         # pre_buffer would hold whole row groups: 900 MB against 213 on 200 MB groups.
         return pq.ParquetFile(
@@ -76,6 +81,7 @@ class ParquetReader(ColumnarReader):
             pre_buffer=False,
             buffer_size=buffer_size,
             read_dictionary=dictionaries or None,
+            coerce_int96_timestamp_unit=int96,
         )
 
     def _columns(self, request: Request) -> list[int] | None:
@@ -150,8 +156,10 @@ class ParquetReader(ColumnarReader):
     ) -> Iterator[tuple[int, pa.Table]]:
         """Row groups from their start: tables, each with the number of its first row."""
 
+        int96 = self._int96_unit(source, buffer_size, groups, columns)
+
         def open_reader(dictionaries: list[int]) -> pq.ParquetReader:
-            return self._open(source, buffer_size, dictionaries).reader
+            return self._open(source, buffer_size, dictionaries, int96).reader
 
         first, end = self.firsts[groups[0]], self.firsts[groups[-1] + 1]
         size = min(max(4 * request.parse_size, 4 * MIB // request.streams), _OPEN_READERS_BYTES // 4 // request.sources)
@@ -185,42 +193,43 @@ class ParquetReader(ColumnarReader):
         return sum(min(hi - lo, int((hi - lo) * part) + USUAL_PAGE_BYTES) for lo, hi in ranges)
 
     def probe(self, probe: Probe) -> Shape:
+        schema, source = self._schema, reading.RangeFile(self.file)
         try:
-            shape = Shape.load(_schema_shape(self._schema.serialize().to_pybytes()))
-        except DataError as error:
+            # INT96 has no statistics, so its values are looked at: all of a small dataset's, else the first group's.
+            groups = list(range(len(self._groups)))[: None if probe.windows is None else 1]
+            unit = self._int96_unit(source, 64 * KIB, groups, None)
+            shape = shape_of_file(self._open(source, 0, None, unit).schema_arrow if unit else schema, self._metadata)
+        except (DataError, pa.ArrowException) as error:
             raise DataError(f"{self.file.name}: {error}") from None
-        integers = [(leaf, target) for leaf, target in enumerate(_leaf_shapes(shape)) if _is_integer(target)]
-        if len(_leaf_shapes(shape)) == self._metadata.num_columns:
-            for leaf, target in integers:
-                for group in self._groups:
-                    statistics = group.column(leaf).statistics
-                    if statistics is not None and statistics.has_min_max:
-                        target.marks |= _facts(statistics.min, statistics.max)
-        return shape
+        return _marked_far(shape) if unit else shape
+
+    @cached_property
+    def _int96_leaves(self) -> list[int]:
+        schema = self._metadata.schema
+        return [leaf for leaf in range(len(schema)) if schema.column(leaf).physical_type == "INT96"]
+
+    def _int96_unit(
+        self, source: reading.RangeFile, buffer_size: int, groups: list[int], columns: list[int] | None
+    ) -> str | None:
+        """ "us" if these groups hold old-style times that pyarrow's nanoseconds would wrap around; else None."""
+        leaves = [leaf for leaf in self._int96_leaves if columns is None or leaf in columns]
+        if not leaves or not groups:
+            return None
+        batches = self._open(source, buffer_size, None, "ms").reader.iter_batches(65_536, groups, leaves, False)
+        shapes = (shape_of_table(pa.Table.from_batches([batch])) for batch in batches)
+        return "us" if any(_is_far(shape) for shape in shapes) else None
 
 
-@lru_cache(maxsize=64)
-def _schema_shape(serialized: bytes) -> list[Any]:
-    return shape_of(features_of(pa.ipc.read_schema(pa.py_buffer(serialized)))).dump()
+def _is_far(shape: Shape) -> bool:
+    return "far" in shape.marks or any(map(_is_far, shape.children))
 
 
-def _leaf_shapes(shape: Shape) -> list[Shape]:
-    """One shape for each stored column, in their order."""
-    special = next((mark for mark in shape.marks if mark.startswith("feature:")), None)
-    if special:
-        return [Shape() for _ in _leaf_shapes(shape_of(marked_feature(special), stored=True))]
-    children = [shape.item] if shape.item else list((shape.fields or {}).values())
-    return [leaf for child in children for leaf in _leaf_shapes(child)] if children else [shape]
-
-
-def _is_integer(shape: Shape) -> bool:
-    return any(mark.startswith(("int", "uint")) for mark in shape.marks)
-
-
-def _facts(lowest: int, highest: int) -> set[str]:
-    # Statistics can't vouch for the values between them, so any integer past 2**53 counts as inexact.
-    tests = {"negative": lowest < 0, "above": highest >= 2**63, "inexact": max(-lowest, highest) > EXACT_FLOAT}
-    return {fact for fact, holds in tests.items() if holds}
+def _marked_far(shape: Shape) -> Shape:
+    """So that another file's nanoseconds don't bring the unit back."""
+    shape.marks |= {"far"} if "timestamp[us]" in shape.marks else set()
+    for child in shape.children:
+        _marked_far(child)
+    return shape
 
 
 def _coalesced(ranges: list[Interval]) -> list[Interval]:

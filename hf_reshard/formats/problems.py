@@ -16,33 +16,44 @@ class ProblemLog:
     skipped: int = 0
     examples: list[str] = field(default_factory=list)
     conflicts: dict[tuple[str, str], int] = field(default_factory=dict)
-    drifted: set[str] = field(default_factory=set)
+    reported: set[str] = field(default_factory=set)
+    extra_lines: int = 0  # beyond one for each skipped row, as when a stray quote joins many
 
-    def bad_row(self, where: str, cause: str, policy: str) -> None:
+    def bad_row(self, where: str, cause: str, policy: str, others_good: bool = True, lines: int = 1) -> None:
+        """`policy` is `on_bad_rows`. The row takes up `lines` lines; `others_good` is as for `error`."""
         if policy == "error":
-            raise self.error(where, cause)
+            raise self.error(where, cause, others_good)
         message = printable(f"{where}: {cause}")
         self.skipped += 1
+        self.extra_lines += lines - 1
         if len(self.examples) < (5 if policy == "warn" else 1):
             self.examples.append(message)
             if policy == "warn" and self.skipped == 1 and not self.quiet:
                 _log.warning("skipping bad rows, the first at %s", message)
 
     @staticmethod
-    def error(where: str, cause: str) -> DataError:
-        return DataError(printable(f'{where}: {cause}; pass on_bad_rows="skip" to go on'))
+    def error(where: str, cause: str, others_good: bool) -> DataError:
+        """Skipping is advised only if `others_good`: where no row could be read, it would skip them all."""
+        return DataError(printable(f"{where}: {cause}" + '; pass on_bad_rows="skip" to go on' * others_good))
+
+    def warn_once(self, topic: str, message: str) -> None:
+        if self.is_news(topic):
+            self.reported.add(topic)
+            warn(message)
 
     def is_news(self, path: str) -> bool:
-        """Whether drift in this field would be reported. Data whose keys never settle must not bury the log."""
-        return path not in self.drifted and len(self.drifted) < 20 and not self.quiet
+        """Whether drift in this field, or another topic, would be reported.
+
+        Data whose keys never settle must not bury the log.
+        """
+        return path not in self.reported and len(self.reported) < 20 and not self.quiet
 
     def drift(self, file: str, path: str) -> None:
-        if self.is_news(path):
-            self.drifted.add(path)
-            warn(
-                f"{file}: field {path!r} has a key or type that the schema probe did not see, and is delivered as "
-                'written; pass schema="full" to unify it'
-            )
+        self.warn_once(
+            path,
+            f"{file}: field {path!r} has a key or type that the schema probe did not see, and is delivered as "
+            'written; pass schema="full" to unify it',
+        )
 
     def conflict(self, old: str, new: str, rows: int) -> None:
         if rows:
@@ -50,6 +61,7 @@ class ProblemLog:
 
     def report(self) -> None:
         if self.skipped:
-            warn(f"skipped {self.skipped} bad row{'s' * (self.skipped > 1)}, such as {'; '.join(self.examples)}")
+            lines = f" ({self.skipped + self.extra_lines} lines)" * bool(self.extra_lines)
+            warn(f"skipped {self.skipped} bad row{'s' * (self.skipped > 1)}{lines}, such as {'; '.join(self.examples)}")
         for (old, new), rows in self.conflicts.items():
             warn(f"rename: {rows} row{'s' * (rows > 1)} held different values in {old!r} and {new!r}; {new!r} was kept")

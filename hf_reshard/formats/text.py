@@ -42,12 +42,12 @@ class TextReader(LineReader):
                     kept.append(number)
                 except UnicodeDecodeError as error:
                     bad.append((number, not_text(error)))
-        schema = request.schema.arrow
-        if schema.names != ["text"] or schema.types != [pa.string()]:
-            return conformed([{"text": line} for line in lines], request.schema, kept, bad)
+        schema, name = request.schema.arrow, request.line_column
+        if schema.names != [name] or schema.types != [pa.string()]:
+            return conformed([{name: line} for line in lines], request.schema, kept, bad)
         if request.arrow:
             return Parsed(ArrowRows(pa.table([lines], schema=schema)), kept, bad)
-        return Parsed(DictRows([{"text": line} for line in lines]), kept, bad)
+        return Parsed(DictRows([{name: line} for line in lines]), kept, bad)
 
     def _lines(self, data: bytes) -> list[str]:
         text, newline = self.encoding.utf8(data).decode(), self.newline.decode()

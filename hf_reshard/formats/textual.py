@@ -4,7 +4,9 @@ import sys
 from abc import ABC, abstractmethod
 from bisect import bisect_left
 from collections.abc import Callable, Iterator
+from dataclasses import replace
 from functools import partial
+from itertools import islice, takewhile
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -14,7 +16,8 @@ from hf_reshard.formats.content import Content
 from hf_reshard.formats.encoding import Encoding
 from hf_reshard.formats.framing import Framing, Lines, Offsets
 from hf_reshard.formats.parsed import Parsed
-from hf_reshard.formats.records import Begin, Places, RecordRun, runs
+from hf_reshard.formats.problems import ProblemLog
+from hf_reshard.formats.records import Begin, RecordRun, runs
 from hf_reshard.formats.row_marks import RowMarks
 from hf_reshard.pinned import Pinned
 from hf_reshard.rows import DictRows
@@ -88,20 +91,33 @@ class TextualReader(ABC):
     def read(self, lo: int, hi: int, request: Request) -> Iterator[Block]:
         size = self.block_bytes(request)
         sizes = Sizes(max(request.read_size(self.file), size), size, request.places, request.sampling)
-        for whole in self.runs(lo, hi, sizes):
+        framing = self.framing()
+        for whole in self.runs(lo, hi, sizes, framing):
+            self.inspect(whole, framing, request.problems)
             # A compressed file gives megabytes at a time, and a short row grows to the schema's whole width.
             for run in whole.parts(size, request.most_rows):
-                parsed = Parsed(DictRows([]), [], [(0, run.problem)]) if run.problem else self.parse(run, request)
-                yield from self._blocks(parsed, run.places, request)
+                yield from self._blocks(self._parsed(run, request), run, request)
+
+    def inspect(self, run: RecordRun, framing: Any, problems: ProblemLog) -> None:  # noqa: B027
+        """A chance to warn of what `framing` noticed as it found these records."""
+
+    def _parsed(self, run: RecordRun, request: Request) -> Parsed:
+        return Parsed(DictRows([]), [], [(0, run.problem)]) if run.problem else self.parse(run, request)
+
+    def _has_good_rows(self, request: Request) -> bool:
+        """By the file's head. Asked only on the way to an error."""
+        trial = replace(request, problems=ProblemLog(quiet=True), values_now=True)
+        head = takewhile(lambda run: not run.problem, islice(self.runs(0, self._end), 4))
+        return any(len(self.parse(run, trial).data) for run in head)
 
     def block_bytes(self, request: Request) -> int:
         """How much text is parsed at a time."""
         return request.parse_size
 
-    def _blocks(self, parsed: Parsed, places: Places, request: Request) -> Iterator[Block]:
+    def _blocks(self, parsed: Parsed, run: RecordRun, request: Request) -> Iterator[Block]:
         for path in parsed.drift:
             request.problems.drift(self.file.name, path)
-        data, kept = parsed.data, parsed.kept
+        data, kept, places = parsed.data, parsed.kept, run.places
         if parsed.bad and request.on_bad_rows == "error":
             # The rows before a bad one are good, and a take() may need no more.
             assert kept is not None
@@ -111,10 +127,14 @@ class TextualReader(ABC):
         elif len(data):
             yield Block(data, partial(_via, places.position, kept), partial(_via, places.place, kept))
         for record, cause in parsed.bad:
-            request.problems.bad_row(f"{self.file.name}, {places.describe(record)}", cause, request.on_bad_rows)
+            policy, lines = request.on_bad_rows, run.part(record, record + 1).data.rstrip().count(b"\n") + 1
+            others_good = policy != "error" or bool(len(parsed.data)) or self._has_good_rows(request)
+            where = f"{self.file.name}, {places.describe(record)}" + f" ({lines} lines)" * (lines > 1)
+            request.problems.bad_row(where, cause, policy, others_good, lines)
 
-    def runs(self, lo: int, hi: int, sizes: Sizes | None = None) -> Iterator[RecordRun]:
-        framing, sizes = self.framing(), sizes or self.scan_sizes()
+    def runs(self, lo: int, hi: int, sizes: Sizes | None = None, framing: Framing | None = None) -> Iterator[RecordRun]:
+        """The records that start in [lo, hi)."""
+        framing, sizes = framing or self.framing(), sizes or self.scan_sizes()
         if isinstance(framing, Lines):
             return self.framed(lo, lo, hi, framing, self._begin_anywhere, sizes)
         # Whether a byte is inside quotes depends on all before it, so framing starts at a known record.
@@ -218,12 +238,15 @@ class TextualReader(ABC):
     def probe_runs(self, lo: int, hi: int) -> Iterator[RecordRun]:
         return self.runs(lo, hi) if not lo or self.splittable else iter(())
 
+    def estimated_rows(self, run: RecordRun) -> int:
+        """Shuffled order rests on this count."""
+        return len(self.rows_in(run))
+
     def estimate(self) -> Estimate:
         rows = size = reach = 0
         head = min(PLAIN_HEAD_BYTES, self.file.size) if self.content.direct else COMPRESSED_HEAD_BYTES
         for run in self.runs(0, head << SHIFT):
-            records = self.rows_in(run)
-            rows, size = rows + len(records), size + len(run.view)
+            rows, size = rows + self.estimated_rows(run), size + len(run.view)
             reach = run.places.segment_end
             if size > DECODED_HEAD_BYTES:
                 break

@@ -3,22 +3,45 @@
 import functools
 import inspect
 import os
+import re
 from collections.abc import Callable, Iterator
 from typing import Any
 
 import datasets
 
-SUPPORTED = ((5, 1), (5, 2))
-if tuple(int(part) for part in datasets.__version__.split(".")[:2]) not in SUPPORTED:
-    raise ImportError(
-        f"hf_reshard supports datasets 5.1 and 5.2, but {datasets.__version__} is installed; "
-        'run: pip install "datasets>=5.1,<5.3"'
+from hf_reshard.errors import warn
+
+OLDEST, NEWEST_TESTED = (4, 7), (5, 2)
+_VERSION = tuple(map(int, re.findall(r"\d+", datasets.__version__)[:2]))
+
+
+def _unusable(cause: str) -> ImportError:
+    wanted = f"datasets>={OLDEST[0]}.{OLDEST[1]},<{NEWEST_TESTED[0]}.{NEWEST_TESTED[1] + 1}"
+    return ImportError(
+        f'hf_reshard can\'t work with datasets {datasets.__version__}: {cause}; run: pip install "{wanted}"'
     )
 
-from datasets import builder, combine, data_files, distributed, iterable_dataset, load  # noqa: E402
-from datasets.arrow_reader import ReadInstruction  # noqa: E402
-from datasets.features.features import _fix_for_backward_compatible_features, _visit  # noqa: E402
-from datasets.packaged_modules import _PACKAGED_DATASETS_MODULES  # noqa: E402
+
+if _VERSION < OLDEST:
+    raise _unusable("it is too old")
+try:
+    from datasets import builder, combine, data_files, distributed, iterable_dataset, load
+    from datasets.arrow_reader import ReadInstruction
+    from datasets.combine import _concatenate_iterable_datasets, _interleave_iterable_datasets  # noqa: F401
+    from datasets.distributed import _split_by_node_iterable_dataset  # noqa: F401
+    from datasets.features.features import _fix_for_backward_compatible_features, _visit
+    from datasets.iterable_dataset import (  # noqa: F401
+        DistributedConfig,
+        _BaseExamplesIterable,
+        _maybe_add_torch_iterable_dataset_parent_class,
+        _maybe_share_with_torch_persistent_workers,
+    )
+    from datasets.load import PackagedDatasetModuleFactory, infer_module_for_data_files_list
+    from datasets.packaged_modules import _MODULE_TO_EXTENSIONS, _PACKAGED_DATASETS_MODULES
+except ImportError as error:
+    raise _unusable(f"a hook that we need is gone ({error})") from None
+if _VERSION > NEWEST_TESTED:
+    warn(f"datasets {datasets.__version__} is newer than any that hf_reshard was tested with, but has its hooks")
 
 __all__ = ["ReadInstruction"]
 
@@ -51,54 +74,13 @@ def init_iterable(dataset: Any, info: Any, split: Any, format: str | None, token
     """What `IterableDataset.__init__` sets up, less its examples iterable, which we make on demand."""
     datasets.arrow_dataset.DatasetInfoMixin.__init__(dataset, info=info, split=split)
     dataset._formatting = iterable_dataset.FormattingConfig(format) if format else None
-    dataset._distributed = dataset._starting_state_dict = None
+    dataset._starting_state_dict = None
     dataset._token_per_repo_id = tokens
     iterable_dataset._maybe_add_torch_iterable_dataset_parent_class(datasets.IterableDataset)
 
 
 def restore_iterable(dataset: Any) -> None:
     iterable_dataset._maybe_add_torch_iterable_dataset_parent_class(datasets.IterableDataset)
-
-
-class StockExamples(iterable_dataset._BaseExamplesIterable):
-    """One of our datasets as stock code reads it, when it is combined with a stock dataset."""
-
-    _sleep_on_threads_shutdown = False
-
-    def __init__(self, dataset: Any) -> None:
-        super().__init__()
-        self._dataset = dataset
-
-    def _init_state_dict(self) -> dict[str, Any]:
-        self._state_dict: dict[str, Any] = {"rows": 0, "type": type(self).__name__}
-        return self._state_dict
-
-    def __iter__(self) -> Iterator[tuple[int, Any]]:
-        state = self._state_dict or {"rows": 0}
-        for row in self._dataset._rows_alone(state["rows"]):
-            state["rows"] += 1
-            yield state["rows"], row
-
-    is_typed = property(lambda self: self._dataset.features is not None)
-    features = property(lambda self: self._dataset.features)
-    num_shards = property(lambda self: self._dataset.num_shards)
-
-    def shuffle_data_sources(self, generator: Any) -> "StockExamples":
-        return self
-
-    def reshard_data_sources(self) -> "StockExamples":
-        return self
-
-    def shard_data_sources(self, num_shards: int, index: int, contiguous: bool = True) -> "StockExamples":
-        return StockExamples(self._dataset._shard(num_shards, index, True))
-
-
-class StockView:
-    """Lets stock code find the examples of one of our datasets where it keeps those of its own."""
-
-    @property
-    def _ex_iterable(self) -> StockExamples:
-        return StockExamples(self)
 
 
 def name_split(dataset: Any, split: str) -> None:
@@ -140,6 +122,16 @@ def folder_patterns(base: str, download_config: Any) -> dict[str, list[str]]:
     return data_files.get_data_patterns(base, download_config=download_config)
 
 
+def builder_by_names(names: list[str]) -> str | None:
+    """The builder that stock would choose for files with these names. For zips it would look inside; we don't."""
+    return infer_module_for_data_files_list([re.sub(r"\.zip$", ".tar", name) for name in names])[0]
+
+
+def belongs_to(builder: str | None, name: str) -> bool:
+    """Whether stock would give a file of a folder to that builder."""
+    return any(f".{part}" in _MODULE_TO_EXTENSIONS.get(builder, ()) for part in name.lower().split(".")[1:])
+
+
 def unresolved(patterns: dict[str, list[str]]) -> Any:
     """Patterns in the wrapping that stock code takes for resolved files, so that it leaves them to us."""
     return data_files.DataFilesDict({name: data_files.DataFilesList(list(p), []) for name, p in patterns.items()})
@@ -156,7 +148,7 @@ def register(name: str, module: str, version: str, patterns: Callable[[Any, Any,
         files = unresolved(patterns(factory.data_files, factory.data_dir, factory.download_config))
         return load.DatasetModule(module, version, {"data_files": files, "dataset_name": name, "data_dir": None})
 
-    _dispatch(load.PackagedDatasetModuleFactory, "get_module", lambda factory: factory.name == name, get_module)
+    _dispatch(PackagedDatasetModuleFactory, "get_module", lambda factory: factory.name == name, get_module)
 
 
 def hook_functions(
@@ -164,15 +156,31 @@ def hook_functions(
     split: Callable[..., Any],
     interleave: Callable[..., Any],
     concatenate: Callable[..., Any],
+    aligned: Callable[[list[Any]], list[Any]],
 ) -> None:
-    """The public functions look these names up on each call, so it doesn't matter who was imported first."""
+    """The public functions look these names up on each call, so it doesn't matter who was imported first.
 
-    def all_ours(given: Any) -> bool:
-        return all(map(is_ours, given))
+    Where only some of the datasets are ours, the stock function combines them, once they are `aligned`.
+    """
+
+    def or_stock(name: str, ours: Callable[..., Any]) -> None:
+        stock = getattr(combine, name)
+
+        def combined(given: list[Any], *args: Any, **kwargs: Any) -> Any:
+            if all(map(is_ours, given)):
+                return ours(given, *args, **kwargs)
+            return stock(given if kwargs.get("axis") else aligned(given), *args, **kwargs)
+
+        _dispatch(combine, name, lambda given: any(map(is_ours, given)), combined)
 
     _dispatch(distributed, "_split_by_node_iterable_dataset", is_ours, split)
-    _dispatch(combine, "_interleave_iterable_datasets", all_ours, interleave)
-    _dispatch(combine, "_concatenate_iterable_datasets", all_ours, concatenate)
+    or_stock("_interleave_iterable_datasets", interleave)
+    or_stock("_concatenate_iterable_datasets", concatenate)
+
+
+def with_features(dataset: Any) -> Any:
+    """A stream, ours or stock, whose features are known: after a map(), from its first rows."""
+    return dataset._resolve_features()
 
 
 def _dispatch(owner: Any, name: str, applies: Callable[[Any], bool], ours: Callable[..., Any]) -> None:

@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
-from datasets import Dataset
+from datasets import Dataset, DatasetInfo, Features
 
 from hf_reshard.hf import _compat
 from hf_reshard.hf.dataset import ShardedDataset
@@ -165,15 +165,41 @@ def stock_interleave(
 ) -> ShardedDataset:
     """The ratio is exact rather than drawn at random, so `seed` has nothing to decide."""
     spec = BlendSpec(mode="interleave" if probabilities is None else "weighted", stopping_strategy=stopping_strategy)
-    ops = {str(number): _operation(dataset) for number, dataset in enumerate(datasets)}
-    return _like(datasets, spec.build(ops, weights_for(probabilities, list(ops)))["train"], info, split)
+    ops = {str(number): _operation(dataset._with_features()) for number, dataset in enumerate(datasets)}
+    return _like(
+        datasets, spec.build(ops, weights_for(probabilities, list(ops)))["train"], info or _merged_info(datasets), split
+    )
 
 
 def stock_concatenate(
     dsets: list[ShardedDataset], info: Any = None, split: Any = None, axis: int = 0
 ) -> ShardedDataset:
-    ops = tuple(map(_operation, dsets))
+    ops = tuple(_operation(dataset._with_features()) for dataset in dsets)
     names = [name for op in ops for name in op.hints]
     if axis not in (0, 1) or axis == 1 and len(set(names)) < len(names):
         raise ValueError(f"axis must be 0, or 1 for datasets with different column names; these have {names}")
-    return _like(dsets, Zip(ops) if axis else Concat.of(ops), info, split)
+    return _like(dsets, Zip(ops) if axis else Concat.of(ops), info or _merged_info(dsets), split)
+
+
+def _merged_info(datasets: list[ShardedDataset]) -> DatasetInfo:
+    return DatasetInfo.from_merge([dataset.info for dataset in datasets])
+
+
+def stock_aligned(datasets: list[Any]) -> list[Any]:
+    """Ours and stock ones, each with nulls for the columns that only others have.
+
+    Stock code fills those in only as it reads Arrow batches, which it doesn't get from us.
+    """
+    typed = list(map(_compat.with_features, datasets))
+    every = {name: feature for dataset in typed for name, feature in (dataset.features or {}).items()}
+
+    def filled(dataset: Any) -> Any:
+        lacking = {name: feature for name, feature in every.items() if name not in (dataset.features or every)}
+        if not lacking:
+            return dataset
+        features = Features({**dataset.features, **lacking})
+        if isinstance(dataset, ShardedDataset):
+            return dataset.cast(features)
+        return dataset.map(lambda row: dict.fromkeys(lacking), features=features)
+
+    return list(map(filled, typed))

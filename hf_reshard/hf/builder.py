@@ -61,11 +61,14 @@ class Reshard(_compat.BuilderSteps, datasets.GeneratorBasedBuilder):
             for op in self._ops.values():
                 next(materialise.tables(op, [()], self.info.features), None)  # raises for a bad row
             raise DataError("the files hold no columns, so there is nothing to build a Dataset from")
-        while True:
+        tried = []
+        while self.info.features not in tried:
+            tried.append(self.info.features)
             try:
                 return stock()
             except materialise.Wider as wider:
                 self.info.features = wider.args[0]
+        raise DataError("no one type holds all of a column's values, such as times in several units; pass features=")
 
     def _split_generators(self, dl_manager: Any) -> list[datasets.SplitGenerator]:
         return [
@@ -97,4 +100,9 @@ class Reshard(_compat.BuilderSteps, datasets.GeneratorBasedBuilder):
     def as_dataset(self, *args: Any, **kwargs: Any) -> Any:
         result = super().as_dataset(*args, **kwargs)
         decode_exactly(result)
+        names = {name: getattr(self._found.info, name) for name in ("builder_name", "dataset_name", "version")}
+        for dataset in (
+            result.values() if isinstance(result, dict) else result if isinstance(result, list) else [result]
+        ):
+            vars(dataset.info).update({name: value for name, value in names.items() if value})
         return result

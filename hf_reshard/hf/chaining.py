@@ -88,7 +88,10 @@ class Chaining(Reading):
         call = self._call(function or _unchanged, with_indices, input_columns, batched, batch_size, fn_kwargs)
         remove = names_of(remove_columns or (), "remove_columns")
         step = BatchedMap(self._op, call, remove, drop_last_batch) if batched else Map(self._op, call, remove)
-        return self._then(step) if features is None else self._then(step).cast(features)
+        mapped = self._then(step)
+        if features is None:
+            return mapped
+        return mapped._then(Cast(mapped._op, _own_copy(features), whole=True, keeps_others=True))
 
     def filter(
         self,
@@ -189,7 +192,7 @@ class Chaining(Reading):
         return self._then(Cast(self._op, Features({column: _compat.current_features(feature)}), whole=False))
 
     def cast(self, features: Features) -> Self:
-        return self._then(Cast(self._op, Features(_compat.current_features(features)).copy(), whole=True))
+        return self._then(Cast(self._op, _own_copy(features), whole=True))
 
     def decode(self, enable: bool = True, num_threads: int | None = None) -> Self:
         """Turn the decoding of media on or off. `num_threads` has no effect: use DataLoader workers."""
@@ -204,6 +207,10 @@ class Chaining(Reading):
         _compat.visit_features(features, switch)
         changed = {name: feature for name, feature in features.items() if feature != self._op.hints[name]}
         return self._then(Cast(self._op, Features(changed), whole=False))
+
+
+def _own_copy(features: Features) -> Features:
+    return Features(_compat.current_features(features)).copy()
 
 
 def _unchanged(*_: Any, **__: Any) -> None:

@@ -46,7 +46,7 @@ def _built(request: LoadRequest, found: Found) -> Any:
     builder = Reshard(
         found=found,
         cache_dir=request.cache_dir,
-        dataset_name=found.info.dataset_name,
+        dataset_name="reshard",
         config_name=found.info.config_name,
         hash=CACHE_VERSION,
     )

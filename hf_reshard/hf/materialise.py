@@ -26,7 +26,7 @@ def digest(groups: Mapping[str, Files], options: Options) -> str:
     """Names the cache folder: it changes with the files' versions and with the options."""
     files = [(name, [(f.location, f.size, f.version) for f in group.files]) for name, group in groups.items()]
     settings = {name: value for name, value in sorted(options.given.items()) if name != "index_dir"}
-    return f"{derive(files, Hasher.hash((settings, options.row_options.declared))):016x}"
+    return f"{derive(files, Hasher.hash((settings, repr(options.format), options.row_options.declared))):016x}"
 
 
 def common_features(ops: Mapping[str, Op]) -> Features:
@@ -42,7 +42,11 @@ def parts(op: Op, num_proc: int) -> list[Share]:
 
 def tables(op: Op, shares: list[Share], features: Features) -> Iterator[pa.Table]:
     """The rows of `shares` under `features`. Raises `Wider` at the first that doesn't fit."""
-    context, types, schema = ReadContext(arrow=True), op.types._replace(complete=True), features.arrow_schema
+    context, types, schema = (
+        ReadContext(arrow=True, checks_values=True),
+        op.types._replace(complete=True),
+        features.arrow_schema,
+    )
     for part in shares:
         stream = planned(op).open(context, part)
         for chunk in stream.read(*stream.span):

@@ -1,8 +1,7 @@
 """From patterns and options to one operation for each split."""
 
-import contextlib
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import replace
 from fractions import Fraction
 from functools import partial
@@ -10,11 +9,8 @@ from typing import Any
 
 from datasets import DownloadConfig, Split
 
-from hf_reshard.errors import UnsupportedError
-from hf_reshard.formats.base import suffix_of
-from hf_reshard.formats.detect import find_files
-from hf_reshard.formats.table import SUFFIXES
 from hf_reshard.hf import _compat
+from hf_reshard.hf.choosing import Optional, for_builder
 from hf_reshard.hf.options import Options
 from hf_reshard.ops import splits
 from hf_reshard.ops.base import Op
@@ -41,13 +37,9 @@ def patterns_of(data_files: Any, data_dir: Any, download_config: DownloadConfig 
     if empty := [name for name, patterns in found.items() if not patterns]:
         raise ValueError(f"data_files names no file for {empty[0]!r}")
     return {
-        name: [Guessed(p) if guessed else p for p in map(partial(_absolute, base), patterns)]
+        name: [Optional(p) if guessed else p for p in map(partial(_absolute, base), patterns)]
         for name, patterns in found.items()
     }
-
-
-class Guessed(str):
-    """A pattern that was guessed rather than given: it may match nothing, or files that hold no data."""
 
 
 def _absolute(base: str, pattern: str) -> str:
@@ -64,36 +56,12 @@ def index_for(options: Options, access: Access, cache_dir: Any) -> Index:
     return Index(options.index_dir or (cache_dir and os.path.join(cache_dir, "reshard-index")), access)
 
 
-def list_groups(patterns: Patterns, options: Options, access: Access, cache_dir: Any = None) -> dict[str, Files]:
-    """The files of each split or source."""
-    listed = {}
-    for name, group in patterns.items():
-        guessed = any(isinstance(pattern, Guessed) for pattern in group)
-        listed[name] = (_find_guessed if guessed else find_files)(group, access, None, options.format.format)
+def list_groups(
+    patterns: Patterns, options: Options, access: Access, cache_dir: Any = None, builder: str | None = None
+) -> dict[str, Files]:
+    """The files of each split or source. `builder` is the stock builder's name that the user gave, if any."""
+    listed = {name: for_builder(group, access, options.format.format, builder) for name, group in patterns.items()}
     return name_groups(listed, options, index_for(options, access, cache_dir))
-
-
-def find_matching(patterns: Sequence[str], access: Access, format: str | None) -> list[File]:
-    """The files of all patterns, each once. Only a `Guessed` pattern may match nothing."""
-    found: dict[str, File] = {}
-    for pattern in patterns:
-        with contextlib.suppress(*[FileNotFoundError] if isinstance(pattern, Guessed) else []):
-            found.update((file.url, file) for file in find_files([pattern], access, None, format))
-    return list(found.values())
-
-
-def _find_guessed(patterns: Sequence[str], access: Access, base: None, format: str | None) -> list[File]:
-    if not (files := data_only(find_matching(patterns, access, format))):
-        raise UnsupportedError(f"no JSON, CSV, text, Parquet or Arrow data at {File(patterns[0], 0, '', '').location}")
-    return files
-
-
-def data_only(files: list[File]) -> list[File]:
-    """The data among a folder's files. Text files beside other data are notes or licences."""
-    kinds = [SUFFIXES.get(suffix_of(file)) for file in files]
-    if not any(kind not in (None, "text") for kind in kinds):
-        return [file for file, kind in zip(files, kinds, strict=True) if kind]
-    return [file for file, kind in zip(files, kinds, strict=True) if kind not in (None, "text")]
 
 
 def name_groups(listed: Mapping[str, list[File]], options: Options, index: Index) -> dict[str, Files]:

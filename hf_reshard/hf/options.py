@@ -1,6 +1,7 @@
 """The loader's options, checked."""
 
 import codecs
+import csv
 import difflib
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -26,7 +27,7 @@ _IGNORED = ("chunksize", "batch_size", "block_size", "use_threads", "writer_batc
 _OWN = (
     *("format", "num_shards", "shard_size", "columns", "filters", "rename", "id_column", "drop_null", "schema"),
     *("partitioning", "on_bad_rows", "max_row_bytes", "index_dir", "weights", "field", "sep", "header", "names"),
-    *("skiprows", "quotechar", "decimal", "encoding", "keep_linebreaks", "nested"),
+    *("skiprows", "quotechar", "decimal", "encoding", "keep_linebreaks", "nested", "quoting", "escapechar", "comment"),
 )
 OUR_OPTIONS = (*_OWN, *_BLEND_OPTIONS, *_ALIASES, *_IGNORED)
 
@@ -79,7 +80,7 @@ def _character(given: Mapping[str, Any], option: str, default: str | None) -> st
     return value
 
 
-def _format_options(given: Mapping[str, Any]) -> FormatOptions:
+def _format_options(given: Mapping[str, Any], like_stock: bool) -> FormatOptions:
     header, skiprows, encoding = given.get("header", "infer"), given.get("skiprows"), given.get("encoding")
     if header not in ("infer", None) and type(header) is not int or skiprows is not None and type(skiprows) is not int:
         raise UnsupportedError(f"header={header!r} and skiprows={skiprows!r} must be numbers of rows")
@@ -88,6 +89,8 @@ def _format_options(given: Mapping[str, Any]) -> FormatOptions:
             codecs.lookup(encoding)
         except LookupError:
             raise ValueError(f"encoding={encoding!r} is not a known encoding") from None
+    if (quoting := _choice(given, "quoting", *range(4))) == csv.QUOTE_NONNUMERIC:
+        raise UnsupportedError("quoting=2 would turn every unquoted cell to a float; leave it out, or pass features=")
     return FormatOptions(
         format=_choice(given, "format", None, *FORMATS),
         encoding=encoding,
@@ -96,14 +99,18 @@ def _format_options(given: Mapping[str, Any]) -> FormatOptions:
         header=header if header in ("infer", None) else whole_number(header, "header"),
         names=names_of(given["names"], "names") if "names" in given else None,
         skiprows=skiprows and whole_number(skiprows, "skiprows"),
-        quotechar=_character(given, "quotechar", '"'),
+        quotechar=None if quoting == csv.QUOTE_NONE else _character(given, "quotechar", '"'),
         decimal=_character(given, "decimal", None),
         keep_linebreaks=bool(given.get("keep_linebreaks")),
         max_row_bytes=parse_size(given.get("max_row_bytes", FormatOptions.max_row_bytes), "max_row_bytes"),
+        escapechar=_character(given, "escapechar", None),
+        comment=_character(given, "comment", None),
+        like_pandas=like_stock,
+        loose=given.get("format") == "json",
     )
 
 
-def _row_options(given: Mapping[str, Any], features: Features | None) -> RowOptions:
+def _row_options(given: Mapping[str, Any], features: Features | None, like_stock: bool) -> RowOptions:
     rename, filters = given.get("rename", {}), given.get("filters")
     if not isinstance(rename, Mapping) or not all(isinstance(name, str) for pair in rename.items() for name in pair):
         raise ValueError(f"rename={rename!r} must be a dict from old column names to new ones")
@@ -123,13 +130,15 @@ def _row_options(given: Mapping[str, Any], features: Features | None) -> RowOpti
     if not isinstance(id_column := given.get("id_column"), str | None):
         raise ValueError(f"id_column={id_column!r} must be a column name")
     nested = Nested(_choice(given, "nested", "auto", "exact", "union"))
-    return RowOptions(
-        features, rename, id_column, names_of(given.get("drop_null", ()), "drop_null"), filters, columns, nested
-    )
+    drop_null = names_of(given.get("drop_null", ()), "drop_null")
+    return RowOptions(features, rename, id_column, drop_null, filters, columns, nested, casts=like_stock)
 
 
-def parse_options(options: Mapping[str, Any], features: Features | None) -> Options:
-    """Raises `UnsupportedError` for what only a stock builder may know, and ValueError for a wrong value."""
+def parse_options(options: Mapping[str, Any], features: Features | None, like_stock: bool = False) -> Options:
+    """Raises `UnsupportedError` for what only a stock builder may know, and ValueError for a wrong value.
+
+    `like_stock` is for a call that stock `datasets` knows too, which must tolerate what that tolerates.
+    """
     options = {name: value for name, value in options.items() if name != "sample_by" or value != "line"}
     for name in options:
         if name not in OUR_OPTIONS:
@@ -141,8 +150,8 @@ def parse_options(options: Mapping[str, Any], features: Features | None) -> Opti
     spec = {name: given[name] for name in _BLEND_OPTIONS if name in given}
     sharded = "num_shards" in given or "shard_size" in given
     return Options(
-        format=_format_options(given),
-        row_options=_row_options(given, features),
+        format=_format_options(given, like_stock),
+        row_options=_row_options(given, features, like_stock),
         sharding=sharding_of(given.get("num_shards"), given.get("shard_size")) if sharded else None,
         full_schema=_choice(given, "schema", "auto", "full") == "full",
         partitioned=_choice(given, "partitioning", None, "hive") == "hive",

@@ -7,7 +7,7 @@ from typing import Any
 
 from hf_reshard.hf import _compat
 
-CACHE_VERSION = "reshard-2"  # enters the cache path: raise it when the same files would give other rows
+CACHE_VERSION = "reshard-3"  # enters the cache path: raise it when the same files would give other rows
 
 
 def _later(module: str, name: str) -> Callable[..., Any]:
@@ -21,5 +21,5 @@ def _is_ours(dataset: Any) -> bool:
 
 _compat.register("reshard", "hf_reshard.hf.builder", CACHE_VERSION, _later("opening", "patterns_of"))
 _compat.hook_functions(
-    _is_ours, *(_later("blending", f"stock_{name}") for name in ("split", "interleave", "concatenate"))
+    _is_ours, *(_later("blending", f"stock_{name}") for name in ("split", "interleave", "concatenate", "aligned"))
 )

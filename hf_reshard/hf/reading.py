@@ -8,27 +8,41 @@ from dataclasses import replace
 from itertools import islice
 from typing import Any, Self
 
-from datasets import DatasetInfo, IterableDataset
+from datasets import DatasetInfo, Features, IterableDataset
 
 from hf_reshard.errors import StateError, warn
 from hf_reshard.hf import _compat
 from hf_reshard.hf._compat_callers import called_by_stateful_loader
+from hf_reshard.hf._compat_mixing import StockView
 from hf_reshard.hf.distributed import check_accelerate
 from hf_reshard.ops.base import Op
+from hf_reshard.ops.columns import Cast
+from hf_reshard.ops.node import Lanes
 from hf_reshard.ops.shard import Shard
 from hf_reshard.resume.collect import complete_set
+from hf_reshard.resume.identity import unsplit
+from hf_reshard.resume.rest import rebuilt
 from hf_reshard.resume.state import State
+from hf_reshard.rows import Types
 from hf_reshard.runtime.consumer_pass import ConsumerPass
 from hf_reshard.runtime.formatter import RowFormatter
 from hf_reshard.runtime.processes import Portable
 from hf_reshard.runtime.read_plan import ReadPlan
 from hf_reshard.runtime.scan_cache import worker
+from hf_reshard.schema.convert import NotForArrow, to_table
+from hf_reshard.schema.unify import features_of
 from hf_reshard.sizes import whole_number
 
 _UNSET = -1
+_HEAD_ROWS = 5
 
 
-class Reading(_compat.StockView, IterableDataset):
+def _is_same_unsplit(step: Op) -> bool:
+    """Whether a step after split_by_node gives all ranks together what it would give before it."""
+    return not step.depends_on_order and not isinstance(step, Lanes)
+
+
+class Reading(StockView, IterableDataset):
     """The base of `ShardedDataset`. It holds the chain, the format, the epoch, and the pass that is under way."""
 
     def __init__(
@@ -39,12 +53,28 @@ class Reading(_compat.StockView, IterableDataset):
         info, features = copy.copy(info), plan.op.features
         info.features = features and features.copy()
         _compat.init_iterable(self, info, split, format, tokens)
-        self._plan, self._formatter = plan, RowFormatter(plan.op.types, format, tokens)
+        self._built = plan, RowFormatter(plan.op.types, format, tokens)
         # In shared memory, so that persistent DataLoader workers see set_epoch(), and we see that they exist.
         self._shared_epoch = _compat.shared_with_workers(_UNSET)
         self._in_workers = _compat.shared_with_workers(0)
         self._pass: ConsumerPass | None = None
         self._loaded: State | None = None
+
+    def _current(self) -> tuple[ReadPlan, RowFormatter]:
+        """As in stock `datasets`, a change to `info.features` casts the rows."""
+        (plan, formatter), stated = self._built, self.info.features
+        if stated is not None and stated != plan.op.features:
+            op = Cast(plan.op, Features(stated).copy(), whole=True, keeps_others=True)
+            self._built = plan.then(op), replace(formatter, types=op.types)
+        return self._built
+
+    @property
+    def _plan(self) -> ReadPlan:
+        return self._current()[0]
+
+    @property
+    def _formatter(self) -> RowFormatter:
+        return self._current()[1]
 
     @classmethod
     def _of(cls, op: Op, info: DatasetInfo | None = None, split: Any = None, tokens: Any = None) -> Self:
@@ -57,18 +87,44 @@ class Reading(_compat.StockView, IterableDataset):
         return dataset
 
     def __getstate__(self) -> dict[str, Any]:
-        return {**self.__dict__, "_plan": Portable(self._plan), "_pass": None}
+        return {**self.__dict__, "_built": (Portable(self._plan), self._formatter), "_pass": None}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        self.__dict__ = {**state, "_plan": state["_plan"].value}
+        self.__dict__ = {**state, "_built": (state["_built"][0].value, state["_built"][1])}
         self._shared_epoch, self._in_workers = map(_compat.shared_with_workers, (self._shared_epoch, self._in_workers))
         _compat.restore_iterable(self)
 
-    def _rows_alone(self, skip: int) -> Iterator[Any]:
+    def _rows_alone(self, epoch: int, skip: int) -> Iterator[Any]:
         """For stock code, which has dealt the workers' shares itself."""
-        return islice(
-            ConsumerPass(self._plan, self.epoch, (0, 1)).rows(replace(self._formatter, format=None)), skip, None
-        )
+        return islice(ConsumerPass(self._plan, epoch, (0, 1)).rows(replace(self._formatter, format=None)), skip, None)
+
+    def _unsplit(self) -> Self:
+        """For stock code, which splits a combination of datasets by node itself."""
+        plan = self._plan
+        if not plan.op.per_rank:
+            return self
+        steps = unsplit(plan.op)
+        later = steps[plan.split_at :]
+        if plan.split_at is None or plan.node.even or plan.resumes or not all(map(_is_same_unsplit, later)):
+            raise ValueError(
+                "with a stock dataset, a source can't keep even=, lanes=, resume_from(), or a take() or skip() after "
+                "split_by_node(); combine first and split then, or load the other source with hf_reshard too"
+            )
+        return self._with(ReadPlan(rebuilt(steps, None)))
+
+    def _with_features(self) -> Self:
+        """This dataset with known features: after a map(), those of its first rows, as stock `datasets` finds them."""
+        plan = self._plan
+        if plan.op.features is not None:
+            return self
+        rows = ConsumerPass(plan, 0, (0, 1)).rows(RowFormatter(Types(Features(), complete=False)))
+        try:
+            head = to_table(list(islice(rows, _HEAD_ROWS)), plan.op.hints, complete=False, nested=plan.op.nested)
+        except NotForArrow:
+            return self
+        found = features_of(head.schema)
+        op = plan.op.variant(features=found, hints=found, types=Types(found, True, plan.op.nested))
+        return self._with(replace(plan, op=op)) if len(head) else self
 
     def _shard(self, count: int, index: int, contiguous: bool) -> Self:
         return self._with(self._plan.then(Shard(self._plan.op, count, index, contiguous)))

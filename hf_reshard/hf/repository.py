@@ -1,41 +1,21 @@
 """A folder or a Hub repository as a dataset: the files and options that its card gives for a config."""
 
-import contextlib
 import os
-from dataclasses import dataclass, field
+from dataclasses import dataclass, replace
 from typing import Any
 from urllib.parse import quote
 
-import datasets
-from datasets import DownloadConfig, Features
-from datasets.info import DatasetInfosDict
-from datasets.utils.metadata import MetadataConfigs
-from huggingface_hub import DatasetCard, DatasetCardData
+from datasets import DatasetInfo, DownloadConfig, Features
+from datasets.naming import camelcase_to_snakecase
 
 from hf_reshard.errors import UnsupportedError
-from hf_reshard.formats.base import suffix_of
-from hf_reshard.formats.table import SUFFIXES
-from hf_reshard.hf.opening import Guessed, data_only, find_matching, patterns_of
-from hf_reshard.storage import hub, reading
-from hf_reshard.storage.files import Access, File
-from hf_reshard.storage.listing import list_files
-
-_MEDIA = (
-    ".jpg",
-    ".jpeg",
-    ".png",
-    ".webp",
-    ".tif",
-    ".tiff",
-    ".wav",
-    ".mp3",
-    ".flac",
-    ".ogg",
-    ".mp4",
-    ".pdf",
-    ".tar",
-    ".zip",
-)
+from hf_reshard.hf import _compat
+from hf_reshard.hf.card import read_card
+from hf_reshard.hf.choosing import Optional, builder_for, find_matching, of_builder
+from hf_reshard.hf.opening import patterns_of
+from hf_reshard.storage import hub
+from hf_reshard.storage.files import Access, File, location_of
+from hf_reshard.storage.globs import has_magic
 
 
 @dataclass
@@ -43,10 +23,10 @@ class Repository:
     """One config of a dataset: each split's files, and what the card says about them."""
 
     files: dict[str, list[File]]
-    config: str | None
-    options: dict[str, Any] = field(default_factory=dict)
-    features: Features | None = None
-    repo_id: str | None = None
+    info: DatasetInfo
+    options: dict[str, Any]
+    features: Features | None
+    repo_id: str | None
 
 
 def open_repository(
@@ -62,13 +42,13 @@ def open_repository(
         if repo_id.count("/") > 1 or repo_id.startswith((".", "/", "~")):
             raise FileNotFoundError(f"{path}: no such folder, and not the name of a Hub dataset")
         base = pin(repo_id, str(revision or pinned or "main"), access)
-    card = _card(base, access)
-    configs = MetadataConfigs.from_dataset_card_data(card)
-    if name is None and configs and data_files is None and data_dir is None:
-        name = configs.get_default_config_name()
-        if name is None:
+    card, own_files = read_card(base, access), data_files is not None or data_dir is not None
+    configs = card.configs
+    if name is None and not own_files:
+        name = card.default
+        if name is None and configs:
             raise ValueError(f"{path} has several configs; pick one of {list(configs)}")
-    if name is not None and name not in (configs or ["default"]) and data_files is None:
+    if name is not None and name not in (configs or [*card.infos, "default"]) and data_files is None:
         raise ValueError(f"{path} has no config {name!r}; it has {list(configs) or ['default']}")
     settings = dict(configs.get(name, {}))
     stated, folder = settings.pop("data_files", None), settings.pop("data_dir", None)
@@ -76,11 +56,19 @@ def open_repository(
     download = DownloadConfig(token=access.token, storage_options=access.storage_options)
     root = f"{base}/{os.fspath(folder)}".rstrip("/") if folder else base
     patterns = patterns_of(data_files or (None if data_dir else stated), root, download)
-    files = {split: _data(group, access, given=data_files is not None) for split, group in patterns.items()}
-    info = DatasetInfosDict.from_dataset_card_data(card).get(name or "default")
-    features = settings.pop("features", None) or (info.features if info and not data_files and not data_dir else None)
+    builder, files = _data(patterns, access, given=data_files is not None)
+    info = DatasetInfo() if own_files else card.infos.get(name or "default", DatasetInfo())
+    features = settings.pop("features", None) or info.features
+    info = replace(
+        info,
+        builder_name=builder or "reshard",
+        dataset_name=camelcase_to_snakecase((repo_id or location_of(base)).rpartition("/")[2]),
+        config_name=name or "default",
+        description=info.description or settings.get("description") or "",
+        version=str(settings.get("version") or "0.0.0"),
+    )
     options = {key: value for key, value in settings.items() if key not in ("default", "description", "version")}
-    return Repository(files, name, options, features, repo_id)
+    return Repository(files, info, options, features, repo_id)
 
 
 def pin(repo_id: str, revision: str, access: Access) -> str:
@@ -90,19 +78,23 @@ def pin(repo_id: str, revision: str, access: Access) -> str:
     return hub.pin([f"hf://datasets/{repo_id}@{quote(revision, safe='')}"], access)[0].rstrip("/")
 
 
-def _card(base: str, access: Access) -> Any:
-    with contextlib.suppress(FileNotFoundError):
-        [file] = list_files([f"{base}/{datasets.config.REPOCARD_FILENAME}"], access)
-        return DatasetCard(reading.read(file, 0, file.size).decode(errors="replace")).data
-    return DatasetCardData()
-
-
-def _data(patterns: list[str], access: Access, given: bool) -> list[File]:
-    files = find_matching(patterns, access, None)
-    known = sum(
-        suffix_of(file) in SUFFIXES and not file.url.endswith(("metadata.csv", "metadata.jsonl")) for file in files
-    )
-    if sum(suffix_of(file) in _MEDIA for file in files) > known or not given and not known:
-        raise UnsupportedError("its files are media, archives or of an unknown kind")
-    guessed = any(isinstance(pattern, Guessed) for pattern in patterns)
-    return files if given else data_only(files) if guessed else [file for file in files if suffix_of(file) in SUFFIXES]
+def _data(patterns: dict[str, list[str]], access: Access, given: bool) -> tuple[str | None, dict[str, list[File]]]:
+    """The stock builder for the files, and each split's. Those that the user has `given`, or a card names, all stay."""
+    matched = {
+        split: find_matching([Optional(p) if has_magic(p) and not given else p for p in group], access, None)
+        for split, group in patterns.items()
+    }
+    if not all(matched.values()):
+        raise UnsupportedError("one of its splits has no files")
+    try:
+        builder = builder_for([file for files in matched.values() for file in files])
+    except UnsupportedError:
+        if not given or any(_compat.builder_by_names([file.name for file in files]) for files in matched.values()):
+            raise
+        builder = None  # their names say nothing, but their first bytes may
+    chosen = {}
+    for split, files in matched.items():
+        named = given or not any(map(has_magic, patterns[split]))
+        # Stock refuses splits in different formats, and we needn't.
+        chosen[split] = files if named else of_builder(files, builder) or of_builder(files, builder_for(files))
+    return builder, chosen

@@ -7,7 +7,7 @@ import importlib
 import inspect
 import os
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import datasets
@@ -17,13 +17,12 @@ from hf_reshard.errors import UnsupportedError, warn
 from hf_reshard.formats.base import suffix_of
 from hf_reshard.formats.table import SUFFIXES
 from hf_reshard.hf import _compat
+from hf_reshard.hf.choosing import BUILDERS
 from hf_reshard.hf.opening import index_for, list_groups, name_groups, patterns_of
 from hf_reshard.hf.options import Options, parse_options
 from hf_reshard.hf.repository import open_repository
 from hf_reshard.source.files import Files
 from hf_reshard.storage.files import Access
-
-_FORMATS = {"reshard": None, "json": "json", "csv": "csv", "text": "text", "parquet": "parquet", "arrow": "arrow"}
 
 
 @dataclass(frozen=True)
@@ -70,7 +69,7 @@ class LoadRequest:
         if self.streaming and self.num_proc is not None:
             raise NotImplementedError("num_proc is for building a Dataset; stream with DataLoader workers instead")
         try:
-            return read(self._find())
+            return read(_refuse_foreign_files(self._find()))
         except UnsupportedError as error:
             if self.path == "reshard" or not _stock_takes(self.path, self.options):
                 raise
@@ -86,7 +85,7 @@ class LoadRequest:
 
     def _find(self) -> Found:
         path, features = self.path, self.features and _compat.current_features(self.features)
-        if path in _FORMATS:
+        if path in ("reshard", *BUILDERS):
             return self._find_by_format(features)
         if path in _compat.STOCK_BUILDERS:
             raise UnsupportedError(f"{path!r} is not a format that can be cut")
@@ -99,15 +98,18 @@ class LoadRequest:
         return self._find_in_repository(features)
 
     def _find_by_format(self, features: Features | None) -> Found:
-        access, given, options = self._access, self.options, parse_options(self.options, features)
+        access, builder = self._access, None if self.path == "reshard" else self.path
+        options = parse_options(self.options, features, like_stock=bool(builder))
         download = DownloadConfig(token=access.token, storage_options=access.storage_options)
-        groups = list_groups(patterns_of(self.data_files, self.data_dir, download), options, access, self.cache_dir)
+        patterns = patterns_of(self.data_files, self.data_dir, download)
+        groups = list_groups(patterns, options, access, self.cache_dir, builder)
         kinds = {SUFFIXES.get(suffix_of(file)) for group in groups.values() for file in group.files}
         # "json" covers JSON Lines too, and a name that says which is the better guide.
-        if _FORMATS[self.path] and "format" not in given and not (self.path == "json" and kinds <= {"json", "jsonl"}):
-            options = parse_options({**given, "format": _FORMATS[self.path]}, features)
-            groups = {split: dataclasses.replace(group, options=options.format) for split, group in groups.items()}
-        return Found(groups, options, _info(self.name))
+        if builder and not options.format.format and not (builder == "json" and kinds <= {"json", "jsonl"}):
+            options = replace(options, format=replace(options.format, format=builder))
+            groups = {split: replace(group, options=options.format) for split, group in groups.items()}
+        names = {"builder_name": self.path, "dataset_name": self.path, "config_name": self.name or "default"}
+        return Found(groups, options, DatasetInfo(**names, version="0.0.0"))
 
     def _find_in_repository(self, features: Features | None) -> Found:
         access = self._access
@@ -115,14 +117,20 @@ class LoadRequest:
         given = {**repository.options, **self.options}
         # A card's features describe the files, which rename= would contradict.
         features = features or (None if given.get("rename") or given.get("partitioning") else repository.features)
-        options = parse_options(given, features)
+        options = parse_options(given, features, like_stock=True)
         groups = name_groups(repository.files, options, index_for(options, access, self.cache_dir))
         tokens = {repository.repo_id: access.token} if repository.repo_id else {}
-        return Found(groups, options, _info(repository.config), tokens)
+        return Found(groups, options, repository.info, tokens)
 
 
-def _info(config: str | None) -> DatasetInfo:
-    return DatasetInfo(builder_name="reshard", dataset_name="reshard", config_name=config or "default", version="0.0.0")
+def _refuse_foreign_files(found: Found) -> Found:
+    """With features= there is no probe, which would have met an archive while stock could still take over."""
+    if found.options.row_options.declared is not None:
+        for group in found.groups.values():
+            unknown = {suffix_of(file): n for n, file in enumerate(group.files) if suffix_of(file) not in SUFFIXES}
+            for number in unknown.values():
+                group.reader(number)
+    return found
 
 
 def _stock_takes(path: str, options: dict[str, Any]) -> bool:

@@ -14,7 +14,7 @@ from hf_reshard.ops.context import ReadContext
 from hf_reshard.ops.step import RowStep
 from hf_reshard.rows import Edit
 from hf_reshard.schema.arrays import Misfit, conform_table, has_json, values_of
-from hf_reshard.schema.conform import Row, conformer
+from hf_reshard.schema.conform import Declared, Row, conformer
 from hf_reshard.schema.convert import to_table
 from hf_reshard.schema.unify import Feature, describe, type_of
 from hf_reshard.streams.base import Stream
@@ -89,10 +89,11 @@ class Project(_Editing):
 
 @dataclass(frozen=True, eq=False)
 class Cast(_Editing):
-    """Casts the columns in `target`. With `whole`, they are the only columns."""
+    """Casts the columns in `target`. With `whole`, they are the only features."""
 
     target: Features
     whole: bool
+    keeps_others: bool = False  # with `whole`: other columns stay in the rows all the same, as after a stock map()
 
     @cached_property
     def features(self) -> Features | None:
@@ -113,14 +114,18 @@ class Cast(_Editing):
     def _schema(self) -> pa.Schema:
         return self.hints.arrow_schema
 
+    @property
+    def _drops_others(self) -> bool:
+        return self.whole and not self.keeps_others
+
     def on_table(self, table: pa.Table, for_arrow: bool) -> pa.Table:
-        fits = self.features is not None and (self.whole or set(table.column_names) <= set(self.features))
+        fits = self.features is not None and (self._drops_others or set(table.column_names) <= set(self.features))
         if not fits or not (for_arrow or all(map(_is_plain, self._changed.values()))):
             raise Misfit
         return conform_table(table, self._schema)
 
     def on_dicts(self, rows: list[Row]) -> list[Row]:
-        if self.whole:
+        if self._drops_others:
             rows = [{name: row.get(name) for name in self.target} for row in rows]
         for name, feature in self._changed.items():
             for row, value in zip(rows, _cast([row.get(name) for row in rows], name, feature), strict=True):
@@ -137,7 +142,7 @@ def _is_plain(feature: Feature) -> bool:
 
 
 def _cast(values: list[Any], name: str, feature: Feature) -> list[Any]:
-    conform, misfits = conformer(feature, name, declared=True), list[str]()
+    conform, misfits = conformer(feature, name, Declared.YES), list[str]()
     result = [None if value is None else conform(value, misfits) for value in values]
     if not misfits:
         return result

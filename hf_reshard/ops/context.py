@@ -36,6 +36,7 @@ class ReadContext:
     shuffle_seed: int | None = None  # on its way from a shuffle's window to where its shards are permuted
     sources: int = 1  # how many sources of a blend share this consumer
     lanes: dict[int, Any] | None = None  # where each lane resumes
+    checks_values: bool = False  # see `Request`
     # These change only speed and memory.
     arrow: bool = False  # whether tables are preferred to dicts
     held: bool = False  # whether the rows will wait in a shuffle window

@@ -34,7 +34,7 @@ class Filter(Calling):
     def _keep(self, chunk: Chunk) -> Chunk:
         call = self.call
         if call.batch_size:
-            mask = _flags(call.on_batch(chunk)[1])
+            mask = _flags(call.on_batch(chunk, call.formatter.batch(chunk.data)))
             if len(mask) != len(chunk):
                 raise ValueError(f"a batched filter gave {len(mask)} answers for {len(chunk)} rows")
         else:

@@ -71,10 +71,10 @@ class Call:
         first = self._first_index(chunk)
         return self._results(inputs, range(first, first + len(chunk)))
 
-    def on_batch(self, chunk: Chunk) -> tuple[Any, Any]:
-        """The chunk as the function was given it, and what the function returned."""
-        first, batch = self._first_index(chunk), self.formatter.batch(chunk.data)
-        return batch, self._results([batch], [list(range(first, first + len(chunk)))])[0]
+    def on_batch(self, chunk: Chunk, batch: Any) -> Any:
+        """What the function returns for `batch`, which is the chunk as `formatter` shows it."""
+        first = self._first_index(chunk)
+        return self._results([batch], [list(range(first, first + len(chunk)))])[0]
 
     def _first_index(self, chunk: Chunk) -> int:
         """Rows come from a `Numbered` stream when indices are wanted."""

@@ -34,7 +34,10 @@ class _Mapping(Calling):
         return {**super().settings(), "remove_columns": self.remove}
 
     def updated(self, stored: dict[str, Any], given: Any, result: Any) -> dict[str, Any]:
-        """Columns that the function leaves alone keep their stored values, so media isn't encoded twice."""
+        """The function was `given` a copy of the `stored` columns, so as in stock `datasets`, `pop` removes none.
+
+        Those that it leaves alone keep their stored values, so that media isn't encoded twice.
+        """
         if result is None:
             result = given
         elif not isinstance(result, Mapping):
@@ -73,7 +76,7 @@ class Map(_Mapping):
                 raise ValueError("a map() that changes the number of rows needs batched=True")
             return Chunk(ArrowRows(table), chunk.after)
         stored = chunk.dicts()
-        given = stored if formatter.plain else list(map(formatter.row, stored))
+        given = list(map(dict.copy if formatter.plain else formatter.row, stored))
         return Chunk(DictRows(list(map(self.updated, stored, given, call.on_rows(chunk, given)))), chunk.after)
 
 
@@ -92,10 +95,13 @@ class BatchedMap(_Mapping):
         return {**super().settings(), "drop_last_batch": self.drop_last}
 
     def apply(self, group: Chunk) -> Rows:
-        given, result = self.call.on_batch(group)
-        if self.call.formatter.is_table:
+        formatter = self.call.formatter
+        stored = formatter.batch(group.data)
+        given = stored if formatter.is_table else dict(stored)
+        result = self.call.on_batch(group, given)
+        if formatter.is_table:
             return ArrowRows(self.as_table(result))
-        columns = self.updated(given if self.call.formatter.plain else columns_from_rows(group.dicts()), given, result)
+        columns = self.updated(stored if formatter.plain else columns_from_rows(group.dicts()), given, result)
         lengths = {name: len(values) for name, values in columns.items()}
         if len(set(lengths.values())) > 1:
             raise ValueError(f"a batched map() gave columns of different lengths, {lengths}; see remove_columns=")

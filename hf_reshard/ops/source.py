@@ -16,9 +16,10 @@ from hf_reshard.plan.shares import Share
 from hf_reshard.schema.shape import Nested, merged
 from hf_reshard.source import hive
 from hf_reshard.source.files import Files
-from hf_reshard.source.probe import PROBE_BYTES, Survey, survey
+from hf_reshard.source.probe import PROBE_BYTES, survey
 from hf_reshard.source.row_options import RowOptions, expression_text
 from hf_reshard.source.scan import Scan
+from hf_reshard.source.survey import Survey
 from hf_reshard.storage.files import SHIFT
 from hf_reshard.streams.base import Stream, narrow
 
@@ -48,6 +49,7 @@ class Source(Op):
             prune=row_options.prune,
             sampling=self.sampling,
             values_now=not row_options.idle,
+            checks_values=context.checks_values,
             held=context.held,
             sources=context.sources,
         )
@@ -61,7 +63,11 @@ class Source(Op):
         row_options, options, default = self.row_options, self.files.options, vars(FormatOptions())
         parsing = {key: repr(value) for key, value in vars(options).items() if value != default[key]}
         return {
-            **{key: value for key, value in parsing.items() if key not in ("format", "max_row_bytes")},
+            **{
+                key: value
+                for key, value in parsing.items()
+                if key not in ("format", "max_row_bytes", "like_pandas", "loose")
+            },
             "formats": self.files.format_names,
             "rename": row_options.rename,
             "id_column": row_options.id_column,
@@ -151,4 +157,7 @@ def _sources(
         groups = [
             replace(g, files=tuple(hive.pruned(g.files, partitions, row_options.filters, schema))) for g in groups
         ]
+    for one in found:
+        one.warn(row_options.rename)
+    groups = [replace(g, loose=own.loose) if own and own.loose else g for g, own in zip(groups, surveys, strict=True)]
     return [Source(files, row_options, on_bad_rows, own) for files, own in zip(groups, surveys, strict=True)]

@@ -43,6 +43,11 @@ class Identity(NamedTuple):
         advice = "a state fits only the files and steps it was saved from (resume_from() changes the layout alone)"
         if self.files != here.files:
             cause = f"other files: their names or sizes differ ({_against(self.files, here.files)})"
+            if isinstance(self.files, str):
+                cause += (
+                    ". 0.1.0 also read licences, checksums and other files beside the data; if this run did, name "
+                    "them in data_files, beside their folder or pattern"
+                )
         elif self.steps != here.steps:
             cause = f"another chain of operations: {_difference(self.steps, here.steps)}"
         else:

@@ -13,11 +13,12 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from hf_reshard.errors import DataError
 from hf_reshard.rows.base import Edit, Rows, Types, handful_of
 from hf_reshard.rows.dicts import DictRows
 from hf_reshard.rows.edited import EditedRows
 from hf_reshard.rows.packing import packed, unpacked
-from hf_reshard.schema.arrays import has_dictionary, values_reader, without_dictionaries
+from hf_reshard.schema.arrays import UNHOLDABLE, has_dictionary, values_reader, without_dictionaries
 from hf_reshard.schema.conform import Row
 from hf_reshard.schema.convert import zipper
 from hf_reshard.sizes import KIB, MIB
@@ -91,8 +92,15 @@ class ArrowRows(Rows):
 
     columnar = True
 
-    def __init__(self, table: pa.Table, measures: _Measures | None = None, numbers: np.ndarray | None = None) -> None:
-        self._source, self._numbers = table, numbers
+    def __init__(
+        self,
+        table: pa.Table,
+        measures: _Measures | None = None,
+        numbers: np.ndarray | None = None,
+        rechecks: tuple[Callable[[], None], ...] = (),
+    ) -> None:
+        """If a value turns out to be one that Python can't hold, one of `rechecks` raises an error that says where."""
+        self._source, self._numbers, self._rechecks = table, numbers, rechecks
         self._measures = measures or _Measures(table)
         self._length = len(table if numbers is None else numbers)
         self.held_bytes = int(self._length * self._measures.held_bytes)
@@ -114,10 +122,11 @@ class ArrowRows(Rows):
         return self._source
 
     def slice(self, start: int, stop: int) -> Rows:
-        return ArrowRows(self.held_table().slice(start, stop - start), self._measures)
+        return ArrowRows(self.held_table().slice(start, stop - start), self._measures, None, self._rechecks)
 
     def take(self, numbers: np.ndarray) -> Rows:
-        return ArrowRows(self._source, self._measures, numbers if self._numbers is None else self._numbers[numbers])
+        numbers = numbers if self._numbers is None else self._numbers[numbers]
+        return ArrowRows(self._source, self._measures, numbers, self._rechecks)
 
     def dicts(self, arrays: bool = False) -> Iterator[Row]:
         layout = self._measures.layout
@@ -127,24 +136,38 @@ class ArrowRows(Rows):
         # Each column of each batch costs a call, so a very wide table goes by more rows than a handful.
         wide = min(len(layout.names) // 16, int(8 * MIB / self._measures.row_bytes))
         batches = self.held_table().to_batches(max(self.handful, wide))
-        return chain.from_iterable(make_rows(map(call, readers, batch.columns)) for batch in batches)
+
+        def rows_of(batch: pa.RecordBatch) -> Iterator[Row]:
+            try:
+                return make_rows(list(map(call, readers, batch.columns)))
+            except UNHOLDABLE as error:
+                for recheck in self._rechecks:
+                    recheck()
+                raise DataError(f"a row has a value that Python can't hold ({error})") from None
+
+        return chain.from_iterable(map(rows_of, batches))
 
     def arrow(self, types: Types) -> pa.Table:
         return without_dictionaries(self.held_table()) if self._measures.layout.compact else self.held_table()
 
     def narrowed(self, columns: tuple[str, ...]) -> Rows:
-        return ArrowRows(self.held_table().select(columns)) if set(columns) < set(self._measures.layout.names) else self
+        if not set(columns) < set(self._measures.layout.names):
+            return self
+        return ArrowRows(self.held_table().select(columns), rechecks=self._rechecks)
 
     def put_away(self) -> Callable[[], Rows]:
         if self._measures.layout.compact or not self._measures.layout.names:  # each part would copy the dictionary
             return super().put_away()
-        data, measures = packed(self.held_table()), self._measures
-        return lambda: ArrowRows(unpacked(data), measures)
+        data, measures, rechecks = packed(self.held_table()), self._measures, self._rechecks
+        return lambda: ArrowRows(unpacked(data), measures, None, rechecks)
 
     def edited(self, edit: Edit) -> Rows:
         if self._measures.layout.compact:
             return EditedRows(self, edit)
-        return self.process(lambda rows: DictRows(edit.on_dicts(rows)), lambda table: ArrowRows(edit.on_table(table)))
+        return self.process(
+            lambda rows: DictRows(edit.on_dicts(rows)),
+            lambda table: ArrowRows(edit.on_table(table), rechecks=self._rechecks),
+        )
 
     @property
     def handful(self) -> int:
@@ -157,6 +180,7 @@ class ArrowRows(Rows):
     def joined(self, later: Sequence[ArrowRows]) -> Rows:
         parts = [self, *later]
         largest = max((part._measures for part in parts), key=lambda measures: measures.row_bytes)
-        joined = ArrowRows(pa.concat_tables([part.held_table() for part in parts]), largest)
+        rechecks = tuple(dict.fromkeys(chain.from_iterable(part._rechecks for part in parts)))
+        joined = ArrowRows(pa.concat_tables([part.held_table() for part in parts]), largest, None, rechecks)
         joined.held_bytes = sum(part.held_bytes for part in parts)
         return joined

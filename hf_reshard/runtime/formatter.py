@@ -6,7 +6,7 @@ from functools import cached_property
 from typing import Any
 
 import numpy as np
-from datasets import Json, LargeList, List
+from datasets import Json, LargeList, List, Value
 from datasets.formatting import TableFormatter, get_formatter
 
 from hf_reshard.rows import Rows, Types
@@ -84,8 +84,18 @@ class RowFormatter:
             return self._from_numpy(value.astype(np.int64))
         return self._stock_formatter.recursive_tensorize(value)
 
+    @cached_property
+    def _text_columns(self) -> frozenset[str]:
+        """Those that stock `datasets` gives as NumPy's strings. In lists, and after a map(), text stays `object`."""
+        known = self.types.hints if self.format == "numpy" and self.types.complete else {}
+        return frozenset(name for name, one in known.items() if isinstance(one, Value) and one.dtype.endswith("string"))
+
     def _tensors(self, values: Row) -> Row:
-        return {name: self._tensor(value) for name, value in values.items()}
+        text = self._text_columns
+        return {
+            name: np.array(value)[()] if name in text and _is_text(value) else self._tensor(value)
+            for name, value in values.items()
+        }
 
     def row(self, row: Row) -> Any:
         row = self._decoded(row) if self.encoded else row
@@ -104,6 +114,11 @@ class RowFormatter:
         found = rows.dicts(arrays=self.format is not None)
         columns = columns_from_rows(list(map(self._decoded, found) if self.encoded else found))
         return columns if self.format is None else self._tensors(columns)
+
+
+def _is_text(value: Any) -> bool:
+    """Whether NumPy's strings hold a value, or a batch of them, unchanged. They drop zeros from the end."""
+    return all(type(item) is str and item[-1:] != "\0" for item in (value if type(value) is list else [value]))
 
 
 def _numbers(value: Any) -> Any:

@@ -10,12 +10,14 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from datasets import Features
 
+from hf_reshard.errors import DataError
 from hf_reshard.schema import jsontext
 from hf_reshard.schema.shape import Nested, Shape, fits_float, integer_marks, merged
-from hf_reshard.schema.unify import features_of, is_list, portable, shape_of, unify
+from hf_reshard.schema.unify import features_of, is_list, portable, shape_of, time_facts, unify
 
 _NUMBERS = {pa.type_for_alias(f"{sign}int{bits}").id for sign in ("", "u") for bits in (8, 16, 32, 64)}
 _NUMBERS |= {pa.float32().id, pa.float64().id}
+UNHOLDABLE = (OverflowError, UnicodeDecodeError)  # what pyarrow raises for a year past 9999, or for broken text
 
 
 class Misfit(ValueError):
@@ -85,7 +87,7 @@ def conform_array(array: pa.Array, kind: pa.DataType) -> pa.Array:
 
 def _family(kind: pa.DataType) -> Any:
     name = str(portable(kind)).removeprefix("large_").partition("[")[0].partition("(")[0].rstrip("0123456789")
-    return {"uint": "int", "halffloat": "float", "double": "float"}.get(name, name), getattr(kind, "tz", None)
+    return {"uint": "int", "halffloat": "float", "double": "float"}.get(name, name), getattr(kind, "tz", None) is None
 
 
 def json_array(values: list[Any]) -> pa.Array:
@@ -139,11 +141,14 @@ def without_dictionaries(table: pa.Table, names: Container[Any] | None = None) -
 def values_of(array: pa.Array | pa.ChunkedArray) -> list[Any]:
     """Python values, with Json fields decoded exactly."""
     read = values_reader(array.type)
-    return (
-        [value for chunk in array.chunks for value in read(chunk)]
-        if isinstance(array, pa.ChunkedArray)
-        else read(array)
-    )
+    try:
+        return (
+            [value for chunk in array.chunks for value in read(chunk)]
+            if isinstance(array, pa.ChunkedArray)
+            else read(array)
+        )
+    except UNHOLDABLE as error:
+        raise DataError(f"a value of type {array.type} can't be held in Python ({error})") from None
 
 
 @lru_cache(maxsize=1024)
@@ -181,7 +186,7 @@ def _integer_facts(array: pa.Array | pa.ChunkedArray) -> set[str]:
 
 
 def shape_of_table(table: pa.Table) -> Shape:
-    """The shape of a table's types, with the facts about its integers that decide how they unify."""
+    """The shape of a table's types, with the facts about its integers and times that decide how they unify."""
     shape = shape_of(features_of(table.schema))
     for child, column in zip((shape.fields or {}).values(), table.columns, strict=True):
         for chunk in column.chunks:
@@ -192,6 +197,12 @@ def shape_of_table(table: pa.Table) -> Shape:
 def _add_facts(shape: Shape, array: pa.Array) -> None:
     if pa.types.is_integer(array.type):
         shape.marks |= _integer_facts(array)
+    elif pa.types.is_timestamp(array.type) and array.null_count < len(array):
+        numbers = array.drop_null().cast(pa.int64()).to_numpy()
+        finest = int((numbers % 1000).max())  # the limits alone may not show nanoseconds
+        shape.marks |= time_facts(
+            array.type.unit, *((0, finest) if array.type.unit == "ns" else (int(numbers.min()), int(numbers.max())))
+        )
     elif shape.fields and pa.types.is_struct(array.type):
         for child, values in zip(shape.fields.values(), array.flatten(), strict=True):
             _add_facts(child, values)

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
+from enum import IntEnum
 from functools import cached_property
 from typing import Any
 
@@ -10,6 +11,7 @@ import pyarrow as pa
 from datasets import ClassLabel, Features, Json, LargeList, List, Value
 
 from hf_reshard.schema.arrays import has_json
+from hf_reshard.schema.casts import of_kind, time_of_text
 from hf_reshard.schema.shape import Nested, Shape, fits_float
 from hf_reshard.schema.unify import Feature, describe, is_list, type_of
 
@@ -21,12 +23,20 @@ WIDE = 256  # JSON with more columns than this most likely has only a few of the
 _PYTHON_TYPES = {"string": str, "int64": int, "float64": float, "bool": bool}
 
 
+class Declared(IntEnum):
+    """Whether the user has stated the types. If so, a value that doesn't fit is a bad row rather than drift."""
+
+    NO = 0
+    YES = 1
+    CASTING = 2  # and a value of another kind is cast, as stock `datasets` casts it, where nothing is lost
+
+
 @dataclass(frozen=True, eq=False)
 class Schema:
     """What rows are conformed to."""
 
     features: Features
-    declared: bool = False  # the user's word: a value that doesn't fit is a bad row rather than drift
+    declared: Declared = Declared.NO
     closed: bool = False  # other columns are dropped rather than delivered
     shape: Shape = field(default_factory=Shape)
     nested: Nested = Nested.UNION  # which objects are delivered as written, rather than given the keys they lack
@@ -83,21 +93,21 @@ def _conform_object(value: Row, children: dict[str, Conform], prefix: str, misfi
     return result
 
 
-def conformer(feature: Feature, path: str, declared: bool, nested: Nested = Nested.UNION) -> Conform:
+def conformer(feature: Feature, path: str, declared: Declared, nested: Nested = Nested.UNION) -> Conform:
     """A function that conforms one non-null value."""
     convert = _converter(feature, path, declared, nested)
 
     def conform(value: Any, misfits: Misfits) -> Any:
         try:
             return convert(value, misfits)
-        except (TypeError, ValueError, OverflowError, AttributeError, pa.ArrowException):
+        except (TypeError, ValueError, ArithmeticError, AttributeError, pa.ArrowException):
             misfits.append(path)
             return value
 
     return conform
 
 
-def _converter(feature: Feature, path: str, declared: bool, nested: Nested) -> Conform:
+def _converter(feature: Feature, path: str, declared: Declared, nested: Nested) -> Conform:
     if isinstance(feature, Json):
         return lambda value, _: value
     if isinstance(feature, dict):
@@ -119,6 +129,8 @@ def _converter(feature: Feature, path: str, declared: bool, nested: Nested) -> C
     if nested is Nested.EXACT_INSIDE and feature == Value("float64"):
         return lambda value, _: _only(value, float)
     scalar = _scalar_converter(feature, declared)
+    if declared == Declared.CASTING and isinstance(feature, Value):
+        return lambda value, _: scalar(of_kind(value, feature.pa_type))
     return lambda value, _: scalar(value)
 
 
@@ -136,7 +148,7 @@ def _keeping_keys(feature: dict[str, Feature], children: dict[str, Conform], pat
     return convert
 
 
-def _scalar_converter(feature: Feature, declared: bool) -> Callable[[Any], Any]:
+def _scalar_converter(feature: Feature, declared: Declared) -> Callable[[Any], Any]:
     kind = type_of(feature)
     if isinstance(feature, ClassLabel):
         return lambda value: feature.encode_example(_only(value, int | str))
@@ -170,6 +182,8 @@ def _scalar_converter(feature: Feature, declared: bool) -> Callable[[Any], Any]:
 
     def convert_other(value: Any) -> Any:
         _require(kind != pa.null() and (declared or not isinstance(value, str | int | float)))
+        if isinstance(value, str) and pa.types.is_timestamp(kind):
+            return time_of_text(value, kind)
         result = pa.scalar(value).cast(kind).as_py()
         _require(declared or result == value)
         return result
@@ -185,6 +199,6 @@ def _only(value: Any, kind: Any) -> Any:
     return value
 
 
-def _require(condition: bool) -> None:
+def _require(condition: object) -> None:
     if not condition:
         raise ValueError

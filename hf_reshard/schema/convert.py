@@ -10,11 +10,15 @@ from datasets import Features, Image
 
 from hf_reshard.schema import jsontext
 from hf_reshard.schema.arrays import Misfit, conform_array, has_json, map_json, shape_of_table, values_of
-from hf_reshard.schema.conform import Row, conformer
+from hf_reshard.schema.conform import Declared, Row, conformer
 from hf_reshard.schema.shape import Nested, Shape
 from hf_reshard.schema.unify import Feature, is_list, resolve, shape_of, type_of
 
 _FAILURES = (pa.ArrowException, TypeError, ValueError, OverflowError)
+
+
+class NotForArrow(ValueError):
+    """A column holds objects that Arrow has no type for."""
 
 
 @lru_cache(maxsize=64)
@@ -57,7 +61,7 @@ def to_table(
         try:
             found[name], array = _column(values, hints.get(name), complete, nested)
         except _FAILURES as error:
-            raise ValueError(f"column {name!r} can't be held in Arrow: {error}") from None
+            raise NotForArrow(f"column {name!r} can't be held in Arrow: {error}") from None
         arrays.append(array)
     if not arrays:
         return pa.table({"": pa.nulls(len(rows))}).select([])
@@ -80,7 +84,7 @@ def _column(values: list[Any], hint: Feature, widen: bool, nested: Nested) -> tu
                 return hint, conform_array(natural, type_of(hint))
         except (Misfit, pa.ArrowException):
             pass
-        conform, misfits = conformer(hint, "", False, nested), list[str]()
+        conform, misfits = conformer(hint, "", Declared.NO, nested), list[str]()
         fitted = [None if value is None else conform(value, misfits) for value in values]
         if not misfits:
             try:
@@ -96,7 +100,7 @@ def _column(values: list[Any], hint: Feature, widen: bool, nested: Nested) -> tu
     for value in values:
         seen.observe(value, 1, nested)
     feature = resolve(shape.merge(seen, 1))
-    conform = conformer(feature, "", False)
+    conform = conformer(feature, "", Declared.NO)
     return feature, typed_array([None if value is None else conform(value, []) for value in values], type_of(feature))
 
 

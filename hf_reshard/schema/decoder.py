@@ -49,7 +49,7 @@ class RowDecoder:
         for number, (name, feature) in enumerate(schema.features.items()):
             value = f"row.f{number}"
             try:
-                fields[name] = feature_type(feature, schema.nested, schema.declared, json_depth)
+                fields[name] = feature_type(feature, schema.nested, bool(schema.declared), json_depth)
                 value = _source(feature, value, schema.nested)
             except Unsupported:
                 fields[name], self._remaining[name] = json_type(json_depth), schema.columns[name]

@@ -53,7 +53,8 @@ class Nested(Enum):
 class Shape:
     """Marks are Arrow type names ("int64", "string"), facts about values, and "cell:…" classes of CSV cells.
 
-    The facts: "negative", "above" (over int64), "long" (over 64 bits), "inexact" (an integer that float64 would
+    The facts: "far" (a time that nanoseconds can't reach), "nanos" (one that needs them), "negative",
+    "above" (over int64), "long" (over 64 bits), "inexact" (an integer that float64 would
     round), "huge" (an integer at or past 2**53), "whole" (an integer that must stay one), "map", "deep", "surrogate"
     and "json". "feature:…" holds a `datasets` feature that says more than its Arrow type.
     Objects that must keep their keys have "keys:…", a digest of those, until two differ and it becomes "ragged".
@@ -162,10 +163,22 @@ class Shape:
             shape.observe_keys(tuple(shape.fields or ()))
         return self
 
+    @property
+    def children(self) -> list[Shape]:
+        return [*(self.fields or {}).values(), *([self.item] if self.item else [])]
+
+    def note(self, text: str) -> None:
+        """Of a file's shape: leave a warning for whoever loads the file, now or later through the index."""
+        self.marks.add(f"note:{text}")
+
+    def take_notes(self) -> list[str]:
+        notes = {mark for mark in self.marks if mark.startswith("note:")}
+        self.marks -= notes
+        return sorted(note.removeprefix("note:") for note in notes)
+
     def width(self) -> int:
         """The number of fields at every depth; refuses a shape too wide to work with."""
-        children = [*(self.fields or {}).values(), *([self.item] if self.item else [])]
-        total = len(self.fields or ()) + sum(child.width() for child in children)
+        total = len(self.fields or ()) + sum(child.width() for child in self.children)
         _check_width(total)
         return total
 

@@ -14,7 +14,8 @@ Feature = Any  # a `datasets` feature, or a dict of them
 
 _INTS = {f"{sign}int{bits}": (sign, bits) for sign in ("", "u") for bits in (8, 16, 32, 64)}
 _FLOATS = {"halffloat": "float16", "float": "float32", "double": "float64"}
-_FACTS = {"negative", "above", "inexact", "huge", "whole"}
+_FACTS = {"negative", "above", "inexact", "huge", "whole", "far", "nanos"}
+NANOSECONDS = {"s": 10**9, "ms": 10**6, "us": 10**3, "ns": 1}
 _ALWAYS_JSON = {"map", "ragged", "deep", "surrogate", "json"}
 
 
@@ -143,11 +144,31 @@ def _scalar(marks: frozenset[str]) -> str | None:
         return _dtype(*names)
     if len({name.partition("[")[0].partition("(")[0].rstrip("0123456789") for name in names}) > 1:
         return None
-    try:  # timestamps of several units, decimals of several scales
+    if all(name.startswith("timestamp") for name in names):
+        return _timestamp(marks)
+    try:  # decimals of several scales, durations of several units
         schemas = [pa.schema({"": Value(_dtype(name)).pa_type}) for name in sorted(names)]
         return _dtype(str(pa.unify_schemas(schemas, promote_options="permissive").field(0).type))
     except pa.ArrowException:
         return None
+
+
+def _timestamp(marks: frozenset[str]) -> str | None:
+    """The finest unit that reaches every value. Times in several zones are the same moments in UTC."""
+    kinds = [Value(name).pa_type for name in marks - _FACTS]
+    unit, zones = max((kind.unit for kind in kinds), key=("s", "ms", "us", "ns").index), {kind.tz for kind in kinds}
+    if len(zones) > 1 and None in zones or unit == "ns" and marks >= {"far", "nanos"}:
+        return None
+    return str(
+        pa.timestamp("us" if unit == "ns" and "far" in marks else unit, "UTC" if len(zones) > 1 else zones.pop())
+    )
+
+
+def time_facts(unit: str, lowest: int, highest: int) -> set[str]:
+    """From the limits of a column of timestamps, as numbers of `unit`."""
+    if unit == "ns":
+        return {"nanos"} if lowest % 1000 or highest % 1000 else set()
+    return {"far"} if max(-lowest, highest) * NANOSECONDS[unit] >= 2**63 else set()
 
 
 def _dtype(arrow_name: str) -> str:

@@ -5,7 +5,7 @@ from __future__ import annotations
 from bisect import bisect_right
 from collections import OrderedDict
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import accumulate
 from statistics import fmean, median_high
@@ -50,9 +50,10 @@ class Files:
     files: tuple[File, ...]
     options: FormatOptions
     index: Index
+    loose: frozenset[str] = frozenset()  # the names of files for which the probe has set that option
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Files, (self.files, self.options, self.index)
+        return Files, (self.files, self.options, self.index, self.loose)
 
     @cached_property
     def starts(self) -> list[int]:
@@ -82,8 +83,11 @@ class Files:
     def _readers(self) -> _Readers:
         return _Readers()
 
+    def options_of(self, number: int) -> FormatOptions:
+        return replace(self.options, loose=True) if self.files[number].name in self.loose else self.options
+
     def reader(self, number: int) -> Reader:
-        return self._readers.get(number, lambda: open_reader(self.files[number], self.options, self.index))
+        return self._readers.get(number, lambda: open_reader(self.files[number], self.options_of(number), self.index))
 
     @cached_property
     def format_names(self) -> list[str]:
@@ -111,8 +115,8 @@ class Files:
         return "compressed" if file.location.lower().endswith(tuple(CODEC_SUFFIXES)) else name and "text"
 
     def estimate(self, number: int) -> Estimate:
-        file = self.files[number]
-        return Estimate(*self.index.once(file, f"estimate-{self.options}", lambda: self.reader(number).estimate()))
+        file, kind = self.files[number], f"estimate-{self.options_of(number)}"
+        return Estimate(*self.index.once(file, kind, lambda: self.reader(number).estimate()))
 
     @cached_property
     def _typical(self) -> list[tuple[int, Estimate]]:

@@ -15,7 +15,7 @@ from hf_reshard.storage.index import Index
 
 def build_index(files: Files, nested: Nested, executor: Executor | None) -> int:
     """Put counts, seek points and shapes in the index, and give the number of rows. What is there is not redone."""
-    tasks, rows = [(file, files.options, files.index) for file in files.files if file.size], 0
+    tasks, rows = [(file, files.options_of(n), files.index) for n, file in enumerate(files.files) if file.size], 0
     with progress("Indexing", files.starts[-1] >> SHIFT) as bar:
         for task, count in zip(tasks, run_all(_index_file, tasks, executor, threads=16 * files.remote), strict=True):
             rows += count

@@ -5,7 +5,6 @@ from __future__ import annotations
 import math
 from collections.abc import Callable, Sequence
 from concurrent.futures import Executor
-from dataclasses import dataclass
 from itertools import chain
 from typing import Any
 
@@ -16,27 +15,13 @@ from hf_reshard.runtime.processes import run_all
 from hf_reshard.schema.shape import Nested, Shape, merged
 from hf_reshard.sizes import KIB, MIB
 from hf_reshard.source.files import Files
+from hf_reshard.source.survey import Survey
 from hf_reshard.storage.files import SHIFT, File
 from hf_reshard.storage.index import Index
 from hf_reshard.storage.reading import ahead
 
 PROBE_BYTES, PROBE_FILES = 64 * MIB, 256
 _PIECE = 64 * MIB << SHIFT
-
-
-@dataclass(frozen=True, eq=False)
-class Survey:
-    """The distinct shapes that were found, each with the names of its files."""
-
-    shapes: list[tuple[Shape, list[str]]]
-    complete: bool  # whether every row of every file was seen
-    files: int
-
-    @property
-    def shape(self) -> Shape:
-        shape = merged(shape for shape, _ in self.shapes)
-        shape.width()
-        return shape
 
 
 def survey(files: Files, nested: Nested, full: bool, share: float = 1.0, executor: Executor | None = None) -> Survey:
@@ -58,7 +43,7 @@ def survey(files: Files, nested: Nested, full: bool, share: float = 1.0, executo
         limit = budget if files.any_compressed else math.inf
         found = _kept(files, f"shapes-{budget}", nested, limit, chosen, lambda: _probe(files, chosen, nested, budget))
     shapes = [(Shape.load(dumped), [files.files[number].name for number in where]) for dumped, where in found or ()]
-    return Survey(shapes, complete, len(files.files))
+    return Survey.of(shapes, complete, len(files.files))
 
 
 def _kept(
@@ -82,8 +67,14 @@ def _kept(
 
 
 def _still_holds(dumped: Any, nested: Nested) -> bool:
-    """Whether a shape from the index of 0.1.0 can be used. Those don't say whether objects' keys differ."""
-    return not any(Shape.load(dumped).objects_that_keep_keys(nested))
+    """Whether a shape from the index of 0.1.0 can be used.
+
+    Those don't say whether objects' keys differ. A repeated header made every column of a CSV text, and an array of
+    bare values, or of glued objects, had no columns.
+    """
+    shape = Shape.load(dumped)
+    all_text = all("cell:string" in column.marks for column in (shape.fields or {}).values())
+    return not all_text and not any(shape.objects_that_keep_keys(nested))
 
 
 def _file_shape(file: File, index: Index, kind: str, probe: Probe, open_file: Callable[[], Reader]) -> list[Any]:

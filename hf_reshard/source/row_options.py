@@ -21,7 +21,7 @@ from hf_reshard.plan.seeds import derive
 from hf_reshard.rows import ArrowRows, DictRows, Rows
 from hf_reshard.schema import jsontext
 from hf_reshard.schema.arrays import Misfit, has_json, values_of, without_dictionaries
-from hf_reshard.schema.conform import Row, Schema
+from hf_reshard.schema.conform import Declared, Row, Schema
 from hf_reshard.schema.convert import to_table
 from hf_reshard.schema.shape import Nested, Shape
 from hf_reshard.schema.unify import portable, resolve, unify
@@ -39,6 +39,7 @@ class RowOptions:
     filters: Any = None  # a pyarrow expression
     columns: tuple[str, ...] | None = None
     nested: Nested = Nested.AUTO
+    casts: bool = False  # whether values are cast to `declared`, as `Declared.CASTING` says
     shape: Shape = field(default_factory=Shape)  # of the files
     partitions: Features = field(default_factory=Features)
 
@@ -88,8 +89,9 @@ class RowOptions:
                     written = Shape({"json"}) if resolve(found[name]) != Value("string") else written
             features[self.id_column] = resolve(written)
         features.update({old: features[new] for old, new in self.rename.items() if new in needed})
-        declared = self.declared is not None  # the user's structs are filled in, as they asked
-        closed = declared or self.columns is not None
+        declared = Declared.NO if self.declared is None else Declared.CASTING if self.casts else Declared.YES
+        closed = bool(declared) or self.columns is not None
+        # The user's structs are filled in, as they asked.
         return Schema(features, declared, closed, self.shape, Nested.UNION if declared else self.nested)
 
     @cached_property

@@ -267,7 +267,9 @@ class Scan(Stream):
         return SizeEstimate(max(row, 1), unit, max(decoded / max(total >> SHIFT, 1), 1.0))
 
     def remember(self, key: str, compute: Callable[[], Any]) -> Any:
-        return self.files.once(f"{key}-{self._parts}", compute) if self.countable else compute()
+        # 0.1.0 counted a CSV's repeated headers, and glued JSON as one row, so its counts of those aren't used.
+        recounted = "-2" * ("csv" in self.files.format_names) + "".join(sorted(self.files.loose))
+        return self.files.once(f"{key}-{self._parts}{recounted}", compute) if self.countable else compute()
 
 
 def _chunk(block: Block, base: int, held: bool) -> Chunk:

@@ -6,7 +6,15 @@ from collections.abc import Sequence
 from fsspec.utils import glob_translate
 
 _NOT_DATA = frozenset(
-    {"README.md", "config.json", "dataset_info.json", "dataset_infos.json", "dataset_dict.json", "_SUCCESS"}
+    {
+        "README.md",
+        "config.json",
+        "dataset_info.json",
+        "dataset_infos.json",
+        "dataset_dict.json",
+        "dummy_data.zip",
+        "_SUCCESS",
+    }
 )
 
 

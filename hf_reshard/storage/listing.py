@@ -23,6 +23,11 @@ _FEW_FILES = 4
 
 def list_files(patterns: Sequence[str], access: Access, base: str | None = None) -> list[File]:
     """The files that each pattern matches: in the order of the patterns, and sorted within each."""
+    return [file for _, files in list_by_pattern(patterns, access, base) for file in files]
+
+
+def list_by_pattern(patterns: Sequence[str], access: Access, base: str | None = None) -> list[tuple[str, list[File]]]:
+    """Each pattern, made absolute, with its files."""
     urls = [_absolute(os.fspath(pattern), base) for pattern in patterns]
     if any(kind_of(url) == "hub" for url in urls):
         from hf_reshard.storage.hub import pin
@@ -37,7 +42,7 @@ def list_files(patterns: Sequence[str], access: Access, base: str | None = None)
         matches = found[url] if url in found else _expand(url, access)
         if not matches:
             raise FileNotFoundError(f"No data file matches {printable(location_of(url))}; check the path or pattern")
-        files += matches
+        files.append((url, matches))
     return files
 
 

@@ -106,7 +106,7 @@ def test_the_probe_counts_decompressed_bytes(tmp_path, monkeypatch, files):
     lines = (json.dumps({"text": "x" * 1000}) + "\n") * (40_000 // files) + '{"late": 1}\n'
     for number in range(files):
         (tmp_path / f"{number}.jsonl.zst").write_bytes(zstandard.compress(lines.encode()))
-    with mock.patch.object(JsonLinesReader, "_lines", autospec=True, side_effect=JsonLinesReader._lines) as seen:
+    with mock.patch.object(JsonLinesReader, "_texts", autospec=True, side_effect=JsonLinesReader._texts) as seen:
         dataset = load(tmp_path / "*.zst")
     assert sum(len(call.args[1].view) for call in seen.call_args_list) < 4 * 2**22  # of 40 MB
     assert dataset.schema_report().basis == "probe" and list(dataset.features) == ["text"]

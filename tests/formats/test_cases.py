@@ -3,11 +3,14 @@
 import csv
 import gzip
 import json
+import re
+from datetime import UTC
 from pathlib import Path
 
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
+from datasets import Features
 
 import hf_reshard
 from tests.helpers import everything, load
@@ -29,16 +32,33 @@ def without_nulls(value):
     return [without_nulls(item) for item in value] if isinstance(value, list) else value
 
 
+def as_text(rows):
+    """So that 1 is not 1.0."""
+    return json.dumps(rows, default=lambda time: {"$time": (time.astimezone(UTC) if time.tzinfo else time).isoformat()})
+
+
 @pytest.mark.parametrize("case", CASES, ids=lambda path: path.name)
-def test_case(case):
+def test_case(case, recwarn):
     options = json.loads((case / "options.json").read_text()) if (case / "options.json").exists() else {}
-    expected = json.dumps(lines(case / "expected.jsonl"))  # as text, so that 1 is not 1.0
-    dataset = load(case / "data-*", **options)
-    assert json.dumps(list(dataset)) == expected
-    assert json.dumps(everything(dataset, 5)) == expected
+    if "features" in options:
+        options["features"] = Features.from_dict(options["features"])
+    if (path := options.pop("path", "reshard")) == "input":
+        path = case / "input"
+    else:
+        options["data_files"] = str(case / "input" if (case / "input").is_dir() else case / "data-*")
+    expected, message = as_text(lines(case / "expected.jsonl")), case / "or-message.txt"
+    try:
+        dataset = hf_reshard.load_dataset(path, split="train", streaming=True, **options)
+        found, said = as_text(list(dataset)), " ".join(str(warning.message) for warning in recwarn)
+    except hf_reshard.DataError as error:
+        found, said = None, str(error)
+    if found != expected and message.exists():
+        assert re.search(message.read_text().strip(), said.replace(str(case), ""), re.IGNORECASE)
+        return
+    assert found == as_text(everything(dataset, 5)) == expected, said
+    assert dataset.count() == len(json.loads(expected))
     assert all(table.schema == dataset.features.arrow_schema for table in dataset.with_format("arrow").iter(2))
-    cached = hf_reshard.load_dataset("reshard", data_files=str(case / "data-*"), split="train", **options)
-    assert json.dumps(list(cached)) == expected
+    assert as_text(list(hf_reshard.load_dataset(path, split="train", **options))) == expected
 
 
 @needs_corpus

@@ -1,12 +1,13 @@
 import csv
 import io
 import random
+import warnings
 
 import pytest
 from datasets import ClassLabel, Features, Value
 
 from hf_reshard import DataError, ReshardWarning
-from hf_reshard.formats.csv_dialect import split_cells
+from hf_reshard.formats.csv_syntax import Syntax
 from tests.helpers import everything, load
 
 CLEAN = "name,n,x\nZoë,1,2.5\nBo,2,3.0\nCy,3,-0.25\n"
@@ -21,6 +22,7 @@ def saved(tmp_path, data, name="a.csv"):
 
 @pytest.mark.parametrize("seed", range(40))
 def test_cuts_agree_with_pythons_csv(tmp_path, seed):
+    warnings.filterwarnings("ignore", ".*if quotes are plain text")
     r = random.Random(seed)
 
     def cell():
@@ -155,7 +157,7 @@ def test_cells_are_split_as_the_csv_module_splits_them(seed):
     r = random.Random(seed)
     for _ in range(200):
         text = "".join(r.choices(['"', '"', ",", "a", " ", '""'], k=r.randint(1, 12)))
-        assert split_cells(text + "\r\n", ",", '"') == next(csv.reader([text]))
+        assert Syntax(",").split(text + "\r\n").cells == next(csv.reader([text]))
 
 
 def test_the_limit_of_the_csv_module_is_left_alone(tmp_path):

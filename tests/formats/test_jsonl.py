@@ -54,7 +54,7 @@ def test_awkward_keys_and_maps(tmp_path):
     ("line", "cause"),
     [
         (b'{"id": oops}', "not valid JSON"),
-        (b'{"id": 5} {"id": 6}', "not valid JSON"),
+        (b'{"id": 5} 6', "not valid JSON"),
         (b'{"id": 5, "t": "\xff"}', "not valid UTF-8"),
         (b"[1]", "not a JSON object"),
         (b"null", "not a JSON object"),

@@ -1,15 +1,33 @@
+import re
 import subprocess
 import sys
+
+import pytest
 
 
 def run(code):
     return subprocess.run([sys.executable, "-c", code], capture_output=True, text=True)
 
 
-def test_an_unsupported_datasets_gets_one_message():
-    done = run("import datasets; datasets.__version__ = '4.6.0'; import hf_reshard")
+@pytest.mark.parametrize(
+    ("change", "cause"),
+    [
+        ("datasets.__version__ = '4.6.0'", "4.6.0: it is too old"),
+        ("del datasets.combine._interleave_iterable_datasets", "a hook"),
+    ],
+)
+def test_an_unusable_datasets_gets_one_message(change, cause):
+    done = run(f"import datasets; {change}; import hf_reshard")
     assert done.stderr.count("Traceback") == 1
-    assert "supports datasets 5.1 and 5.2, but 4.6.0 is installed" in done.stderr.splitlines()[-1]
+    assert re.search(f"can't work with datasets .*{cause}.*pip install", done.stderr.splitlines()[-1])
+
+
+def test_a_newer_datasets_works_with_one_warning():
+    done = run(
+        "import datasets; datasets.__version__ = '6.0.0.dev0'; import hf_reshard\n"
+        "print(len(list(hf_reshard.mock_dataset(3, seq_len=1, vocab_size=2))))"
+    )
+    assert done.stdout.strip() == "3" and done.stderr.count("ReshardWarning: datasets 6.0.0.dev0 is newer") == 1
 
 
 def test_other_datasets_behave_as_ever_and_nothing_heavy_is_imported():

@@ -41,7 +41,7 @@ def test_epochs_and_passes_reshuffle_and_leave_plain_data_alone(tmp_path):
 
 
 def test_the_window_is_bounded_in_bytes(tmp_path, monkeypatch):
-    monkeypatch.setattr("hf_reshard.ops.base.WINDOW_BYTES", 2**20)
+    monkeypatch.setattr("hf_reshard.ops.shuffle.operation.WINDOW_BYTES", 2**20)
     path = write(tmp_path / "a.jsonl", [{"id": i, "text": "x" * 10_000} for i in range(2000)])
     dataset = load(path).shuffle(buffer_size=10**6)
     with metered() as meter:

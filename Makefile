@@ -5,13 +5,18 @@ BIN := $(VENV)/bin
 export HF_HUB_DISABLE_TELEMETRY := 1
 export HF_UPDATE_DOWNLOAD_COUNTS := 0
 
-.PHONY: demo test lint bench package
+.PHONY: demo test test-oldest lint bench package
 
 demo: $(VENV)/.base
 	$(BIN)/python benchmarks/demo.py
 
 test: lint
 	$(BIN)/pytest -q -n 2 --dist worksteal
+
+# The stock interface, on the oldest versions that pyproject.toml allows. No one fsspec suits both buckets' oldest clients.
+test-oldest: $(VENV)/.oldest
+	PYTHONPATH=$(CURDIR)/$(VENV)/oldest PYTEST_DISABLE_PLUGIN_AUTOLOAD=1 $(BIN)/pytest -q -p xdist -n 2 --dist worksteal \
+		tests/hf tests/test_private_names.py -k "not test_buckets"
 
 lint: $(VENV)/.dev
 	$(BIN)/ruff check .
@@ -37,6 +42,11 @@ $(VENV)/.dev: $(VENV)/.base .ci/constraints.txt
 	$(BIN)/pip install -q -e ".[dev]" -c .ci/constraints.txt
 	# Only their file formats are used, and their own pins clash with ours.
 	$(BIN)/pip install -q --no-deps megatron-core==0.16.1 mosaicml-streaming==0.13.0
+	touch $@
+
+$(VENV)/.oldest: $(VENV)/.dev .ci/oldest.txt
+	rm -rf $(VENV)/oldest
+	$(BIN)/pip install -q --no-warn-conflicts --target $(VENV)/oldest -r .ci/oldest.txt
 	touch $@
 
 .venv-bench/.ready: pyproject.toml benchmarks/requirements.txt

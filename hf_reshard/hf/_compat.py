@@ -169,7 +169,14 @@ def hook_functions(
         def combined(given: list[Any], *args: Any, **kwargs: Any) -> Any:
             if all(map(is_ours, given)):
                 return ours(given, *args, **kwargs)
-            return stock(given if kwargs.get("axis") else aligned(given), *args, **kwargs)
+            # Older releases don't check this, and lose the split as they concatenate.
+            if any(dataset._distributed != given[0]._distributed for dataset in given):
+                raise ValueError(
+                    "some sources are split by node and others not, or not alike; split all, or the result"
+                )
+            result = stock(given if kwargs.get("axis") else aligned(given), *args, **kwargs)
+            result._distributed = given[0]._distributed
+            return result
 
         _dispatch(combine, name, lambda given: any(map(is_ours, given)), combined)
 

@@ -20,7 +20,7 @@ from hf_reshard.schema.decoder_types import Unsupported, feature_type, json_type
 from hf_reshard.schema.shape import Nested
 from hf_reshard.schema.unify import Feature
 
-FAILURES = (ValueError, RecursionError, OverflowError)
+FAILURES = (ValueError, msgspec.DecodeError, RecursionError, OverflowError)
 
 
 def _source(feature: Feature, value: str, nested: Nested) -> str:

@@ -19,7 +19,7 @@ _decode_leniently = json.JSONDecoder(parse_int=lambda text: int(text if len(text
 def loads(text: bytes | str) -> Any:
     try:
         return _decode(text)
-    except ValueError:
+    except (ValueError, msgspec.DecodeError):
         return _decode_leniently(text if isinstance(text, str) else text.decode())
 
 

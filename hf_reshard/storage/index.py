@@ -98,8 +98,8 @@ class Index:
             if protocol_of(url) == "file" and file.version:
                 with suppress(OSError):
                     os.makedirs(os.path.dirname(url), exist_ok=True)
-                    lock = FileLock(f"{url}.lock", is_singleton=True, poll_interval=0.01)
-                    stack.enter_context(lock)
+                    lock = FileLock(f"{url}.lock", is_singleton=True)
+                    stack.enter_context(lock.acquire(poll_interval=0.01))
                     # Whoever locks a new file meanwhile finds the entry, or at worst repeats the work.
                     stack.callback(Path(lock.lock_file).unlink, missing_ok=True)
             yield

@@ -19,6 +19,7 @@ import pytest
 import torch
 from datasets import ClassLabel, Features, Image, List, Value, concatenate_datasets, interleave_datasets
 from datasets.distributed import split_dataset_by_node
+from packaging.version import Version
 
 import hf_reshard
 from tests.helpers import write
@@ -94,7 +95,7 @@ def root(tmp_path_factory):
     write(root / "legacy" / "a.jsonl", ROWS)
     legacy = {"description": "Old.", "features": FEATURES.to_dict(), "license": "mit"}
     text("legacy/dataset_infos.json", json.dumps({"me--legacy": legacy}))
-    datasets.DatasetDict(train=datasets.Dataset.from_list(ROWS)).save_to_disk(root / "saved")
+    datasets.DatasetDict(train=datasets.Dataset.from_list(ROWS)).save_to_disk(str(root / "saved"))
     write(root / "gifs" / "metadata.parquet", [{"file_name": "0.gif", "caption": "dark"}])
     PIL.Image.new("L", (2, 3)).save(root / "gifs" / "0.gif")
     text("paths.txt", f"{root}/gifs/0.gif\n")
@@ -136,6 +137,11 @@ def alike(call, root, tmp_path, monkeypatch, **settings):
         return plain(call(load))
 
     assert through(hf_reshard) == through(datasets)
+
+
+def skip_where_stock_was_wrong(name):
+    if name in ("folder saved", "numpy batches") and Version(datasets.__version__) < Version("5.1"):
+        pytest.skip("stock does this rightly only in later releases")
 
 
 def info_of(dataset):
@@ -190,6 +196,7 @@ LOADS = {
 @pytest.mark.parametrize("streaming", [True, False], ids=["streamed", "built"])
 @pytest.mark.parametrize("name", LOADS)
 def test_loading(name, streaming, root, tmp_path, monkeypatch):
+    skip_where_stock_was_wrong(name)
     path, options = LOADS[name]
     path = os.path.join(root, path) if "data_files" not in options and (root / path).is_dir() else path
 
@@ -299,7 +306,7 @@ METHODS = {
     "batch": lambda d: list(d.batch(5, drop_last_batch=True)),
     "iter": lambda d: list(d.iter(10)),
     "numpy rows": lambda d: list(d.with_format("numpy")),
-    "numpy batches": lambda d: list(d.remove_columns("tags").with_format("numpy").iter(10)),
+    "numpy batches": lambda d: list(d.select_columns(list(FLAT[0])).with_format("numpy").iter(10)),
     "torch": lambda d: list(torch.utils.data.DataLoader(d.remove_columns("tags").with_format("torch"), batch_size=7)),
     "arrow": lambda d: list(d.with_format("arrow").iter(10)),
     "a column": lambda d: list(d["text"]),
@@ -319,6 +326,8 @@ METHODS = {
 
 @pytest.mark.parametrize("name", METHODS)
 def test_methods_of_a_stream(name, root, tmp_path, monkeypatch):
+    skip_where_stock_was_wrong(name)
+
     def call(load):
         return METHODS[name](load("parquet", data_files="a.parquet", split="train", streaming=True))
 

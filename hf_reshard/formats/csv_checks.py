@@ -1,15 +1,19 @@
 """What may be read without an error and still not be what the file's author meant: stray quotes, and odd cells."""
 
 import re
+from collections.abc import Iterator
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from hf_reshard.formats.csv_cells import typed
 from hf_reshard.formats.csv_framing import QUOTE_ADVICE
 from hf_reshard.formats.csv_syntax import Syntax
+from hf_reshard.formats.framing import offsets_of
 from hf_reshard.formats.records import RecordRun
 
+_SHORT_RECORD_BYTES = 400  # on average
 _LOOKED_AT = 2000  # cells of a column
 _NUMBER_LIKE = r"^ *[-+]?\d+([,. '\x{a0}\x{202f}]\d{3})*([.,]\d+)?([eE][-+]?\d+)? *$"
 _CODE = re.compile(r"[-+]?\d*\.?\d+([eE][-+]?\d+)?")
@@ -28,17 +32,34 @@ def text_after_quote(run: RecordRun, syntax: Syntax) -> tuple[int, str] | None:
 
 def joined_rows(run: RecordRun, syntax: Syntax, width: int) -> tuple[int, str] | None:
     """The first record whose lines would each be a whole row, had a stray quote not joined them."""
-    data, sep = run.data, syntax.sep.encode()
-    for number, (start, end) in enumerate(zip(run.starts.tolist(), run.ends.tolist(), strict=True)):
-        newline = data.find(b"\n", start, end - 1)
-        if newline < 0 or data.count(sep, start, newline) != width - 1:
-            continue
-        if data.count(sep, newline, data.find(b"\n", newline + 1, end) + 1 or end) != width - 1:
-            continue
+    data, sep, starts, ends = run.data, syntax.sep.encode(), run.starts, run.ends
+    short = len(data) < _SHORT_RECORD_BYTES * len(run)
+    for number in (_short_suspects if short else _long_suspects)(run, data, sep, width):
+        start, end = starts[number], ends[number]
         counts = [line.count(sep) for line in data[start:end].splitlines() if line]
         if set(counts) == {width - 1} and (sep == b"\t" or sum(counts) >= _FEWEST_SEPARATORS):
             return number, f"quotes join {len(counts)} lines that would each be a whole row; {QUOTE_ADVICE}"
     return None
+
+
+def _short_suspects(run: RecordRun, data: bytes, sep: bytes, width: int) -> list[int]:
+    """The records of several lines that have separators enough for two rows. One pass finds them all."""
+    array = np.frombuffer(data, np.uint8)
+    marks = offsets_of(array, 10, sep[0])
+    at_ends = np.append(0, marks.searchsorted(run.ends))
+    lines = np.diff(np.append(0, np.cumsum(array[marks] == 10))[at_ends])
+    lines[-1] += not data.endswith((b"\n", b"\r"))
+    return np.flatnonzero((lines > 1) & (np.diff(at_ends) >= 2 * width - 1)).tolist()
+
+
+def _long_suspects(run: RecordRun, data: bytes, sep: bytes, width: int) -> Iterator[int]:
+    """The records whose first two lines could be rows. Looking no further spares a pass over long text."""
+    for number, (start, end) in enumerate(zip(run.starts.tolist(), run.ends.tolist(), strict=True)):
+        newline = data.find(b"\n", start, end - 1)
+        if newline > 0 and data.count(sep, start, newline) == width - 1:
+            second_end = data.find(b"\n", newline + 1, end) + 1 or end
+            if data.count(sep, newline, second_end) == width - 1:
+                yield number
 
 
 def odd_cell(cells: pa.Array, decimal: str, were_numbers: bool) -> int | None:

@@ -153,6 +153,8 @@ class Chaining(Reading):
     def batch(
         self, batch_size: int | None = None, by_column: Columns | None = None, drop_last_batch: bool = False
     ) -> Self:
+        if isinstance(by_column, bool):  # In `datasets` 4.7 the second argument is `drop_last_batch`.
+            by_column, drop_last_batch = None, by_column
         if batch_size is None and by_column is None:
             raise ValueError("batch() needs batch_size or by_column")
         size = None if batch_size is None else whole_number(batch_size, "batch_size", 1)

@@ -9,6 +9,7 @@ import gzip
 import json
 import os
 import zipfile
+from inspect import signature
 
 import datasets
 import numpy as np
@@ -17,7 +18,16 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pytest
 import torch
-from datasets import ClassLabel, Features, Image, List, Value, concatenate_datasets, interleave_datasets
+from datasets import (
+    ClassLabel,
+    Features,
+    Image,
+    IterableDataset,
+    List,
+    Value,
+    concatenate_datasets,
+    interleave_datasets,
+)
 from datasets.distributed import split_dataset_by_node
 from packaging.version import Version
 
@@ -140,7 +150,8 @@ def alike(call, root, tmp_path, monkeypatch, **settings):
 
 
 def skip_where_stock_was_wrong(name):
-    if name in ("folder saved", "numpy batches") and Version(datasets.__version__) < Version("5.1"):
+    mended_later = ("folder saved", "numpy batches", "split, with a stock dataset")
+    if name in mended_later and Version(datasets.__version__) < Version("5.1"):
         pytest.skip("stock does this rightly only in later releases")
 
 
@@ -318,6 +329,9 @@ METHODS = {
     "interleave after map": lambda d: interleave_datasets([longer(d), d.skip(20)], stopping_strategy="all_exhausted"),
     "with a stock dataset": lambda d: interleave_datasets([longer(d), stock()]),
     "split, with a stock dataset": lambda d: on_two_ranks(concatenate_datasets, d),
+    "batch, by position": lambda d: d.batch(
+        7, *[None] * ("by_column" in signature(IterableDataset.batch).parameters), True
+    ),
     "resume": resumed,
     "a Dataset from it": lambda d: datasets.Dataset.from_list(list(d.take(3)), features=d.features),
     "names": lambda d: [d.column_names, d.num_columns, d.builder_name, d.config_name],

@@ -7,6 +7,7 @@ os.environ.update(
     HF_DATASETS_CACHE=os.path.join(_HOME.name, "datasets"),
     HF_HUB_DISABLE_TELEMETRY="1",
     HF_HUB_DISABLE_XET="1",
+    HF_RESHARD_RETRY_SECONDS="60",  # so that a test whose server has gone ends
     HF_UPDATE_DOWNLOAD_COUNTS="0",
     AWS_EC2_METADATA_DISABLED="true",
     TOKENIZERS_PARALLELISM="false",

@@ -23,6 +23,7 @@ NAMES = [
     "datasets.builder:DatasetBuilder._download_and_prepare",
     "datasets.combine:_concatenate_iterable_datasets",
     "datasets.combine:_interleave_iterable_datasets",
+    "datasets.data_files:_get_data_files_patterns",
     "datasets.distributed:_split_by_node_iterable_dataset",
     "datasets.features.features:_fix_for_backward_compatible_features",
     "datasets.features.features:_visit",
@@ -34,6 +35,7 @@ NAMES = [
     "datasets.packaged_modules:_PACKAGED_DATASETS_MODULES",
     "fsspec:AbstractFileSystem._get_kwargs_from_urls",
     "fsspec:AbstractFileSystem._strip_protocol",
+    "huggingface_hub.utils._http:_GLOBAL_CLIENT_FACTORY",
 ]
 STOCK_ATTRIBUTES = [
     "_distributed",
@@ -67,7 +69,7 @@ def test_a_stateful_loader_shows_itself_and_its_steps():
 
 
 def test_only_compat_modules_use_them_or_walk_the_stack():
-    private = [name for name in re.findall(r"\w+", " ".join(NAMES)) if name.startswith("_")]
+    private = [name for name in re.findall(r"\w+", " ".join(NAMES)) if name.startswith("_") and name != "_http"]
     private += [name for name in STOCK_ATTRIBUTES if name != "_split"]  # the CSV reader has a `_split` of its own
     pattern = re.compile(rf"\b({'|'.join(private)}|f_back|f_locals|{STEPS_SINCE_SNAPSHOT})\b")
     files = list(Path(inspect.getfile(hf_reshard)).parent.rglob("*.py"))

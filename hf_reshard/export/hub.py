@@ -6,20 +6,23 @@ import copy
 import glob
 import json
 import posixpath
+import random
 import re
+import time
 from collections.abc import Mapping
 from dataclasses import asdict, dataclass, replace
 from typing import Any
 
 from datasets import Features, config
-from huggingface_hub import CommitInfo, CommitOperationAdd, CommitOperationDelete, get_token
+from huggingface_hub import CommitInfo, CommitOperationAdd, CommitOperationDelete
 from huggingface_hub.errors import HfHubHTTPError
 
 from hf_reshard.errors import UnsupportedError
 from hf_reshard.export.card import Card, Pushed, matching
+from hf_reshard.export.committing import commit_once
 from hf_reshard.export.driver import Workers, write_jobs
 from hf_reshard.export.parts import Epoch
-from hf_reshard.export.repository import CARD, LEGACY_INFOS, Repository, Snapshot, Uploads
+from hf_reshard.export.repository import CARD, LEGACY_INFOS, Login, Repository, Snapshot, Uploads
 from hf_reshard.export.task import Job, Shard
 from hf_reshard.export.writers import Format, ParquetWriter, numeral
 from hf_reshard.plan.seeds import derive
@@ -29,6 +32,7 @@ from hf_reshard.sizes import parse_size, whole_number
 FILES_PER_COMMIT = 50
 FILES_PER_FOLDER = 10_000
 _ATTEMPTS = 10  # at the commit that changes the card, while others are committing too
+_RACE_WAIT = 0.5  # seconds; it grows, and is random, so that those who raced don't meet again
 
 
 @dataclass(frozen=True)
@@ -78,11 +82,7 @@ def push(splits: Mapping[str, Epoch], how: Push, counts: Mapping[str, int], toke
     """`counts` gives the number of files for those splits that must have one."""
     how.check(list(splits), counts)
     size = parse_size(config.MAX_SHARD_SIZE if how.max_shard_size is None else how.max_shard_size, "max_shard_size")
-    # The login is looked up here, because an executor's workers may have none.
-    repository = Repository(
-        how.repo_id, how.revision, config.HF_ENDPOINT, get_token() if token in (None, True) else token
-    )
-    repository = replace(repository, id=repository.ensure(how.private))
+    repository = Repository(how.repo_id, how.revision, config.HF_ENDPOINT, Login.of(token)).ensured(how.private)
     card = repository.snapshot(how.config_name).card
     if how.set_default:
         card.set_default(how.config_name)  # so that a refusal comes before the upload
@@ -120,16 +120,17 @@ class _Commits:
         self._repository, self._how, self._shards, self._features = repository, how, shards, features
         self._needs_pr = bool(how.create_pr)
         self._pull_request: str | None = None
+        self._replaced: set[str] = set()
 
     def run(self) -> CommitInfo:
-        attempts = _ATTEMPTS
-        while True:
+        for attempt in range(1, _ATTEMPTS + 1):
             try:
                 info, old = self._switch(self._repository.snapshot(self._how.config_name))
                 break
             except HfHubHTTPError as error:
-                if error.response.status_code not in (409, 412) or not (attempts := attempts - 1):
+                if error.response.status_code not in (409, 412) or attempt == _ATTEMPTS:
                     raise
+                time.sleep(_RACE_WAIT * attempt * random.SystemRandom().uniform(1, 3))
         return self._in_batches([CommitOperationDelete(path, False) for path in old], "remove old files") or info
 
     def _switch(self, now: Snapshot) -> tuple[CommitInfo, list[str]]:
@@ -205,7 +206,10 @@ class _Commits:
             own = {path for path in now.sizes if re.fullmatch(here + aside + name, path)}
             listed = matching(card.patterns(how.config_name).get(split, []), now.sizes)
             old |= (own | {path for path in listed if re.fullmatch(name, posixpath.basename(path))}) - shared
-        return old
+        # An earlier try whose answer was lost may have taken the old patterns off the card.
+        in_use = shared | matching([p for own in card.patterns(how.config_name).values() for p in own], now.sizes)
+        self._replaced = old | (self._replaced & now.sizes.keys() - in_use)
+        return set(self._replaced)
 
     def _in_batches(self, operations: list[Any], doing: str) -> CommitInfo | None:
         info, starts = None, range(0, len(operations), FILES_PER_COMMIT)
@@ -219,7 +223,7 @@ class _Commits:
     def _commit(self, operations: list[Any], step: str | None, parent: str | None) -> CommitInfo:
         message = (self._how.commit_message or "Upload dataset") + (f" ({step})" if step else "")
         options = {"commit_description": self._how.commit_description, "parent_commit": parent}
-        info = self._repository.commit(operations, message, create_pr=self._needs_pr, **options)
+        info = commit_once(self._repository, operations, message, create_pr=self._needs_pr, **options)
         if self._needs_pr and info.pr_revision:  # later commits join the same pull request
             self._repository = replace(self._repository, revision=info.pr_revision)
             self._needs_pr, self._pull_request = False, info.pr_url

@@ -6,7 +6,8 @@ import json
 import os
 import tempfile
 import uuid
-from contextlib import AbstractContextManager, nullcontext, suppress
+from collections.abc import Iterator
+from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -15,7 +16,7 @@ from hf_reshard.export.columns import Columns
 from hf_reshard.export.task import Progress, Shard
 from hf_reshard.formats.problems import ProblemLog
 from hf_reshard.storage.files import Access, File, location_of
-from hf_reshard.storage.filesystems import filesystem, local_path, protocol_of
+from hf_reshard.storage.filesystems import filesystem, local_path, make_folder, protocol_of
 
 
 @dataclass(frozen=True, repr=False)
@@ -61,6 +62,7 @@ class Location:
 
     def sizes(self) -> dict[str, int]:
         """The names in this folder."""
+        self.fs.invalidate_cache(self.path)  # the Hub's file system keeps its listings whatever it is told
         try:
             entries = self.fs.ls(self.path, detail=True)
         except FileNotFoundError:
@@ -72,8 +74,7 @@ class Location:
         return {entry["name"].rstrip("/").rpartition("/")[2]: entry["size"] for entry in inside}
 
     def make(self) -> None:
-        with suppress(PermissionError):  # the right to write in a bucket needn't include the right to make one
-            self.fs.makedirs(self.path, exist_ok=True)
+        make_folder(self.url, self.access)
 
     def read_json(self) -> Any:
         """None if the file is missing or damaged."""
@@ -85,7 +86,8 @@ class Location:
     def write(self, data: bytes) -> None:
         """All or nothing, as an upload is."""
         if not self.local:
-            self.fs.pipe_file(self.path, data)
+            with self._in_a_bucket():
+                self.fs.pipe_file(self.path, data)
             return
         temporary = f"{self.url}.{uuid.uuid4().hex}"
         try:
@@ -100,7 +102,17 @@ class Location:
         if self.local:
             os.replace(local_file, self.url)
         else:
-            self.fs.put_file(local_file, self.path)
+            with self._in_a_bucket():
+                self.fs.put_file(local_file, self.path)
+
+    @contextmanager
+    def _in_a_bucket(self) -> Iterator[None]:
+        try:
+            yield
+        except FileNotFoundError as error:
+            raise FileNotFoundError(
+                f"{self} can't be written, as there is no such bucket or folder; check its name, or create it first"
+            ) from error
 
     def move_to(self, other: Location) -> None:
         if self.local:

@@ -3,25 +3,26 @@
 from __future__ import annotations
 
 import glob
+import socket
 import tempfile
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple
 
 from datasets import DownloadConfig
 from datasets.data_files import EmptyDatasetError, get_data_patterns
-from huggingface_hub import CommitInfo, CommitOperationAdd, HfApi
-from huggingface_hub.errors import HfHubHTTPError, RepositoryNotFoundError
+from huggingface_hub import CommitOperationAdd, HfApi, get_token
+from huggingface_hub.errors import RepositoryNotFoundError
 from huggingface_hub.hf_api import RepoFile
 
 from hf_reshard.export.card import Card, matching
+from hf_reshard.export.hub_calls import passing
 from hf_reshard.export.task import Progress
 from hf_reshard.formats.table import SUFFIXES
-from hf_reshard.storage.retry import Transient, failure, retrying
+from hf_reshard.storage.retry import retrying
 
-T = TypeVar("T")
 CARD, LEGACY_INFOS = "README.md", "dataset_infos.json"
 
 
@@ -34,6 +35,22 @@ class Snapshot(NamedTuple):
     legacy_infos: str | None
 
 
+@dataclass(frozen=True, repr=False)
+class Login:
+    """The token to push with. A stored login is looked up for each call, since its token may last only an hour."""
+
+    fixed: str | bool | None
+    renewed_on: str | None  # the machine that has that login; an executor's workers may have none, or another
+
+    @staticmethod
+    def of(token: str | bool | None) -> Login:
+        return Login(get_token(), socket.gethostname()) if token in (None, True) else Login(token, None)
+
+    @property
+    def token(self) -> str | bool | None:
+        return (get_token() or self.fixed) if self.renewed_on == socket.gethostname() else self.fixed
+
+
 @dataclass(frozen=True)
 class Repository:
     """The calls to the Hub that a push makes. It is small, and travels to the workers."""
@@ -41,43 +58,45 @@ class Repository:
     id: str
     revision: str | None
     endpoint: str
-    token: str | bool | None = field(repr=False)
+    login: Login = field(repr=False)
+    patient: bool = True  # whether an outage is waited out; not until the Hub has answered once
 
     @property
     def api(self) -> HfApi:
-        return HfApi(endpoint=self.endpoint, token=self.token, library_name="hf_reshard")
+        return HfApi(endpoint=self.endpoint, token=self.login.token, library_name="hf_reshard")
 
-    def call(self, method: Callable[..., T], *args: Any, **kwargs: Any) -> T:
-        """Waits out rate limits and passing faults."""
+    def call(self, method: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
+        """A method of `HfApi` that is safe to repeat, through rate limits and passing faults. Pages become a list."""
 
-        def attempt() -> T:
+        def attempt() -> Any:
             try:
-                return method(self.id, *args, repo_type="dataset", **kwargs)
-            except HfHubHTTPError as error:
-                fault = failure(self.id, error.response.status_code, error.response.headers, "")
-                if isinstance(fault, Transient):
+                result = method(self.api, self.id, *args, repo_type="dataset", **kwargs)
+                return list(result) if isinstance(result, Iterator) else result
+            except Exception as error:
+                if fault := passing(error, self.id):
                     raise fault from error
                 raise
 
-        return retrying(self.id, attempt)
+        return retrying(self.id, attempt, self.patient)
 
-    def ensure(self, private: bool | None) -> str:
-        """Make the repository and the branch if need be. Returns its full name."""
+    def ensured(self, private: bool | None) -> Repository:
+        """Make the repository and the branch if need be. The result has its full name."""
         try:
-            name = self.call(self.api.repo_info).id
+            name = replace(self, patient=False).call(HfApi.repo_info).id
         except RepositoryNotFoundError:
-            name = self.call(self.api.create_repo, private=private, exist_ok=True).repo_id
-        if self.revision and not self.revision.startswith("refs/pr/"):
-            own = Repository(name, self.revision, self.endpoint, self.token)
-            if self.revision not in [branch.name for branch in own.call(self.api.list_repo_refs).branches]:
-                own.call(self.api.create_branch, branch=self.revision, exist_ok=True)
-        return name
+            name = self.call(HfApi.create_repo, private=private, exist_ok=True).repo_id
+        own = replace(self, id=name)
+        is_branch = self.revision and not self.revision.startswith("refs/pr/")
+        if is_branch and self.revision not in [branch.name for branch in own.call(HfApi.list_repo_refs).branches]:
+            own.call(HfApi.create_branch, branch=self.revision, exist_ok=True)
+        return own
+
+    def head(self) -> str:
+        return self.call(HfApi.repo_info, revision=self.revision).sha
 
     def snapshot(self, config: str) -> Snapshot:
-        api = self.api
-        commit = self.call(api.repo_info, revision=self.revision).sha
-        assert commit
-        tree = self.call(lambda *a, **k: list(api.list_repo_tree(*a, **k)), revision=commit, recursive=True)
+        commit = self.head()
+        tree = self.call(HfApi.list_repo_tree, revision=commit, recursive=True)
         sizes = {entry.path: entry.size for entry in tree if isinstance(entry, RepoFile)}
 
         def text(name: str) -> str | None:
@@ -85,7 +104,7 @@ class Repository:
                 return None
             with tempfile.TemporaryDirectory() as cache:
                 return (
-                    Path(self.call(api.hf_hub_download, name, revision=commit, cache_dir=cache)).read_bytes().decode()
+                    Path(self.call(HfApi.hf_hub_download, name, revision=commit, cache_dir=cache)).read_bytes().decode()
                 )
 
         card = Card(text(CARD), self.id)
@@ -106,11 +125,11 @@ class Repository:
         data = {p: size for p, size in visible.items() if p != LEGACY_INFOS and SUFFIXES.keys() & Path(p).suffixes}
         if not data:
             return {}
-        options = {"hf": {"endpoint": self.endpoint, "token": self.token}}
+        options = {"hf": {"endpoint": self.endpoint, "token": self.login.token}}
         try:
             found = get_data_patterns(
                 f"hf://datasets/{self.id}@{commit}/{prefix}".rstrip("/"),
-                DownloadConfig(token=self.token, storage_options=options),
+                DownloadConfig(token=self.login.token, storage_options=options),
             )
         except EmptyDatasetError:
             return {}
@@ -120,9 +139,6 @@ class Repository:
             if paths:
                 splits[str(split)] = usual if paths == matching(usual, data) else sorted(map(glob.escape, paths))
         return splits
-
-    def commit(self, operations: list[Any], message: str, **options: Any) -> CommitInfo:
-        return self.call(self.api.create_commit, operations, commit_message=message, revision=self.revision, **options)
 
 
 @dataclass(frozen=True)
@@ -143,7 +159,7 @@ class Uploads:
     def keep(self, path: str) -> CommitOperationAdd:
         repository, addition = self.repository, CommitOperationAdd(self.like, path)
         options = {"revision": repository.revision, "create_pr": self.create_pr}
-        repository.call(repository.api.preupload_lfs_files, [addition], **options)
+        repository.call(HfApi.preupload_lfs_files, [addition], **options)
         if addition.path_or_fileobj:  # an upload empties it
             raise ValueError(
                 f"{repository.id} doesn't take {self.like} as a large file; let its .gitattributes track *.parquet, "

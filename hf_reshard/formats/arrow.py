@@ -124,7 +124,7 @@ class ArrowReader(ColumnarReader):
     def tables(self, start: int, stop: int, request: Request) -> Iterator[tuple[int, pa.Table]]:
         schema, wanted = self._schema(), range(self.group_of(start), self.group_of(stop - 1) + 1)
         bundles = list(self.bundles(wanted, request.read_size(self.file)))
-        fetched = reading.ahead(lambda groups: self._table(groups, schema), bundles, int(self.file.remote))
+        fetched = reading.gradually_ahead(lambda groups: self._table(groups, schema), bundles, int(self.file.remote))
         for groups, table in zip(bundles, fetched, strict=True):
             first = self.firsts[groups[0]]
             rows = max(4 * request.parse_size * len(table) // (table.nbytes + 64 * len(table) + 1), 1)

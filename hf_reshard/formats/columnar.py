@@ -20,6 +20,7 @@ from hf_reshard.schema.conform import Schema
 from hf_reshard.schema.convert import to_rows
 from hf_reshard.schema.shape import Shape
 from hf_reshard.schema.unify import portable
+from hf_reshard.storage import reading
 from hf_reshard.storage.files import SHIFT, File
 
 
@@ -46,14 +47,15 @@ class ColumnarReader(ABC):
     def group_of(self, row: int) -> int:
         return bisect_right(self.firsts, row) - 1
 
-    def bundles(self, groups: Iterable[int], limit: int) -> Iterator[list[int]]:
-        """Neighbouring groups, together up to `limit` stored bytes, so that each bundle can be one read."""
+    def bundles(self, groups: Iterable[int], most: int) -> Iterator[list[int]]:
+        """Neighbouring groups, together up to `most` stored bytes, so that each bundle can be one read."""
         bundle: list[int] = []
-        size = 0
+        limits = reading.read_sizes(self.file, most)
+        size, limit = 0, next(limits)
         for group in groups:
             if bundle and (group != bundle[-1] + 1 or size + self.stored[group] > limit):
                 yield bundle
-                bundle, size = [], 0
+                bundle, size, limit = [], 0, next(limits)
             bundle.append(group)
             size += self.stored[group]
         if bundle:

@@ -7,7 +7,9 @@ from contextlib import suppress
 
 from hf_reshard.errors import DataError, printable
 from hf_reshard.formats.mds import with_shards
+from hf_reshard.formats.unfinished import refuse_unfinished, refuse_unfinished_folder
 from hf_reshard.storage.files import Access, File
+from hf_reshard.storage.filesystems import protocol_of
 from hf_reshard.storage.globs import has_magic
 from hf_reshard.storage.listing import list_by_pattern, list_files
 
@@ -40,6 +42,7 @@ def find_files(patterns: Sequence[str], access: Access, format: str | None, side
     for pattern, files in matches:
         if not _names_one(pattern, files):
             _refuse_tables(files)
+    refuse_unfinished(file for _, files in matches for file in files)
     files = [file for _, files in matches for file in files] if side_files else _without_side_files(matches)
     found, urls = [], {file.url for file in files}
     for file in files:
@@ -59,7 +62,16 @@ def _matches(patterns: Sequence[str], access: Access) -> list[tuple[str, list[Fi
         try:
             return list_by_pattern([patterns[0] + ".idx"], access)
         except FileNotFoundError:
+            _explain_absence(patterns[0], access)
             raise error from None
+
+
+def _explain_absence(pattern: str, access: Access) -> None:
+    """An export that stopped early has no file to show yet."""
+    folder, _, last = pattern.rstrip("/").rpartition("/")
+    folder = folder if has_magic(last) else pattern.rstrip("/")
+    if "*" not in folder and protocol_of(folder) != "hf":
+        refuse_unfinished_folder(folder, access)
 
 
 def _names_one(pattern: str, files: list[File]) -> bool:

@@ -196,8 +196,9 @@ class MdsReader(ColumnarReader):
         wanted = request.schema.features if request.schema.closed else self._features
         features = Features({name: feature for name, feature in self._features.items() if name in wanted})
         columns = [(n, name, self._decoders[n]) for n, name in enumerate(self._names) if name in features]
+        sizes = reading.read_sizes(self.file, request.read_size(self.file))
         while start + row < stop:
-            end = max(int(np.searchsorted(offsets, offsets[row] + request.read_size(self.file), "right")) - 1, row + 1)
+            end = max(int(np.searchsorted(offsets, offsets[row] + next(sizes), "right")) - 1, row + 1)
             data, rows = source.read(int(offsets[row]), int(offsets[end])), list[dict[str, Any]]()
             for a, b in pairwise((offsets[row : end + 1] - offsets[row]).tolist()):
                 try:

@@ -3,6 +3,7 @@
 import struct
 from bisect import bisect_left
 from collections.abc import Iterator
+from dataclasses import replace
 from functools import lru_cache
 
 import numpy as np
@@ -18,7 +19,7 @@ from hf_reshard.schema.unify import shape_of
 from hf_reshard.storage import reading
 from hf_reshard.storage.files import SHIFT, File
 from hf_reshard.storage.index import Index
-from hf_reshard.storage.listing import list_files
+from hf_reshard.storage.listing import find_file
 
 MAGIC = b"MMIDIDX\0\0"
 HEADER = struct.Struct("<9sQBQQ")  # magic, version, dtype code, sequences, documents + 1
@@ -32,7 +33,8 @@ class MegatronReader(ColumnarReader):
 
     def __init__(self, file: File, index: Index) -> None:
         try:
-            [self._idx] = list_files([file.url[: -len("bin")] + ("IDX" if file.url[-1] == "N" else "idx")], file.access)
+            url = file.url[: -len("bin")] + ("IDX" if file.url[-1] == "N" else "idx")
+            self._idx = find_file(url, replace(file.access, patient=True))
         except FileNotFoundError:
             raise DataError(f"{file.name}: a Megatron .bin needs its .idx beside it") from None
         name, header = file.name[: -len("bin")] + "idx", reading.read(self._idx, 0, HEADER.size)
@@ -79,10 +81,10 @@ class MegatronReader(ColumnarReader):
 
     def tables(self, start: int, stop: int, request: Request) -> Iterator[tuple[int, pa.Table]]:
         def spans() -> Iterator[tuple[int, np.ndarray]]:
-            row = start
+            row, sizes = start, reading.read_sizes(self.file, request.read_size(self.file))
             while row < stop:
                 starts, ends = (array[row % _PAGE :][: stop - row] for array in self._page(row // _PAGE))
-                count = max(int(np.searchsorted(ends, starts[0] + request.read_size(self.file), "right")), 1)
+                count = max(int(np.searchsorted(ends, starts[0] + next(sizes), "right")), 1)
                 yield row, np.concatenate((starts[:1], ends[:count]))
                 row += count
 
@@ -92,7 +94,7 @@ class MegatronReader(ColumnarReader):
             offsets = ((edges - edges[0]) // self._dtype.itemsize).astype(np.int32)
             return row, pa.table({"input_ids": pa.ListArray.from_arrays(offsets, tokens)})
 
-        for row, table in reading.ahead(fetch, spans(), int(self.file.remote)):
+        for row, table in reading.gradually_ahead(fetch, spans(), int(self.file.remote)):
             step = max(len(table) * request.parse_size // (table.nbytes + 1), 1)
             for first in range(0, len(table), step):
                 yield row + first, table[first : first + step]

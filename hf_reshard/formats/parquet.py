@@ -129,7 +129,7 @@ class ParquetReader(ColumnarReader):
             ranges = _coalesced([r for group in bundle for r in self._ranges(group, columns)])
             return bundle, list(reading.ahead(lambda r: (r[0], reading.read(file, *r)), ranges, 8 * (len(ranges) > 1)))
 
-        for bundle, held in reading.ahead(fetch, self.bundles(wanted, limit), depth):
+        for bundle, held in reading.gradually_ahead(fetch, self.bundles(wanted, limit), depth):
             first, end = self.firsts[bundle[0]], self.firsts[bundle[-1] + 1]
             if columns == []:
                 yield first, pa.table({"": pa.nulls(end - first)}).select([])

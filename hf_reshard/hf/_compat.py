@@ -117,9 +117,11 @@ def stock_patterns(given: Any) -> dict[str, list[str]]:
     return data_files.sanitize_patterns(given)
 
 
-def folder_patterns(base: str, download_config: Any) -> dict[str, list[str]]:
-    """The splits that stock `datasets` would find in a folder."""
-    return data_files.get_data_patterns(base, download_config=download_config)
+def folder_patterns(base: str, matches: Callable[[str], list[str]] | None) -> dict[str, list[str]]:
+    """The splits that stock `datasets` would find in a folder. `matches` gives a pattern's files in place of stock."""
+    if matches is None:
+        return data_files.get_data_patterns(base)
+    return data_files._get_data_files_patterns(matches)
 
 
 def builder_by_names(names: list[str]) -> str | None:

@@ -119,7 +119,7 @@ def _named_sources(sources: Any, weights: Any) -> tuple[dict[str, Any], list[Any
 def _operations(sources: Mapping[str, Any], spec: BlendSpec) -> dict[str, Op]:
     patterns = {name: s for name, s in sources.items() if isinstance(s, str | os.PathLike | list | tuple)}
     options = replace(parse_options({}, None), spec=spec)
-    groups = list_groups(patterns_of(patterns, None, None), options, Access())
+    groups = list_groups(patterns_of(patterns, None, Access()), options, Access())
     opened = open_sources(groups, options, apart=True) if groups else {}
     return {name: opened.get(name) or _operation(source) for name, source in sources.items()}
 

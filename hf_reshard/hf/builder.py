@@ -11,11 +11,13 @@ from hf_reshard.errors import DataError
 from hf_reshard.hf import _compat, materialise
 from hf_reshard.hf.dataset import ShardedDataset
 from hf_reshard.hf.exact_json import decode_exactly
+from hf_reshard.hf.offline import Built, CacheNote
 from hf_reshard.hf.opening import list_groups, open_splits
 from hf_reshard.hf.options import parse_options
-from hf_reshard.hf.request import Found
+from hf_reshard.hf.request import Found, found_or_built
 from hf_reshard.ops.base import Op
 from hf_reshard.storage.files import Access
+from hf_reshard.storage.hub_client import Offline
 
 _BUILDER_ARGUMENTS = (
     *("cache_dir", "dataset_name", "config_name", "hash", "base_path", "info", "features", "token", "repo_id"),
@@ -37,23 +39,34 @@ class Reshard(_compat.BuilderSteps, datasets.GeneratorBasedBuilder):
         """The stock loader passes `data_files`, each split's patterns. Ours has `found` the files already."""
         arguments = {name: given.pop(name) for name in _BUILDER_ARGUMENTS if name in given}
         if found is None:
-            options = parse_options(given, arguments.pop("features", None))
+            features, cache_dir = arguments.pop("features", None), arguments.get("cache_dir")
+            options = parse_options(given, features)
             access = Access(arguments.get("storage_options") or {}, arguments.get("token"))
-            groups = list_groups(data_files, options, access, arguments.get("cache_dir"))
-            found = Found(groups, options, datasets.DatasetInfo())
+            patterns = {str(split): list(map(str, group)) for split, group in data_files.items()}
+            found = found_or_built(
+                lambda: Found(list_groups(data_files, options, access, cache_dir), options, datasets.DatasetInfo()),
+                CacheNote(cache_dir, (patterns, arguments.get("config_name"), features, dict(sorted(given.items())))),
+            )
         self._found = found
         self._ops: dict[str, Op] = {}
         # Credentials stay with the files, and out of the stock builder's hashes and patches.
         arguments.update(token=None, storage_options=None)
-        super().__init__(**arguments, digest=materialise.digest(found.groups, found.options))
+        digest = found.built.digest if found.built else materialise.digest(found.groups, found.options)
+        super().__init__(**arguments, digest=digest)
 
     def _info(self) -> datasets.DatasetInfo:
         return replace(self._found.info, splits=None, features=None)
 
     def as_streaming_dataset(self, split: Any = None, base_path: str | None = None) -> Any:
+        self._need_files()
         return ShardedDataset._streamed(split, replace(self._found, info=replace(self.info, splits=None)))
 
+    def _need_files(self) -> None:
+        if self._found.built:
+            raise Offline
+
     def prepare_all(self, stock: Callable[[], None], num_proc: int) -> None:
+        self._need_files()
         self._ops = open_splits(self._found.groups, replace(self._found.options, full_schema=True))
         self._num_proc = num_proc
         self.info.features = materialise.common_features(self._ops)
@@ -105,4 +118,7 @@ class Reshard(_compat.BuilderSteps, datasets.GeneratorBasedBuilder):
             result.values() if isinstance(result, dict) else result if isinstance(result, list) else [result]
         ):
             vars(dataset.info).update({name: value for name, value in names.items() if value})
+        if self._found.note:
+            names["config_name"] = self._found.info.config_name
+            self._found.note.write(Built(self.config.digest, {k: v and str(v) for k, v in names.items()}))
         return result

@@ -11,9 +11,10 @@ from datasets.utils.metadata import MetadataConfigs
 from huggingface_hub import DatasetCard, DatasetCardData
 
 from hf_reshard.errors import DataError, printable
-from hf_reshard.storage import reading
+from hf_reshard.storage import hub, reading
 from hf_reshard.storage.files import Access, location_of
 from hf_reshard.storage.listing import list_files
+from hf_reshard.storage.remote import kind_of
 from hf_reshard.storage.threads import ahead
 
 
@@ -30,6 +31,8 @@ class Card(NamedTuple):
 
 def read_card(base: str, access: Access) -> Card:
     def text(name: str) -> str:
+        if kind_of(base) == "hub":
+            return (hub.download(f"{base}/{name}", access) or b"").decode(errors="replace")
         with suppress(FileNotFoundError):
             [file] = list_files([f"{base}/{name}"], access)
             return reading.read(file, 0, file.size).decode(errors="replace")

@@ -8,7 +8,9 @@ from functools import partial
 from typing import Any
 
 from datasets import DownloadConfig, Split
+from datasets.data_files import EmptyDatasetError
 
+from hf_reshard.formats.unfinished import refuse_unfinished_folder
 from hf_reshard.hf import _compat
 from hf_reshard.hf.choosing import Optional, for_builder
 from hf_reshard.hf.options import Options
@@ -19,20 +21,22 @@ from hf_reshard.ops.shard import Reshard
 from hf_reshard.ops.slice import Bound, Slice
 from hf_reshard.ops.source import sources, sources_apart
 from hf_reshard.source.files import Files
-from hf_reshard.storage.files import Access, File, named
+from hf_reshard.storage.files import Access, File, location_of, named
 from hf_reshard.storage.index import Index
+from hf_reshard.storage.listing import first_names, list_files, listing_once
+from hf_reshard.storage.remote import kind_of
 
 Patterns = dict[str, list[str]]
 
 
-def patterns_of(data_files: Any, data_dir: Any, download_config: DownloadConfig | None) -> Patterns:
+def patterns_of(data_files: Any, data_dir: Any, access: Access) -> Patterns:
     """Each split's patterns, made absolute."""
     base = os.fspath(data_dir or "")
     base = base.rstrip("/") if "://" in base else os.path.abspath(os.path.expanduser(base))
     if guessed := data_files is None:
         if not data_dir:
             raise ValueError('name the files to load with data_files=, such as "corpus/*.jsonl", or with data_dir=')
-        data_files = _compat.folder_patterns(base, download_config)
+        data_files = _guessed_patterns(base, access)
     found = _compat.stock_patterns(_as_text(data_files))
     if empty := [name for name, patterns in found.items() if not patterns]:
         raise ValueError(f"data_files names no file for {empty[0]!r}")
@@ -40,6 +44,28 @@ def patterns_of(data_files: Any, data_dir: Any, download_config: DownloadConfig 
         name: [Optional(p) if guessed else p for p in map(partial(_absolute, base), patterns)]
         for name, patterns in found.items()
     }
+
+
+def stock_patterns_of(data_files: Any, data_dir: Any, download: DownloadConfig | None) -> Patterns:
+    """The same, as the stock loader asks for it."""
+    with listing_once(Access(download.storage_options, download.token) if download else Access()) as access:
+        return patterns_of(data_files, data_dir, access)
+
+
+def _guessed_patterns(base: str, access: Access) -> Patterns:
+    """A remote folder is listed by us, since stock's listing would be a second one, and can be out of date."""
+
+    def matches(pattern: str) -> list[str]:
+        return [file.url for file in list_files([pattern], access, base)]
+
+    try:
+        # Shards in data/ settle it. Otherwise the whole tree is needed, and listing it first covers data/ too.
+        if kind_of(base) == "hub" and not any("-of-" in name for name in first_names(f"{base}/data", access)):
+            matches("**")
+        return _compat.folder_patterns(base, matches if "://" in base and "::" not in base else None)
+    except FileNotFoundError:
+        refuse_unfinished_folder(base, access)
+        raise EmptyDatasetError(f"The directory at {location_of(base)} doesn't contain any data files") from None
 
 
 def _absolute(base: str, pattern: str) -> str:
@@ -60,7 +86,8 @@ def list_groups(
     patterns: Patterns, options: Options, access: Access, cache_dir: Any = None, builder: str | None = None
 ) -> dict[str, Files]:
     """The files of each split or source. `builder` is the stock builder's name that the user gave, if any."""
-    listed = {name: for_builder(group, access, options.format.format, builder) for name, group in patterns.items()}
+    with listing_once(access) as once:
+        listed = {name: for_builder(group, once, options.format.format, builder) for name, group in patterns.items()}
     return name_groups(listed, options, index_for(options, access, cache_dir))
 
 

@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 from typing import Any
 from urllib.parse import quote
 
-from datasets import DatasetInfo, DownloadConfig, Features
+from datasets import DatasetInfo, Features
 from datasets.naming import camelcase_to_snakecase
 
 from hf_reshard.errors import UnsupportedError
@@ -13,9 +13,9 @@ from hf_reshard.hf import _compat
 from hf_reshard.hf.card import read_card
 from hf_reshard.hf.choosing import Optional, builder_for, find_matching, of_builder
 from hf_reshard.hf.opening import patterns_of
-from hf_reshard.storage import hub
 from hf_reshard.storage.files import Access, File, location_of
 from hf_reshard.storage.globs import has_magic
+from hf_reshard.storage.listing import pinned
 
 
 @dataclass
@@ -36,12 +36,14 @@ def open_repository(
     if os.path.isdir(path):
         base = os.path.abspath(path)
     elif "://" in path and not (path.startswith("hf://datasets/") and path.rstrip("/").count("/") == 4):
-        base = path.rstrip("/")
+        base = pinned(path, access).rstrip("/")
+    elif path.startswith("buckets/") and path.count("/") > 1:
+        base = f"hf://{path}".rstrip("/")
     else:
-        repo_id, _, pinned = path.removeprefix("hf://datasets/").rstrip("/").partition("@")
+        repo_id, _, in_path = path.removeprefix("hf://datasets/").rstrip("/").partition("@")
         if repo_id.count("/") > 1 or repo_id.startswith((".", "/", "~")):
             raise FileNotFoundError(f"{path}: no such folder, and not the name of a Hub dataset")
-        base = pin(repo_id, str(revision or pinned or "main"), access)
+        base = pin(repo_id, str(revision or in_path or "main"), access)
     card, own_files = read_card(base, access), data_files is not None or data_dir is not None
     configs = card.configs
     if name is None and not own_files:
@@ -53,9 +55,8 @@ def open_repository(
     settings = dict(configs.get(name, {}))
     stated, folder = settings.pop("data_files", None), settings.pop("data_dir", None)
     folder = data_dir or folder
-    download = DownloadConfig(token=access.token, storage_options=access.storage_options)
     root = f"{base}/{os.fspath(folder)}".rstrip("/") if folder else base
-    patterns = patterns_of(data_files or (None if data_dir else stated), root, download)
+    patterns = patterns_of(data_files or (None if data_dir else stated), root, access)
     builder, files = _data(patterns, access, given=data_files is not None)
     info = DatasetInfo() if own_files else card.infos.get(name or "default", DatasetInfo())
     features = settings.pop("features", None) or info.features
@@ -75,7 +76,7 @@ def pin(repo_id: str, revision: str, access: Access) -> str:
     """The repository's URL at one commit, so that every later request sees the same files."""
     if "/" not in repo_id:
         raise UnsupportedError(f"{repo_id!r} is no folder here, nor a Hub name of the form owner/name")
-    return hub.pin([f"hf://datasets/{repo_id}@{quote(revision, safe='')}"], access)[0].rstrip("/")
+    return pinned(f"hf://datasets/{repo_id}@{quote(revision, safe='')}", access).rstrip("/")
 
 
 def _data(patterns: dict[str, list[str]], access: Access, given: bool) -> tuple[str | None, dict[str, list[File]]]:

@@ -8,6 +8,7 @@ import inspect
 import os
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
+from functools import partial
 from typing import Any
 
 import datasets
@@ -18,11 +19,15 @@ from hf_reshard.formats.base import suffix_of
 from hf_reshard.formats.table import SUFFIXES
 from hf_reshard.hf import _compat
 from hf_reshard.hf.choosing import BUILDERS
+from hf_reshard.hf.offline import Built, CacheNote
 from hf_reshard.hf.opening import index_for, list_groups, name_groups, patterns_of
 from hf_reshard.hf.options import Options, parse_options
 from hf_reshard.hf.repository import open_repository
 from hf_reshard.source.files import Files
 from hf_reshard.storage.files import Access
+from hf_reshard.storage.filesystems import for_clients
+from hf_reshard.storage.hub_client import Offline
+from hf_reshard.storage.listing import listing_once
 
 
 @dataclass(frozen=True)
@@ -33,6 +38,19 @@ class Found:
     options: Options
     info: DatasetInfo
     tokens: dict[str, Any] = field(default_factory=dict, repr=False)  # by repository, for media stored on the Hub
+    note: CacheNote | None = None  # to be written once a Dataset is built from the files
+    built: Built | None = None  # offline, in place of the files
+
+
+def found_or_built(find: Callable[[], Found], note: CacheNote) -> Found:
+    """What `find` gives; or offline, what it gave when the same call last built a `Dataset`."""
+    try:
+        found = find()
+    except Offline:
+        if (built := note.read()) is None:
+            raise
+        return Found({}, parse_options({}, None), DatasetInfo(**built.names), built=built)
+    return replace(found, note=note) if any(group.remote for group in found.groups.values()) else found
 
 
 @dataclass(frozen=True, repr=False)
@@ -69,13 +87,41 @@ class LoadRequest:
         if self.streaming and self.num_proc is not None:
             raise NotImplementedError("num_proc is for building a Dataset; stream with DataLoader workers instead")
         try:
-            return read(_refuse_foreign_files(self._find()))
+            return read(_refuse_foreign_files(self._find_or_recall()))
         except UnsupportedError as error:
             if self.path == "reshard" or not _stock_takes(self.path, self.options):
                 raise
             warn(f"{error}; so the stock loader reads this dataset, without hf_reshard's guarantees")
+            return self._by_stock()
+        except Offline as error:
+            if self.streaming or self.path in ("reshard", *BUILDERS) or not _stock_takes(self.path, self.options):
+                raise
+            try:
+                cached = self._by_stock()
+            except (ConnectionError, FileNotFoundError):
+                raise error from None
+            warn(f"offline, {self.path} comes from the cache as the stock loader built it")
+            return cached
+
+    def _by_stock(self) -> Any:
         arguments = {key: value for key, value in vars(self).items() if key != "options"}
+        arguments["storage_options"] = self.storage_options and for_clients(self.storage_options)
         return datasets.load_dataset(**arguments, **self.options)
+
+    def _find_or_recall(self) -> Found:
+        features = self.features and _compat.current_features(self.features)
+        call = (
+            self.path,
+            self.name,
+            self.data_dir,
+            self.data_files,
+            self.revision,
+            features,
+            dict(sorted(self.options.items())),
+        )
+        with listing_once(self._access) as access:
+            find = partial(self._find, features, access)
+            return find() if self.streaming else found_or_built(find, CacheNote(self.cache_dir, call))
 
     @property
     def _access(self) -> Access:
@@ -83,10 +129,10 @@ class LoadRequest:
         token = config.token if self.token is None else self.token
         return Access({**config.storage_options, **(self.storage_options or {})}, token)
 
-    def _find(self) -> Found:
-        path, features = self.path, self.features and _compat.current_features(self.features)
+    def _find(self, features: Features | None, access: Access) -> Found:
+        path = self.path
         if path in ("reshard", *BUILDERS):
-            return self._find_by_format(features)
+            return self._find_by_format(features, access)
         if path in _compat.STOCK_BUILDERS:
             raise UnsupportedError(f"{path!r} is not a format that can be cut")
         if os.path.isfile(path):
@@ -95,13 +141,12 @@ class LoadRequest:
             raise ValueError(
                 f'{path} was written by save_to_disk(); use load_from_disk(), or data_files="{path}/*.arrow"'
             )
-        return self._find_in_repository(features)
+        return self._find_in_repository(features, access)
 
-    def _find_by_format(self, features: Features | None) -> Found:
-        access, builder = self._access, None if self.path == "reshard" else self.path
+    def _find_by_format(self, features: Features | None, access: Access) -> Found:
+        builder = None if self.path == "reshard" else self.path
         options = parse_options(self.options, features, like_stock=bool(builder))
-        download = DownloadConfig(token=access.token, storage_options=access.storage_options)
-        patterns = patterns_of(self.data_files, self.data_dir, download)
+        patterns = patterns_of(self.data_files, self.data_dir, access)
         groups = list_groups(patterns, options, access, self.cache_dir, builder)
         kinds = {SUFFIXES.get(suffix_of(file)) for group in groups.values() for file in group.files}
         # "json" covers JSON Lines too, and a name that says which is the better guide.
@@ -111,8 +156,7 @@ class LoadRequest:
         names = {"builder_name": self.path, "dataset_name": self.path, "config_name": self.name or "default"}
         return Found(groups, options, DatasetInfo(**names, version="0.0.0"))
 
-    def _find_in_repository(self, features: Features | None) -> Found:
-        access = self._access
+    def _find_in_repository(self, features: Features | None, access: Access) -> Found:
         repository = open_repository(self.path, self.name, self.data_dir, self.data_files, self.revision, access)
         given = {**repository.options, **self.options}
         # A card's features describe the files, which rename= would contradict.

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
@@ -110,6 +111,12 @@ class Source(Op):
 def file_sources(op: Op) -> list[Source]:
     """The sources of a chain that read files."""
     return [source for source in op.walk() if isinstance(source, Source)]
+
+
+def hub_token(ops: Iterable[Op]) -> str | bool | None:
+    """The `token=` that these chains were loaded with, if any."""
+    files = (source.files.files[0] for op in ops for source in file_sources(op) if source.files.files)
+    return next((file.access.token for file in files if file.access.token is not None), None)
 
 
 def sources(

@@ -3,6 +3,8 @@
 import multiprocessing
 import os
 import sys
+import threading
+import time
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Executor, Future, ProcessPoolExecutor
@@ -35,12 +37,23 @@ def pool(num_proc: int | None, executor: Executor | None = None) -> Iterator[Exe
         yield executor
         return
     # Forking needs no `__main__` guard in the user's script, and spares each child the imports.
-    context = multiprocessing.get_context("fork" if sys.platform == "linux" else None)
-    processes = ProcessPoolExecutor(num_proc, mp_context=context)
+    context = multiprocessing.get_context("fork" if sys.platform == "linux" else "spawn")
+    processes = ProcessPoolExecutor(num_proc, mp_context=context, initializer=_end_with, initargs=(os.getpid(),))
     try:
         yield processes
     finally:
         processes.shutdown(cancel_futures=True)
+
+
+def _end_with(parent: int) -> None:
+    """A parent that is killed can't shut its pool down, and the workers would go on writing where a new run does."""
+
+    def watch() -> None:
+        while os.getppid() == parent:
+            time.sleep(0.1)
+        os._exit(1)
+
+    threading.Thread(target=watch, name="hf_reshard-parent", daemon=True).start()
 
 
 def run_all(

@@ -141,7 +141,9 @@ class Files:
     @cached_property
     def _whole(self) -> File:
         versions = derive([(file.location, file.size, file.version) for file in self.files], repr(self.options))
-        return File("dataset", self.starts[-1] >> SHIFT, f"{versions:x}", "dataset")
+        whole = File("dataset", self.starts[-1] >> SHIFT, f"{versions:x}", "dataset")
+        # Without versions a later run couldn't tell that a file has changed, so nothing is stored for it.
+        return whole if all(file.version for file in self.files) else replace(whole, url=whole.version, version="")
 
     @cached_property
     def any_compressed(self) -> bool:

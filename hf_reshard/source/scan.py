@@ -20,7 +20,7 @@ from hf_reshard.source.files import Files
 from hf_reshard.source.hive import partition_of
 from hf_reshard.source.row_options import RowOptions
 from hf_reshard.storage.files import SHIFT
-from hf_reshard.storage.reading import ahead
+from hf_reshard.storage.reading import ahead, gradually_ahead
 from hf_reshard.streams.base import CutPolicy, SizeEstimate, Stream, between
 from hf_reshard.streams.chunk import Chunk, Cursor, Span
 
@@ -121,7 +121,7 @@ class Scan(Stream):
         if files.remote and (count := files.at(b - 1) - files.at(a)) > 0:
             # The next files' first requests go out while this one is parsed: more of them when files are small.
             depth = min(max(32 * MIB * count // max(b - a >> SHIFT, 1), 1), 32) // self._request.streams
-        for number, found in ahead(started, self._work([(a, b)]), depth):
+        for number, found in gradually_ahead(started, self._work([(a, b)]), depth):
             yield from self._chunks(number, found)
 
     def gather(self, spans: Sequence[Span]) -> Iterator[Chunk]:

@@ -3,11 +3,12 @@
 import re
 from collections import Counter
 from collections.abc import Iterable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
 
 from hf_reshard.errors import DataError, printable
+from hf_reshard.storage.listing_memory import ListingMemory
 
 # A file's positions are [0, size << SHIFT), which leaves room for every decompressed byte to have its own.
 SHIFT = 32
@@ -22,6 +23,8 @@ class Access:
 
     storage_options: dict[str, Any] = field(default_factory=dict, repr=False, hash=False)
     token: str | bool | None = field(default=None, repr=False)
+    listings: ListingMemory | None = field(default=None, repr=False, compare=False)
+    patient: bool = False  # the address is known to be right, so look-ups wait out an outage as reads do
 
 
 @dataclass(frozen=True, repr=False)
@@ -33,6 +36,8 @@ class File:
     version: str
     name: str
     access: Access = field(default=Access(), compare=False)
+    modified: str = field(default="", compare=False)  # a web server's date, for when its ETags vary
+    direct: bool = field(default=False, compare=False)  # the Hub sends this file itself, rather than a link to it
 
     @cached_property
     def remote(self) -> bool:
@@ -72,7 +77,7 @@ def named(files: Iterable[File]) -> tuple[File, ...]:
     for file, location in zip(files, locations, strict=True):
         seen[location] = count = seen.get(location, 0) + 1
         name = names[location] if count == 1 else f"{names[location]}#{count}"
-        result.append(file if name == file.name else File(file.url, file.size, file.version, name, file.access))
+        result.append(file if name == file.name else replace(file, name=name))
     return tuple(result)
 
 

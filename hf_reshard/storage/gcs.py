@@ -10,11 +10,13 @@ from functools import partial
 from typing import Any
 from urllib.parse import quote
 
+from hf_reshard.storage.clients import Route
 from hf_reshard.storage.files import Access, File, changed, location_of
-from hf_reshard.storage.filesystems import filesystem
-from hf_reshard.storage.remote import Entry, Store
-from hf_reshard.storage.retry import Transient, failure, retrying
-from hf_reshard.storage.transport import body, json_of, range_header, request
+from hf_reshard.storage.filesystems import filesystem, options_for
+from hf_reshard.storage.listing_memory import Entry, Scope
+from hf_reshard.storage.remote import Store
+from hf_reshard.storage.retry import Transient, retrying
+from hf_reshard.storage.transport import body, check_status, json_of, range_header, request
 
 _LOGIN = (
     'run `gcloud auth application-default login`, or pass storage_options={"token": "key.json"} '
@@ -32,29 +34,40 @@ def _split(url: str) -> tuple[str, str]:
 
 
 def _check(url: str, response: Any) -> None:
-    if response.status_code not in (200, 206):
-        raise failure(location_of(url), response.status_code, response.headers, _LOGIN)
+    check_status(url, response, _LOGIN)
+
+
+def _may_pass(error: BaseException) -> bool:
+    """Whether a refresh of the token failed on the way. gcsfs calls every such failure "Invalid Credentials"."""
+    from gcsfs.retry import HttpError, NonRetryableError
+
+    cause = error.__cause__ if isinstance(error, HttpError) and error.__cause__ else error
+    # A refusal comes as JSON. google-auth marks a gateway's page of HTML as final too, which it is not.
+    is_refusal = any(isinstance(part, dict) for part in cause.args) or "Reauthentication" in str(cause)
+    return not isinstance(error, NonRetryableError) and (getattr(cause, "retryable", False) or not is_refusal)
 
 
 class GcsStore:
     def __init__(self, url: str, access: Access) -> None:
-        self._fs = filesystem(url, access)[0]
+        self._fs, self._access = filesystem(url, access)[0], access
+        options = options_for(url, access)
+        self._route = Route.of(options | (options.get("session_kwargs") or {}) | (options.get("requests_kwargs") or {}))
 
     def _get(self, url: str, api: str, headers: dict[str, str], **query: str) -> AbstractContextManager[Any]:
         from gcsfs.retry import HttpError, NonRetryableError
-        from google.auth.exceptions import TransportError
+        from google.auth.exceptions import GoogleAuthError
 
         try:
             self._fs.credentials.apply(headers)
-        except TransportError:
-            raise Transient("the credentials could not be refreshed") from None
-        except (HttpError, NonRetryableError):
+        except (GoogleAuthError, HttpError, NonRetryableError) as error:
+            if _may_pass(error):
+                raise Transient("the credentials could not be refreshed", unreachable=True) from None
             raise PermissionError(f"{location_of(url)}: the credentials were refused; {_LOGIN}") from None
         if payer := self._fs.requester_pays:
             query["userProject"] = payer if isinstance(payer, str) else self._fs.project
-        return request("GET", api, headers=headers, params=query)
+        return request("GET", api, self._route, headers, query=query)
 
-    def stat(self, url: str) -> tuple[int, str] | None:
+    def stat(self, url: str) -> Entry | None:
         bucket, key = _split(url)
         if not key or key.endswith("/"):
             return None
@@ -63,13 +76,16 @@ class GcsStore:
                 return None
             _check(url, response)
             item = json_of(response)
-        return int(item["size"]), str(item["generation"])
+        return Entry("", int(item["size"]), str(item["generation"]))
 
-    def walk(self, url: str, depth: int | None, prefix: str = "") -> Iterator[Entry]:
+    def widened(self, url: str, scope: Scope) -> Scope:
+        return Scope(1 if scope.depth == 1 else None, scope.prefix)
+
+    def walk(self, url: str, scope: Scope) -> Iterator[Entry]:
         bucket, key = _split(url)
         folder = f"{key.rstrip('/')}/" if key else ""
-        query = {"prefix": folder + prefix, "fields": "items(name,size,generation),nextPageToken"}
-        if depth == 1:
+        query = {"prefix": folder + scope.prefix, "fields": "items(name,size,generation),nextPageToken"}
+        if scope.depth == 1:
             query["delimiter"] = "/"
 
         def next_page() -> dict[str, Any]:
@@ -78,7 +94,7 @@ class GcsStore:
                 return json_of(response)
 
         while True:
-            page = retrying(location_of(url), next_page)
+            page = retrying(location_of(url), next_page, self._access.patient)
             for item in page.get("items", ()):
                 if not item["name"].endswith("/"):
                     yield Entry(item["name"][len(folder) :], int(item["size"]), str(item["generation"]))
@@ -91,7 +107,8 @@ class GcsStore:
         api = f"{self._fs.base.removesuffix('storage/v1/')}download/storage/v1/b/{bucket}/o/{quote(key, safe='')}"
         # Unless gzip is accepted, an object stored with that encoding is sent unpacked and whole.
         headers = range_header(start, stop) | {"Accept-Encoding": "gzip"}
-        with self._get(file.url, api, headers, alt="media", ifGenerationMatch=file.version) as response:
-            if response.headers.get("x-goog-generation", file.version) != file.version:
+        condition = {"ifGenerationMatch": file.version} if file.version else {}
+        with self._get(file.url, api, headers, alt="media", **condition) as response:
+            if file.version and response.headers.get("x-goog-generation", file.version) != file.version:
                 raise changed(file)
             yield from body(response, file, start, stop, partial(_check, file.url))

@@ -1,26 +1,29 @@
 """Files at http:// and https:// addresses."""
 
+import os
 from collections.abc import Iterator
 from contextlib import AbstractContextManager
+from functools import cache, partial
 from typing import Any
 
-from hf_reshard.storage import hub
+from hf_reshard.storage.clients import Route, httpx
 from hf_reshard.storage.files import Access, File, changed, location_of
-from hf_reshard.storage.filesystems import options_for
-from hf_reshard.storage.remote import Entry, Local, Store
-from hf_reshard.storage.retry import Transient, failure
+from hf_reshard.storage.filesystems import hub_endpoint, options_for
+from hf_reshard.storage.hub_address import Address
+from hf_reshard.storage.hub_client import HubClient, authorization
+from hf_reshard.storage.listing_memory import Entry, Scope
+from hf_reshard.storage.remote import Local, Store
+from hf_reshard.storage.retry import Transient
 from hf_reshard.storage.spool import Spool, is_spooled, spooled, warn_of_whole_downloads
-from hf_reshard.storage.transport import RangeIgnored, body, content_range, range_header, request
+from hf_reshard.storage.transport import RangeIgnored, body, check_status, content_range, paced, range_header, request
+from hf_reshard.storage.validators import is_unchanged, settled_date, version_in
 
 _LOGIN = 'pass storage_options={"headers": {"Authorization": ...}} or {"auth": (user, password)}, or renew the link'
 
 
 def open_store(url: str, access: Access) -> Store:
-    return HttpStore(url, access)
-
-
-def version_of(response: Any) -> str:
-    return response.headers.get("etag", "").removeprefix("W/") or response.headers.get("last-modified", "")
+    address = Address.of_web(url, hub_endpoint(options_for("hf://", access)))
+    return HubWebStore(url, access, address) if address else HttpStore(url, access)
 
 
 class HttpStore:
@@ -28,51 +31,58 @@ class HttpStore:
         # The options are those of fsspec's HTTP file system, which hands them to aiohttp.
         options = options_for(url, access)
         options = options.get("client_kwargs", {}) | options
-        self._headers = hub.authorization(url, access) | dict(options.get("headers") or {})
-        self._options = {"verify": True if options.get("ssl") is None else options["ssl"]}
-        if auth := options.get("auth"):
-            self._options["auth"] = tuple(auth)[:2]
+        self._route = Route.of(options)
+        self._headers = authorization(url, access) | dict(options.get("headers") or {})
         if cookies := options.get("cookies"):
             self._headers["Cookie"] = "; ".join(f"{name}={value}" for name, value in cookies.items())
-        if timeout := getattr(options.get("timeout"), "total", options.get("timeout")):
-            self._options["timeout"] = timeout
+        self._auth = tuple(options["auth"])[:2] if options.get("auth") else None
+        has_login = self._auth or "authorization" in map(str.lower, self._headers) or "@" in url.split("/")[2]
+        if not has_login and self._route.trust_env:
+            self._auth = _netrc(os.environ.get("NETRC") or os.path.expanduser("~/.netrc"))
 
     def _get(self, url: str, headers: dict[str, str]) -> AbstractContextManager[Any]:
-        return request("GET", url, headers=self._headers | headers, **self._options)
+        return request("GET", url, self._route, self._headers | headers, auth=self._auth)
 
-    def stat(self, url: str) -> tuple[int, str] | None:
+    def _check(self, url: str, response: Any) -> None:
+        check_status(url, response, _LOGIN)
+
+    def stat(self, url: str) -> Entry | None:
         # Not HEAD: a signed link is valid for one method only.
         with self._get(url, range_header(0, 1)) as response:
             if response.status_code in (404, 410):
                 return None
             if response.status_code == 416:
-                return 0, version_of(response)
-            _check(url, response)
+                return _entry(0, response)
+            self._check(url, response)
             if response.status_code == 206:
                 size = content_range(response.headers.get("content-range", ""))[1]
                 response.read()  # So that the connection can be used again.
             else:
                 size = int(length) if (length := response.headers.get("content-length")) else None
-            return self._measure(url) if size is None else (size, version_of(response))
+            return self._measure(url) if size is None else _entry(size, response)
 
-    def _measure(self, url: str) -> tuple[int, str]:
+    def _measure(self, url: str) -> Entry:
         warn_of_whole_downloads(location_of(url))
         with self._get(url, {}) as response:
-            _check(url, response)
-            spool, version = Spool(response.iter_raw()), version_of(response)
+            self._check(url, response)
+            spool = Spool(paced(response, response.iter_raw()))
+        entry = _entry(spool.size, response)
         # Without chunks, a broken connection looks like the end; reading then downloads again, and compares.
-        if "chunked" in response.headers.get("transfer-encoding", "") and version:
-            spooled(File(url, spool.size, version, ""), lambda: spool)
-        return spool.size, version
+        if "chunked" in response.headers.get("transfer-encoding", "") and entry.version:
+            spooled(File(url, entry.size, entry.version, ""), lambda: spool)
+        return entry
 
-    def walk(self, url: str, depth: int | None, prefix: str = "") -> Iterator[Entry]:
+    def widened(self, url: str, scope: Scope) -> Scope:
+        return scope
+
+    def walk(self, url: str, scope: Scope) -> Iterator[Entry]:
         return iter(())  # HTTP has no listings.
 
     def fetch(self, file: File, start: int, stop: int) -> Iterator[bytes]:
         if not is_spooled(file):
             try:
                 with self._get(file.url, range_header(start, stop)) as response:
-                    yield from body(response, file, start, stop, lambda response: _check_version(file, response))
+                    yield from body(response, file, start, stop, partial(self._check_version, file))
                 return
             except RangeIgnored:
                 pass
@@ -80,21 +90,42 @@ class HttpStore:
 
     def _download(self, file: File) -> Spool:
         with self._get(file.url, {}) as response:
-            spool = Spool(body(response, file, 0, file.size, lambda response: _check_version(file, response)))
+            spool = Spool(body(response, file, 0, file.size, partial(self._check_version, file)))
         if spool.size < file.size and "chunked" not in response.headers.get("transfer-encoding", ""):
             raise Transient("the response ended early")
         if spool.size != file.size:
             raise changed(file)
         return spool
 
+    def _check_version(self, file: File, response: Any) -> None:
+        self._check(file.url, response)
+        if not is_unchanged(file, response.headers):
+            raise changed(file)
 
-def _check(url: str, response: Any) -> None:
-    if response.status_code not in (200, 206):
-        login = hub.LOGIN if "x-error-code" in response.headers else _LOGIN
-        raise failure(location_of(url), response.status_code, response.headers, login)
+
+class HubWebStore(HttpStore):
+    """An `https://…/resolve/…` address: a web file, for which the Hub is asked as seldom as for any of its files."""
+
+    def __init__(self, url: str, access: Access, address: Address) -> None:
+        super().__init__(url, access)
+        self._client, self._address = HubClient(access, self._route, self._headers, self._auth), address
+
+    def _get(self, url: str, headers: dict[str, str]) -> AbstractContextManager[Any]:
+        return self._client.get_file(self._address, "", headers)
+
+    def _check(self, url: str, response: Any) -> None:
+        self._client.check(self._address, response)
+
+    def stat(self, url: str) -> Entry | None:
+        self._client.forget_link(self._address, "")  # the branch may have moved since an earlier load
+        return super().stat(url)
 
 
-def _check_version(file: File, response: Any) -> None:
-    _check(file.url, response)
-    if file.version and version_of(response) not in ("", file.version):
-        raise changed(file)
+def _entry(size: int, response: Any) -> Entry:
+    return Entry("", size, version_in(response.headers), settled_date(response.headers))
+
+
+@cache
+def _netrc(path: str) -> Any:
+    """The logins in a `.netrc` file, each of which goes to its own host."""
+    return httpx.NetRCAuth(path) if os.path.isfile(path) else None

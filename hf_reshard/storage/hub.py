@@ -1,163 +1,120 @@
-"""Files in a repository on the Hugging Face Hub, at a pinned commit."""
+"""Files on the Hugging Face Hub: in a repository at a pinned commit, or in a bucket."""
 
 import re
-import time
 from collections.abc import Iterator
-from contextlib import AbstractContextManager
 from functools import partial
-from typing import Any, NamedTuple
-from urllib.parse import quote, unquote
+from typing import Any
+from urllib.parse import quote
 
-from hf_reshard.errors import printable
-from hf_reshard.storage.files import Access, File, location_of
-from hf_reshard.storage.filesystems import hub_endpoint, options_for
-from hf_reshard.storage.remote import Entry, Store, kind_of
-from hf_reshard.storage.retry import failure, retrying
-from hf_reshard.storage.threads import PerProcess
-from hf_reshard.storage.transport import body, json_of, range_header, request
+from hf_reshard.storage.files import Access, File, changed
+from hf_reshard.storage.hub_address import Address
+from hf_reshard.storage.hub_client import HubClient
+from hf_reshard.storage.listing_memory import Entry, Scope
+from hf_reshard.storage.remote import Store
+from hf_reshard.storage.retry import retrying
+from hf_reshard.storage.transport import body, content_of, json_of, range_header
 
-LOGIN = "run `hf auth login` or pass token=, with an account that may read it"
-
-_URL = re.compile(
-    r"hf://(?:(?P<kind>datasets|spaces|models)/)?(?P<repo>[\w.-]+/[\w.-]+)"
-    r"(?:@(?P<revision>refs/convert/[\w.-]+|refs/pr/\d+|[^/]+))?(?:/(?P<path>.*))?"
-)
 _COMMIT = re.compile(r"[0-9a-f]{40}")
-_MOST_TARGETS = 1024
-_SHORTEST_LIFE = 60.0
-_state = PerProcess()
-
-
-class Address(NamedTuple):
-    kind: str
-    repo: str
-    revision: str
-    path: str
-
-    @classmethod
-    def of(cls, url: str) -> "Address":
-        match = _URL.fullmatch(url)
-        if not match:
-            raise FileNotFoundError(f"{printable(url)} is not of the form hf://datasets/<owner>/<name>/<path>")
-        return cls(match["kind"] or "models", match["repo"], unquote(match["revision"] or "main"), match["path"] or "")
-
-    @property
-    def root(self) -> str:
-        return self.repo if self.kind == "models" else f"{self.kind}/{self.repo}"
-
-    def api(self, action: str) -> str:
-        return f"api/{self.kind}/{self.repo}/{action}/{quote(self.revision, safe='')}"
 
 
 def open_store(url: str, access: Access) -> Store:
     return HubStore(access)
 
 
-def authorization(url: str, access: Access) -> dict[str, str]:
-    """The header that carries the user's token if `url` is on the Hub, and nothing for any other address."""
-    from huggingface_hub import constants, get_token
-
-    options = options_for("hf://", access)
-    if not url.startswith(f"{hub_endpoint(options)}/"):
-        return {}
-    token = options.get("token") if access.token is None else access.token
-    if token is True or token is None and not constants.HF_HUB_DISABLE_IMPLICIT_TOKEN:
-        token = get_token()
-    return {"Authorization": f"Bearer {token}"} if token else {}
+def pin(url: str, access: Access) -> str:
+    """`url` with its branch or tag replaced by the commit, so that every process sees the same files."""
+    address = Address.of(url)
+    if address.in_bucket or _COMMIT.fullmatch(address.revision):
+        return address.url
+    commits, branch = access.listings.commits if access.listings else {}, address._replace(path="")
+    if branch.url not in commits:
+        commits[branch.url] = retrying(branch.url, lambda: HubStore(access).commit(branch))
+    return address._replace(revision=commits[branch.url]).url
 
 
-def pin(urls: list[str], access: Access) -> list[str]:
-    """`urls`, with each branch or tag on the Hub replaced by its commit, so that every process sees the same files."""
-    store, commits, pinned = HubStore(access), {}, []
-    for url in urls:
-        if kind_of(url) == "hub":
-            address = Address.of(url)
-            repo = address._replace(path="")
-            if repo not in commits:
-                commits[repo] = retrying(url, partial(store.commit, url))
-            url = f"hf://{address.root}@{commits[repo]}/{address.path}"
-        pinned.append(url)
-    return pinned
+def download(url: str, access: Access) -> bytes | None:
+    """A small file, such as a card, for one request and no API call. None if there is no such file."""
+    client, address = HubClient(access), Address.of(url)
+
+    def attempt() -> bytes | None:
+        with client.send("GET", f"{client.endpoint}/{address.resolver}") as response:
+            if response.status_code == 404 and response.headers.get("x-error-code") in ("EntryNotFound", None):
+                return None
+            client.check(address, response)
+            return content_of(response)
+
+    return retrying(url, attempt)
 
 
 class HubStore:
     def __init__(self, access: Access) -> None:
-        from huggingface_hub import constants
+        self._client, self._access = HubClient(access), access
 
-        if constants.HF_HUB_OFFLINE:
-            raise ConnectionError("The Hub can't be read while HF_HUB_OFFLINE is set; unset it, or load local files")
-        self._access = access
-        self._endpoint = hub_endpoint(options_for("hf://", access))
-
-    def _send(self, method: str, url: str, headers: dict[str, str], **options: Any) -> AbstractContextManager[Any]:
-        return request(method, url, headers=authorization(url, self._access) | headers, **options)
-
-    def _check(self, url: str, response: Any) -> None:
-        if response.status_code in (200, 206):
-            return
-        address, code = Address.of(url), response.headers.get("x-error-code")
-        if code == "GatedRepo":
-            page = f"{location_of(self._endpoint)}/{address.root}"
-            raise PermissionError(f"{address.repo} is gated: ask for access at {page}, then {LOGIN}")
-        if code == "RepoNotFound":
-            raise FileNotFoundError(f"{url}: there is no such repository, or it is private; if so, {LOGIN}")
-        if code == "RevisionNotFound":
-            raise FileNotFoundError(f"{address.repo} has no branch, tag or commit {address.revision!r}")
-        raise failure(url, response.status_code, response.headers, LOGIN)
-
-    def commit(self, url: str) -> str:
-        address = Address.of(url)
-        if _COMMIT.fullmatch(address.revision):
-            return address.revision
-        with self._send("GET", f"{self._endpoint}/{address.api('revision')}?expand=sha", {}) as response:
-            self._check(url, response)
+    def commit(self, address: Address) -> str:
+        """Any answer about a file names the commit, even "not found", and such requests have the larger ration."""
+        client = self._client
+        with client.send(
+            "HEAD", f"{client.endpoint}/{address._replace(path='README.md').resolver}", follow=False
+        ) as head:
+            head.read()
+            if _COMMIT.fullmatch(commit := head.headers.get("x-repo-commit", "")):
+                return commit
+        with client.send("GET", f"{client.endpoint}/{address.api('revision')}?expand=sha") as response:
+            client.check(address, response)
             return json_of(response)["sha"]
 
-    def stat(self, url: str) -> tuple[int, str] | None:
-        address = Address.of(url)
-        if not address.path or address.path.endswith("/"):
+    def stat(self, url: str) -> Entry | None:
+        """From the folder's listing, which then answers for the file's neighbours too."""
+        folder, _, name = url.rpartition("/")
+        if not name or not Address.of(url).path:
             return None
-        api = f"{self._endpoint}/{address.api('paths-info')}"
-        with self._send("POST", api, {}, data={"paths": [address.path]}) as response:
-            self._check(url, response)
-            return next(((item["size"], item["oid"]) for item in json_of(response) if item["type"] == "file"), None)
+        listed = partial(self.walk, folder, Scope(1))
+        entries = self._access.listings.listing(folder, Scope(1), listed) if self._access.listings else listed()
+        return next((entry for entry in entries if entry.path == name), None)
 
-    def walk(self, url: str, depth: int | None, prefix: str = "") -> Iterator[Entry]:
+    def widened(self, url: str, scope: Scope) -> Scope:
+        return Scope(1 if scope.depth == 1 else None)
+
+    def walk(self, url: str, scope: Scope) -> Iterator[Entry]:
         address = Address.of(url)
         folder = address.path.strip("/")
-        tree = f"{self._endpoint}/{address.api('tree')}/{quote(folder, safe='')}".rstrip("/")
-        page: str | None = f"{tree}?recursive={str(depth != 1).lower()}"
-        while page:
-            items, page = retrying(url, partial(self._page, url, page))
-            for item in items:
-                if item["type"] == "file":
-                    yield Entry(item["path"][len(folder) :].lstrip("/"), item["size"], item["oid"])
+        inside = f"{folder}/" if folder else ""
+        for item in self._tree(address, folder, recursive=scope.depth != 1):
+            # A bucket is listed by prefix, so `data` also brings `data2/`.
+            if item["type"] == "file" and item["path"].startswith(inside):
+                version, in_git = item.get("oid") or item["xetHash"], not item.keys() & {"lfs", "xetHash"}
+                yield Entry(item["path"][len(inside) :], item["size"], version, direct=in_git)
 
-    def _page(self, url: str, page: str) -> tuple[list[dict[str, Any]], str | None]:
-        with self._send("GET", page, {}) as response:
-            if response.headers.get("x-error-code") == "EntryNotFound":
-                return [], None
-            self._check(url, response)
-            return json_of(response), response.links.get("next", {}).get("url")
+    def _tree(self, address: Address, path: str, recursive: bool) -> Iterator[dict[str, Any]]:
+        def next_page(page: str) -> tuple[list[dict[str, Any]], str | None]:
+            with self._client.send("GET", page) as response:
+                if response.headers.get("x-error-code") == "EntryNotFound":
+                    return [], None
+                self._client.check(address, response)
+                return json_of(response), response.links.get("next", {}).get("url")
+
+        tree = f"{self._client.endpoint}/{address.api('tree')}/{quote(path, safe='')}".rstrip("/")
+        page: str | None = f"{tree}?recursive={str(recursive).lower()}"
+        while page:
+            items, page = retrying(address.url, partial(next_page, page), self._access.patient)
+            yield from items
 
     def fetch(self, file: File, start: int, stop: int) -> Iterator[bytes]:
-        address, check = Address.of(file.url), partial(self._check, file.url)
-        url = f"{self._endpoint}/{address.root}/resolve/{quote(address.revision, safe='')}/{quote(address.path)}"
-        # Requests to the Hub are rationed; those to where it redirects are not, until that link expires.
-        targets: dict[tuple[str, str], tuple[str | None, float]] = _state.get("targets", dict)
-        key = url, str(authorization(url, self._access))
-        target, since = targets.get(key, ("", 0.0))
-        if target:
-            with self._send("GET", target, range_header(start, stop)) as response:
-                if response.status_code not in (400, 401, 403, 404, 410):
-                    yield from body(response, file, start, stop, check)
-                    return
-            # A link that is refused at once was signed for one range, and so will the next be.
-            target = None if time.monotonic() - since < _SHORTEST_LIFE else ""
-            targets[key] = target, since
-        with self._send("GET", url, range_header(start, stop)) as response:
-            if response.history and target is not None:
-                if len(targets) >= _MOST_TARGETS:
-                    targets.clear()
-                targets[key] = str(response.url), time.monotonic()
-            yield from body(response, file, start, stop, check)
+        address, client, wanted = Address.of(file.url), self._client, range_header(start, stop)
+        if file.direct:
+            asked = client.send("GET", f"{client.endpoint}/{address.resolver}", wanted)
+        else:
+            asked = client.get_file(address, file.version, wanted, partial(self._verify, file, address))
+        with asked as response:
+            yield from body(response, file, start, stop, partial(client.check, address))
+
+    def _verify(self, file: File, address: Address, response: Any) -> None:
+        """A file in a bucket can be overwritten. A link names the content, so it stays with the version it is for."""
+        if not address.in_bucket or not file.version:
+            return
+        version = response.headers.get("x-xet-hash")
+        if version is None:  # mirrors leave the header out
+            items = self._tree(address, address.path, recursive=True)
+            version = next((item.get("xetHash") for item in items if item["path"] == address.path), None)
+        if version != file.version:
+            raise changed(file)

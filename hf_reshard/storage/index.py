@@ -19,7 +19,7 @@ from filelock import FileLock
 from hf_reshard.errors import warn
 from hf_reshard.sizes import MIB
 from hf_reshard.storage.files import Access, File, location_of
-from hf_reshard.storage.filesystems import filesystem, local_path, protocol_of
+from hf_reshard.storage.filesystems import filesystem, local_path, make_folder, protocol_of
 from hf_reshard.storage.threads import PerProcess
 
 T = TypeVar("T")
@@ -129,12 +129,11 @@ class Index:
     def _store(self, url: str, entry: bytes) -> None:
         try:
             if protocol_of(url) == "file":
-                _write_atomically(url, entry)
+                write_atomically(url, entry)
             else:
                 # Buckets show an object whole or not at all; elsewhere the checksum exposes a partial one.
+                make_folder(url.rpartition("/")[0], self.access)
                 fs, path = filesystem(url, self.access)
-                if protocol_of(url) not in ("s3", "gs"):
-                    fs.makedirs(path.rpartition("/")[0], exist_ok=True)
                 fs.pipe_file(path, entry)
         except Exception as error:
             cause = str(error) if isinstance(error, ImportError) else type(error).__name__
@@ -149,7 +148,7 @@ def _seal(url: str, data: bytes) -> bytes:
     return _HEADER + checksum.hexdigest().encode() + b"\n"
 
 
-def _write_atomically(path: str, data: bytes) -> None:
+def write_atomically(path: str, data: bytes) -> None:
     os.makedirs(os.path.dirname(path), exist_ok=True)
     temporary = f"{path}.{uuid.uuid4().hex}.tmp"
     try:

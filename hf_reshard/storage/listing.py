@@ -4,13 +4,18 @@ import os
 import stat
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import replace
+from functools import partial
 from itertools import islice
 
 from hf_reshard.errors import DataError, printable, warn
 from hf_reshard.storage.files import Access, File, is_remote, location_of
-from hf_reshard.storage.filesystems import local_path, protocol_of
+from hf_reshard.storage.filesystems import checks_version, hub_endpoint, local_path, options_for, protocol_of
 from hf_reshard.storage.globs import Glob, has_magic
-from hf_reshard.storage.remote import Entry, kind_of, store_for
+from hf_reshard.storage.hub_address import Address
+from hf_reshard.storage.listing_memory import Entry, ListingMemory, Scope
+from hf_reshard.storage.remote import kind_of, store_for
 from hf_reshard.storage.retry import retrying
 from hf_reshard.storage.threads import ahead
 
@@ -26,13 +31,37 @@ def list_files(patterns: Sequence[str], access: Access, base: str | None = None)
     return [file for _, files in list_by_pattern(patterns, access, base) for file in files]
 
 
+@contextmanager
+def listing_once(access: Access) -> Iterator[Access]:
+    """The same access, through which each folder is listed once until the block ends."""
+    if access.listings:
+        yield access
+        return
+    memory = ListingMemory()
+    try:
+        yield replace(access, listings=memory)
+    finally:
+        memory.forget()
+
+
+def first_names(folder: str, access: Access) -> list[str]:
+    """Of a few files in a remote folder, for one request."""
+    return [entry.path for entry in islice(store_for(folder, access).walk(folder, Scope(1)), _FEW_FILES)]
+
+
+def find_file(url: str, access: Access) -> File:
+    """The file at exactly this address."""
+    if entry := _stat(url, access):
+        return _file(url, entry, access, checks_version(url, access))
+    raise FileNotFoundError(f"{printable(location_of(url))} was not found")
+
+
 def list_by_pattern(patterns: Sequence[str], access: Access, base: str | None = None) -> list[tuple[str, list[File]]]:
     """Each pattern, made absolute, with its files."""
-    urls = [_absolute(os.fspath(pattern), base) for pattern in patterns]
-    if any(kind_of(url) == "hub" for url in urls):
-        from hf_reshard.storage.hub import pin
-
-        urls = pin(urls, access)
+    if access.listings is None:
+        with listing_once(access) as once:
+            return list_by_pattern(patterns, once, base)
+    urls = [pinned(_absolute(os.fspath(pattern), base), access) for pattern in patterns]
     remote = [url for url in dict.fromkeys(urls) if is_remote(url)]
     found = _from_folder_listings(remote, access)
     rest = [url for url in remote if url not in found]
@@ -46,36 +75,46 @@ def list_by_pattern(patterns: Sequence[str], access: Access, base: str | None = 
     return files
 
 
+def pinned(url: str, access: Access) -> str:
+    """An address on the Hub at one commit, in the form that can be listed if it is a glob. Any other as it is."""
+    if kind_of(url) == "http" and "*" in url:
+        address = Address.of_web(url, hub_endpoint(options_for("hf://", access)))
+        url = address.url if address else url
+    if kind_of(url) != "hub":
+        return url
+    from hf_reshard.storage import hub
+
+    return hub.pin(url, access)
+
+
 def _absolute(pattern: str, base: str | None) -> str:
     if base and not is_remote(pattern) and not os.path.isabs(os.path.expanduser(pattern)):
         pattern = f"{os.fspath(base).rstrip('/')}/{pattern.removeprefix('./')}"
     return local_path(pattern) if protocol_of(pattern) == "file" else pattern
 
 
-def _file(url: str, size: int, version: str, access: Access) -> File:
-    return File(url, size, version, location_of(url).rpartition("/")[2], access)
+def _file(url: str, entry: Entry, access: Access, is_checked: bool) -> File:
+    name = location_of(url).rpartition("/")[2]
+    return File(url, entry.size, entry.version if is_checked else "", name, access, entry.modified, entry.direct)
 
 
 def _from_folder_listings(urls: list[str], access: Access) -> dict[str, list[File]]:
     """Those of `urls` that are cheaper to find by listing their folder than with one request each."""
     folders = defaultdict(list)
     for url in urls:
-        if kind_of(url) in ("hub", "s3", "gcs") and "*" not in url:
+        if kind_of(url) in ("s3", "gcs") and "*" not in url:
             folders[url.rpartition("/")[0]].append(url)
 
     def look_up(folder: str) -> dict[str, list[File]]:
         store, wanted = store_for(folder, access), set(folders[folder])
         limit = len(wanted) * _ENTRIES_PER_WANTED_FILE
-        prefix = os.path.commonprefix(folders[folder]).removeprefix(f"{folder}/")
+        scope = store.widened(folder, Scope(1, os.path.commonprefix(folders[folder]).removeprefix(f"{folder}/")))
         try:
-            entries = list(islice(store.walk(folder, 1, prefix), limit))
+            entries = list(islice(store.walk(folder, scope), limit))
         except PermissionError:
             return {}  # Reading may be allowed where listing isn't.
-        return {
-            url: [_file(url, size, version, access)]
-            for path, size, version in entries
-            if (url := f"{folder}/{path}") in wanted
-        }
+        is_checked, by_url = checks_version(folder, access), {f"{folder}/{entry.path}": entry for entry in entries}
+        return {url: [_file(url, by_url[url], access, is_checked)] for url in wanted & by_url.keys()}
 
     crowded = [folder for folder, wanted in folders.items() if len(wanted) >= _FEW_FILES]
     return {url: files for part in ahead(look_up, crowded, _CONCURRENT_LOOKUPS) for url, files in part.items()}
@@ -95,7 +134,7 @@ def _expand(url: str, access: Access) -> list[File]:
             return files
         raise
     if status:
-        return [_file(url, *status, access)]
+        return [_file(url, status, access, checks_version(url, access))]
     return [] if web else _match(url, access)
 
 
@@ -108,13 +147,17 @@ def _match(url: str, access: Access) -> list[File]:
         if remote and "*" in folder:
             continue
         if entries := sorted(_walk(f"{folder}/{chained}{outer}", glob, access)):
-            return [_file(f"{folder}/{path}{chained}{outer}", size, version, access) for path, size, version in entries]
+            is_checked = checks_version(url, access)
+            return [_file(f"{folder}/{entry.path}{chained}{outer}", entry, access, is_checked) for entry in entries]
     return []
 
 
-def _stat(url: str, access: Access) -> tuple[int, str] | None:
+def _stat(url: str, access: Access) -> Entry | None:
     if is_remote(url):
-        return retrying(location_of(url), lambda: store_for(url, access).stat(url))
+        folder, _, name = url.rpartition("/")
+        if access.listings and name and (known := access.listings.recall(folder, Scope(1, name))) is not None:
+            return known[0] if known and known[0].path == name else None
+        return retrying(location_of(url), lambda: store_for(url, access).stat(url), access.patient)
     try:
         status = os.stat(url)
     except (FileNotFoundError, NotADirectoryError):
@@ -123,13 +166,17 @@ def _stat(url: str, access: Access) -> tuple[int, str] | None:
         return None
     if not stat.S_ISREG(status.st_mode):
         raise DataError(f"{printable(url)} is a pipe or a device, which can't be read by range; save it to a file")
-    return status.st_size, str(status.st_mtime_ns)
+    return Entry("", status.st_size, str(status.st_mtime_ns))
 
 
 def _walk(folder: str, glob: Glob, access: Access) -> list[Entry]:
     if not is_remote(folder):
         return list(_walk_local(folder, "", glob, frozenset())) if os.path.isdir(folder) else []
-    return [e for e in store_for(folder, access).walk(folder, glob.depth, glob.prefix) if glob.matches(e.path)]
+    store = store_for(folder, access)
+    scope = store.widened(folder, Scope(glob.depth, glob.prefix))
+    listed = partial(store.walk, folder, scope)
+    entries = access.listings.listing(folder, scope, listed) if access.listings and "::" not in folder else listed()
+    return [entry for entry in entries if glob.matches(entry.path)]
 
 
 def _walk_local(root: str, prefix: str, glob: Glob, parents: frozenset[str]) -> Iterator[Entry]:

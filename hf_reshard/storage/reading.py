@@ -5,13 +5,16 @@ import os
 from collections.abc import Iterator
 from typing import Any
 
+from hf_reshard.sizes import MIB
 from hf_reshard.storage import remote
 from hf_reshard.storage.files import File, changed
 from hf_reshard.storage.filesystems import filesystem
 from hf_reshard.storage.meter import Traffic, record, traffic
-from hf_reshard.storage.threads import ahead
+from hf_reshard.storage.threads import ahead, gradually_ahead
 
-__all__ = ["RangeFile", "Traffic", "ahead", "blocks", "filesystem", "read", "traffic"]
+__all__ = ["RangeFile", "Traffic", "ahead", "blocks", "filesystem", "gradually_ahead", "read", "read_sizes", "traffic"]
+
+_FIRST_REMOTE_READ = MIB
 
 
 def read(file: File, start: int, stop: int) -> bytes:
@@ -35,19 +38,33 @@ def _read_local(file: File, start: int, stop: int) -> bytes:
         status = os.fstat(descriptor)
     finally:
         os.close(descriptor)
-    if len(data) < stop - start or status.st_size != file.size or str(status.st_mtime_ns) != file.version:
+    if len(data) < stop - start or status.st_size != file.size or file.version not in (str(status.st_mtime_ns), ""):
         raise changed(file)
     record(len(data))
     return data
 
 
 def blocks(file: File, start: int, stop: int, size: int) -> Iterator[bytes]:
-    """Consecutive reads of `size` bytes. Of a remote file, the next are fetched while the caller works."""
+    """Consecutive reads of up to `size` bytes. Of a remote file, the next are fetched while the caller works."""
     stop = min(stop, file.size)
-    starts = range(max(start, 0), stop, size)
+
+    def ranges(at: int) -> Iterator[tuple[int, int]]:
+        for step in read_sizes(file, size):
+            if at >= stop:
+                return
+            yield at, (at := min(at + step, stop))
+
     # Large reads mean a lone reading, which can afford several in flight.
-    depth = (4 if size >= 4 << 20 else 1) if file.remote and len(starts) > 1 else 0
-    return ahead(lambda at: read(file, at, min(at + size, stop)), starts, depth)
+    depth = (4 if size >= 4 * MIB else 1) if file.remote else 0
+    return gradually_ahead(lambda part: read(file, *part), ranges(max(start, 0)), depth)
+
+
+def read_sizes(file: File, largest: int) -> Iterator[int]:
+    """The sizes of successive reads. Remote ones start small, so that a look at the first rows costs little."""
+    size = _FIRST_REMOTE_READ if file.remote else largest
+    while True:
+        yield min(size, largest)
+        size = min(2 * size, largest)
 
 
 class RangeFile(io.RawIOBase):

@@ -2,20 +2,14 @@
 
 from collections.abc import Iterator
 from importlib import import_module
-from typing import NamedTuple, Protocol
+from typing import Protocol
 
 from hf_reshard.storage.files import Access, File, changed
 from hf_reshard.storage.filesystems import protocol_of
+from hf_reshard.storage.listing_memory import Entry, Scope
 from hf_reshard.storage.meter import record
-from hf_reshard.storage.retry import Backoff, Transient
-
-
-class Entry(NamedTuple):
-    """A file in a listing; `path` is relative to the folder that was listed."""
-
-    path: str
-    size: int
-    version: str
+from hf_reshard.storage.retry import Backoff, Transient, Trickling
+from hf_reshard.storage.threads import stop_if_abandoned
 
 
 class Local(bytes):
@@ -25,11 +19,14 @@ class Local(bytes):
 class Store(Protocol):
     """One kind of storage. `stat` and `fetch` try once, and raise `Transient` where trying again may help."""
 
-    def stat(self, url: str) -> tuple[int, str] | None:
-        """The size and version of the file at `url`; None if there is none."""
+    def stat(self, url: str) -> Entry | None:
+        """The file at `url`, whatever its `path` says; None if there is none."""
 
-    def walk(self, url: str, depth: int | None, prefix: str = "") -> Iterator[Entry]:
-        """At least the files up to `depth` levels under `url` that begin with `prefix`. Each page is retried."""
+    def widened(self, url: str, scope: Scope) -> Scope:
+        """The narrowest scope that the service can list and that covers `scope`."""
+
+    def walk(self, url: str, scope: Scope) -> Iterator[Entry]:
+        """The files under `url`, in a scope that `widened` gave. Each page is retried."""
 
     def fetch(self, file: File, start: int, stop: int) -> Iterator[bytes]:
         """The range's bytes as they arrive, from the listed version only."""
@@ -43,19 +40,21 @@ def store_for(url: str, access: Access) -> Store:
 def kind_of(url: str) -> str:
     """The module that handles `url`."""
     protocol = protocol_of(url)
-    if url.startswith("hf://buckets/") or "::" in url and protocol != "http":
+    if "::" in url and protocol != "http":
         return "generic"
     return {"http": "http", "hf": "hub", "s3": "s3", "gs": "gcs"}.get(protocol, "generic")
 
 
 def read(file: File, start: int, stop: int) -> bytes:
-    store, backoff = store_for(file.url, file.access), Backoff(file.location)
+    """The file was listed, so its address is right, and an outage is waited out."""
+    store, backoff = store_for(file.url, file.access), Backoff(file.location, patient=True)
     parts: list[bytes] = []
     at = start
     while True:
         began, received = at, 0
         try:
             for part in store.fetch(file, at, stop):
+                stop_if_abandoned()
                 parts.append(part)
                 at += len(part)
                 received += 0 if isinstance(part, Local) else len(part)
@@ -70,4 +69,6 @@ def read(file: File, start: int, stop: int) -> bytes:
             raise changed(file)
         if at == stop:
             return b"".join(parts)
-        backoff.wait(fault, progressed=at > began)
+        if at > began and not isinstance(fault, Trickling):
+            backoff.restart()
+        backoff.wait(fault)

@@ -12,10 +12,17 @@ from fsspec.asyn import sync
 
 from hf_reshard.storage.files import Access, File, changed, location_of
 from hf_reshard.storage.filesystems import filesystem, options_for
-from hf_reshard.storage.remote import Entry, Store
-from hf_reshard.storage.retry import Transient, failure, retrying
+from hf_reshard.storage.listing_memory import Entry, Scope
+from hf_reshard.storage.refusals import failure
+from hf_reshard.storage.remote import Store
+from hf_reshard.storage.retry import Pace, Transient, retrying
+from hf_reshard.storage.validators import same_tag
 
-_LOGIN = 'set AWS credentials, or pass storage_options={"key": ..., "secret": ...} ({"anon": True} for a public bucket)'
+_LOGIN = (
+    'set AWS credentials, or pass storage_options={"key": ..., "secret": ...} ({"anon": True} for a public bucket, '
+    '{"requester_pays": True} where the reader pays)'
+)
+_DIRECTORY_BUCKETS = ("--x-s3", "--xa-s3")  # how their names end, and those of their access points
 _PAGE = 1000
 
 
@@ -31,14 +38,18 @@ def _translated(url: str) -> Iterator[None]:
     try:
         yield
     except exceptions.ClientError as error:
-        metadata, code = error.response["ResponseMetadata"], error.response.get("Error", {}).get("Code")
+        metadata, said = error.response["ResponseMetadata"], error.response.get("Error", {})
+        code = said.get("Code") or ""  # only the status again, where the answer had no body
+        reason = "" if code.isdecimal() else ": ".join(filter(None, (code, said.get("Message"))))
         if code == "RequestTimeout":
             raise Transient(code) from None
         status = {"ExpiredToken": 403, "InvalidToken": 403, "InvalidRange": 404}.get(code, metadata["HTTPStatusCode"])
-        raise failure(location_of(url), status, metadata.get("HTTPHeaders", {}), _LOGIN) from None
+        raise failure(location_of(url), status, metadata.get("HTTPHeaders", {}), _LOGIN, reason) from None
     except (exceptions.NoCredentialsError, exceptions.PartialCredentialsError):
         raise PermissionError(f"{location_of(url)}: no credentials were found; {_LOGIN}") from None
-    except exceptions.EndpointConnectionError:
+    except (exceptions.CredentialRetrievalError, exceptions.MetadataRetrievalError):
+        raise Transient("the credentials could not be refreshed", unreachable=True) from None
+    except (exceptions.EndpointConnectionError, exceptions.ConnectTimeoutError):
         raise Transient("can't connect", unreachable=True) from None
     except (
         exceptions.ConnectionError,
@@ -55,6 +66,7 @@ class S3Store:
     def __init__(self, url: str, access: Access) -> None:
         config = {"max_pool_connections": 32} | (options_for(url, access).get("config_kwargs") or {})
         self._fs = filesystem(url, access, config_kwargs=config | {"retries": {"total_max_attempts": 1}})[0]
+        self._access = access
 
     async def _call(self, method: str, **parameters: Any) -> dict[str, Any]:
         await self._fs.set_session()
@@ -67,7 +79,7 @@ class S3Store:
         encryption = {name: value for name, value in self._fs.s3_additional_kwargs.items() if "SSECustomer" in name}
         return {"Bucket": bucket, "Key": key, **encryption, **({"VersionId": version} if version else {})}
 
-    def stat(self, url: str) -> tuple[int, str] | None:
+    def stat(self, url: str) -> Entry | None:
         parameters = self._object(url)
         if not parameters["Key"] or url.endswith("/"):
             return None
@@ -76,16 +88,23 @@ class S3Store:
                 head = sync(self._fs.loop, partial(self._call, "head_object", **parameters))
         except FileNotFoundError:
             return None
-        return head["ContentLength"], head.get("ETag", "").strip('"')
+        return Entry("", head["ContentLength"], head.get("ETag", "").strip('"'))
 
-    def walk(self, url: str, depth: int | None, prefix: str = "") -> Iterator[Entry]:
+    def widened(self, url: str, scope: Scope) -> Scope:
+        """A directory bucket takes only prefixes that end in a slash."""
+        by_folder = url.split("/")[2].endswith(_DIRECTORY_BUCKETS)
+        return Scope(
+            1 if scope.depth == 1 else None, scope.prefix[: scope.prefix.rfind("/") + 1] if by_folder else scope.prefix
+        )
+
+    def walk(self, url: str, scope: Scope) -> Iterator[Entry]:
         bucket, _, key = url.partition("://")[2].partition("/")
         folder = f"{key.rstrip('/')}/" if key else ""
         query = {
             "Bucket": bucket,
-            "Prefix": folder + prefix,
+            "Prefix": folder + scope.prefix,
             "MaxKeys": _PAGE,
-            **({"Delimiter": "/"} if depth == 1 else {}),
+            **({"Delimiter": "/"} if scope.depth == 1 else {}),
         }
 
         def next_page() -> dict[str, Any]:
@@ -93,7 +112,7 @@ class S3Store:
                 return sync(self._fs.loop, partial(self._call, "list_objects_v2", **query))
 
         while True:
-            page = retrying(location_of(url), next_page)
+            page = retrying(location_of(url), next_page, self._access.patient)
             for item in page.get("Contents", ()):
                 if not item["Key"].endswith("/"):
                     yield Entry(item["Key"][len(folder) :], item["Size"], item.get("ETag", "").strip('"'))
@@ -117,9 +136,11 @@ class S3Store:
             whole = f"bytes 0-{response.get('ContentLength', 0) - 1}/{response.get('ContentLength')}"
             if response.get("ContentRange", whole) != f"bytes {start}-{stop - 1}/{file.size}":
                 raise changed(file)
-            if file.version and response.get("ETag", "").strip('"') != file.version:
+            if file.version and not same_tag(response.get("ETag", file.version), file.version):
                 raise changed(file)
+            pace = Pace(self._fs.config_kwargs.get("read_timeout") or self._fs.read_timeout)
             while part := await response["Body"].read(1 << 20):
                 parts.append(part)
+                pace.received(len(part))
         finally:
             response["Body"].close()

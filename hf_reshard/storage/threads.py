@@ -4,8 +4,9 @@ import atexit
 import os
 import threading
 import time
+import weakref
 from collections import deque
-from collections.abc import Callable, Hashable, Iterable, Iterator
+from collections.abc import Callable, Hashable, Iterable, Iterator, MutableMapping
 from itertools import islice
 from typing import Any, Generic, TypeVar
 
@@ -17,15 +18,44 @@ _EXIT_WAIT = 2.0
 
 def ahead(function: Callable[[T], R], items: Iterable[T], depth: int) -> Iterator[R]:
     """`map(function, items)`, with up to `depth` calls running while the consumer works."""
+    return _ahead(function, iter(items), depth, depth)
+
+
+def gradually_ahead(function: Callable[[T], R], items: Iterable[T], depth: int) -> Iterator[R]:
+    """Like `ahead`, for a consumer that may want only a few rows: no call runs ahead until it wants a second result."""
+    items = iter(items)
+    yield from map(function, islice(items, 1))
+    yield from _ahead(function, items, min(2, depth), depth)
+
+
+def _ahead(function: Callable[[T], R], items: Iterator[T], width: int, depth: int) -> Iterator[R]:
+    """`width` calls run at first, and twice as many after each result, up to `depth`."""
     if depth < 1:
         yield from map(function, items)
         return
-    items = iter(items)
-    calls = deque(_Call(function, item) for item in islice(items, depth))
-    while calls:
-        result = calls.popleft().result()
-        calls.extend(_Call(function, item) for item in islice(items, 1))
-        yield result
+    calls = deque(_Call(function, item) for item in islice(items, width))
+    try:
+        while calls:
+            result, width = calls[0].result(), min(2 * width, depth)
+            calls.popleft()
+            calls.extend(_Call(function, item) for item in islice(items, width - len(calls)))
+            yield result
+    finally:
+        for call in calls:
+            call.abandoned = True
+
+
+class Abandoned(BaseException):
+    """Ends a call whose result nobody will ask for."""
+
+
+def stop_if_abandoned() -> None:
+    """For long work to call now and then, in case it runs ahead of a consumer that has gone."""
+    thread = threading.current_thread()
+    while isinstance(thread, _Call):
+        if thread.abandoned:
+            raise Abandoned
+        thread = thread.caller
 
 
 class _Call(threading.Thread, Generic[T, R]):
@@ -34,6 +64,7 @@ class _Call(threading.Thread, Generic[T, R]):
     def __init__(self, function: Callable[[T], R], item: T) -> None:
         super().__init__(name="hf_reshard-ahead", daemon=True)
         self._function, self._item = function, item
+        self.caller, self.abandoned = threading.current_thread(), False
         self._results: list[R] = []
         self._error: BaseException | None = None
         self.start()
@@ -81,3 +112,13 @@ class PerProcess:
                 if key not in self._values:
                     self._values[key] = make()
         return self._values[key]
+
+
+_keyed_locks = PerProcess()
+
+
+def one_at_a_time(key: Hashable) -> threading.Lock:
+    """The lock for `key`, so that one thread makes a request whose answer several want. It lasts while it is used."""
+    with _keyed_locks.get("guard", threading.Lock):
+        locks: MutableMapping[Hashable, threading.Lock] = _keyed_locks.get("locks", weakref.WeakValueDictionary)
+        return locks.setdefault(key, threading.Lock())

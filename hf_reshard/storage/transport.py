@@ -1,90 +1,97 @@
 """One HTTP request, with its failures sorted into those that may pass and those that won't."""
 
 import json
-import logging
 import re
 from collections.abc import Callable, Iterator
-from contextlib import closing, contextmanager
-from contextvars import ContextVar
-from importlib import import_module
-from importlib.util import find_spec
+from contextlib import closing, contextmanager, suppress
 from typing import Any
 
+from hf_reshard.sizes import KIB, MIB
+from hf_reshard.storage.clients import Route, borrowed_client, httpx, signatures_unlogged
 from hf_reshard.storage.files import File, changed, location_of
-from hf_reshard.storage.retry import Transient
-from hf_reshard.storage.threads import PerProcess
+from hf_reshard.storage.refusals import failure
+from hf_reshard.storage.retry import Pace, Transient
 
-# huggingface_hub 2 brings httpx2, and 1 brings httpx. They have the same interface.
-httpx: Any = import_module("httpx2" if find_spec("httpx2") else "httpx")
-
-TIMEOUT = 30.0
-_IDLE_CLIENTS = 32
-# One connection to the Hub, and one to where it redirects.
-_LIMITS = httpx.Limits(max_keepalive_connections=2)
 _CONTENT_RANGE = re.compile(r"bytes (\d+)-\d+/(\d+|\*)")
-_RECEIVE = 1 << 20
-_clients = PerProcess()
-_sending = ContextVar("sending", default=False)
+# In the JSON of the Hub and of GCS, and in the XML of S3 and its like. Their other fields can quote a signature.
+_REASON = re.compile(r'"(?:error|message)"\s*:\s*"((?:[^"\\]|\\.)*)"|<(?:Code|Message)>([^<]*)<')
+_RECEIVE = MIB
 
 
-def _redact(record: logging.LogRecord) -> bool:
-    """httpx logs each URL, and ours can be signed."""
-    if _sending.get() and isinstance(record.args, tuple):
-        record.args = tuple(location_of(str(arg)) if isinstance(arg, httpx.URL) else arg for arg in record.args)
-    return True
-
-
-logging.getLogger(httpx.__name__).addFilter(_redact)
-# Its core logs the headers of responses, where a redirect holds a signed link.
-logging.getLogger(httpx.__name__.replace("httpx", "httpcore") + ".http11").addFilter(lambda _: not _sending.get())
+class RangeIgnored(OSError):
+    """The server answered a request for a part of a file with all of it."""
 
 
 @contextmanager
-def _borrowed_client(verify: Any) -> Iterator[Any]:
-    """A client for this request alone: a shared one polls all its connections, under a lock, for each request."""
-    idle: list[Any] = _clients.get(("idle", verify), list)
+def request(
+    method: str,
+    url: str,
+    route: Route,
+    headers: dict[str, str],
+    *,
+    auth: Any = None,
+    follow: bool = True,
+    query: Any = None,
+) -> Iterator[Any]:
+    """The response, with its body unread. Where redirects are followed, `Authorization` stays with the first origin."""
+    headers = {"Accept-Encoding": "identity"} | headers
     try:
-        client = idle.pop()
-    except IndexError:
-        context = _clients.get(("tls", verify), lambda: httpx.create_ssl_context(verify=verify))
-        headers = {"Accept-Encoding": "identity", "User-Agent": "hf_reshard"}
-        client = httpx.Client(headers=headers, limits=_LIMITS, timeout=TIMEOUT, verify=context)
-    try:
-        yield client
-    finally:
-        # One source's cookies must not serve as another's login.
-        client.cookies.clear()
-        if len(idle) < _IDLE_CLIENTS:
-            idle.append(client)
-        else:
-            client.close()
-
-
-@contextmanager
-def request(method: str, url: str, *, auth: Any = None, verify: Any = True, **options: Any) -> Iterator[Any]:
-    """The response, with its body unread. Redirects are followed; `Authorization` stays with the first origin."""
-    try:
-        with _borrowed_client(verify) as client:
-            marker = _sending.set(True)
-            try:
-                message = client.build_request(method, url, **options)
-                response = client.send(message, stream=True, auth=auth, follow_redirects=True)
-            finally:
-                _sending.reset(marker)
+        with borrowed_client(route) as client:
+            with signatures_unlogged():
+                message = client.build_request(
+                    method, url, headers=headers, params=query or None, timeout=route.timeout
+                )
+                login = auth or httpx.USE_CLIENT_DEFAULT
+                response = client.send(message, stream=True, auth=login, follow_redirects=follow)
             with closing(response):
                 yield response
     # httpx's own messages can quote the URL or a header, so only the kind of failure is passed on.
     except (httpx.InvalidURL, httpx.UnsupportedProtocol, httpx.LocalProtocolError, httpx.TooManyRedirects) as error:
         raise OSError(f"{location_of(url)}: {type(error).__name__}; check the address and storage_options") from None
-    except httpx.ConnectError as error:
+    except (httpx.ConnectError, httpx.ProxyError) as error:
+        if "CERTIFICATE_VERIFY_FAILED" in str(error):
+            raise ConnectionError(
+                f"{location_of(url)}: its certificate isn't trusted ({error}); name your CA in SSL_CERT_FILE"
+            ) from None
         raise Transient(f"can't connect: {error}", unreachable=True) from None
     except (httpx.TransportError, httpx.DecodingError) as error:
-        raise Transient(type(error).__name__) from None
+        raise Transient(type(error).__name__, unreachable=isinstance(error, httpx.ConnectTimeout)) from None
+
+
+def check_status(url: str, response: Any, login: str) -> None:
+    """Raise for anything but success, with the server's own reason. `login` says how to give credentials."""
+    if response.status_code not in (200, 206):
+        raise failure(location_of(url), response.status_code, response.headers, login, _reason(response))
+
+
+def _reason(response: Any) -> str:
+    text = ""
+    with suppress(httpx.HTTPError, httpx.StreamError):
+        text = next(response.iter_bytes(), b"")[: 4 * KIB].decode(errors="replace")
+    parts = [response.headers.get("x-error-code"), response.headers.get("x-error-message")]
+    parts += [in_json or in_xml for in_json, in_xml in _REASON.findall(text)]
+    reason = ": ".join(dict.fromkeys(filter(None, parts)))
+    sent = [*response.url.params.values(), response.request.headers.get("authorization", "").rpartition(" ")[2]]
+    for secret in sent:
+        reason = reason.replace(secret, "...") if len(secret) > 5 else reason
+    return reason
+
+
+def paced(response: Any, parts: Iterator[bytes]) -> Iterator[bytes]:
+    """`parts` of the response's body, unless they come too slowly."""
+    pace = Pace(response.request.extensions["timeout"]["read"])
+    for part in parts:
+        yield part
+        pace.received(len(part))
+
+
+def content_of(response: Any) -> bytes:
+    return b"".join(paced(response, response.iter_bytes()))
 
 
 def json_of(response: Any) -> Any:
     try:
-        return json.loads(response.read())
+        return json.loads(content_of(response))
     except ValueError:
         raise Transient("the answer is not JSON") from None
 
@@ -118,7 +125,7 @@ def body(response: Any, file: File, start: int, stop: int, check: Callable[[Any]
         raise Transient("the server sent another range than the one asked for")
     if stop - start > _RECEIVE:
         _receive_more(response.extensions.get("network_stream"))
-    return response.iter_raw()
+    return paced(response, response.iter_raw())
 
 
 def _receive_more(connection: Any) -> None:
@@ -126,7 +133,3 @@ def _receive_more(connection: Any) -> None:
     if connection is not None and "read" not in vars(connection):
         read = connection.read
         connection.read = lambda max_bytes, timeout=None: read(max(max_bytes, _RECEIVE), timeout)
-
-
-class RangeIgnored(OSError):
-    """The server answered a request for a part of a file with all of it."""

@@ -10,7 +10,7 @@ from huggingface_hub import DatasetCard
 
 import hf_reshard
 from hf_reshard.export import hub as pushing
-from hf_reshard.export.repository import Repository, Uploads
+from hf_reshard.export.repository import Uploads
 from tests.export.chains import drift, widened
 from tests.helpers import load, numbered, write
 from tests.servers.base import Response
@@ -192,15 +192,15 @@ def test_pull_requests_branches_and_defaults(hub, stock, corpus, monkeypatch):
 
 
 def test_a_rationed_commit_waits_and_a_racing_one_is_kept(hub, stock, corpus, monkeypatch):
-    commit, route, refusals = Repository.commit, hub.app, [Response(429, b"", {"Retry-After": "0"})]
+    commit, route, refusals = pushing.commit_once, hub.app, [Response(429, b"", {"Retry-After": "0"})]
     hub.app = lambda request: refusals.pop() if refusals and "/commit/" in request.path else route(request)
 
     def raced(*args, **kwargs):
-        monkeypatch.setattr(Repository, "commit", commit)
+        monkeypatch.setattr(pushing, "commit_once", commit)
         corpus.take(2).push_to_hub("me/x", split="test")
         return commit(*args, **kwargs)
 
-    monkeypatch.setattr(Repository, "commit", raced)
+    monkeypatch.setattr(pushing, "commit_once", raced)
     corpus.take(3).push_to_hub("me/x")
     assert stock() == {"test": numbered(2), "train": numbered(3)} and not refusals
 

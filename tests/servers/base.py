@@ -19,8 +19,9 @@ FAULT_KINDS = ("drop", "short", "timeout", "429", "500", "503")
 class Faults:
     """Fails a share `rate` of the requests in one of `kinds`, after failing the first ones as `script` says.
 
-    A kind is "drop", "short", "timeout" (silence for `stall` seconds, then a drop) or any status. None in the
-    script lets a request through. `headers` go with each status.
+    A kind is "drop", "short", "timeout" (silence for `stall` seconds, then a drop), "trickle" (a few bytes of the
+    body at a time), any status, or a whole Response. None in the script lets a request through. `headers` go with
+    each status.
     """
 
     rate: float = 0.0
@@ -85,14 +86,19 @@ def ranged(request, size, read, headers):
 
 
 class Server(ThreadingHTTPServer):
-    """Answers with `app(request)`. `latency` and `faults` (a Faults, or a rate) may be changed while it runs."""
+    """Answers with `app(request)`, or hangs up if that is None.
+
+    `latency` and `faults` (a Faults, or a rate) may be changed while it runs. `tls` is a server's SSLContext.
+    """
 
     request_queue_size = 256
 
-    def __init__(self, app, latency=0.0, faults=None):
+    def __init__(self, app, latency=0.0, faults=None, tls=None):
         super().__init__(("127.0.0.1", 0), _Handler)
         self.app, self.latency, self.faults = app, latency, faults
-        self.url = f"http://127.0.0.1:{self.server_port}"
+        self.url = f"http{'s' if tls else ''}://127.0.0.1:{self.server_port}"
+        if tls:
+            self.socket = tls.wrap_socket(self.socket, server_side=True, do_handshake_on_connect=False)
         self.log = []
         self.connections = set()
 
@@ -129,7 +135,7 @@ class _Handler(BaseHTTPRequestHandler):
 
     def handle(self):
         self.server.connections.add(self.connection)
-        with suppress(ConnectionError):
+        with suppress(OSError):
             super().handle()
         self.server.connections.discard(self.connection)
 
@@ -152,8 +158,11 @@ class _Handler(BaseHTTPRequestHandler):
         time.sleep(self.server.latency + (faults.stall if request.fault == "timeout" else 0))
         if request.fault in ("drop", "timeout"):
             self._hang_up()
-        elif request.fault in (None, "short"):
-            self._send(request, self.server.app(request))
+        elif request.fault in (None, "short", "trickle"):
+            response = self.server.app(request)
+            self._send(request, response) if response else self._hang_up()
+        elif isinstance(request.fault, Response):
+            self._send(request, request.fault)
         else:
             self._send(request, Response(int(request.fault), b"", faults.headers))
         request.body = b""
@@ -165,12 +174,16 @@ class _Handler(BaseHTTPRequestHandler):
         # Logged before it is sent, so that a client that has its answer finds it there.
         request.status, request.bytes = response.status, len(sent)
         self.send_response_only(response.status)
-        for name, value in {**framing, **response.headers}.items():
+        for name, value in {**framing, "Date": self.date_time_string(), **response.headers}.items():
             self.send_header(name, value)
         self.end_headers()
         if response.chunked and request.method != "HEAD":
             self.wfile.write(b"%x\r\n%b\r\n" % (len(sent), sent) if sent else b"")
             self.wfile.write(b"0\r\n\r\n" if sent == body else b"")
+        elif request.fault == "trickle":
+            for at in range(0, len(sent), 4):
+                self.wfile.write(sent[at : at + 4])
+                time.sleep(0.02)
         else:
             self.wfile.write(sent)
         if len(sent) < len(body):

@@ -13,6 +13,7 @@ from urllib.parse import parse_qs, quote, unquote, urlencode
 import yaml
 
 from tests.servers.base import Response, Server, environment, json_response, ranged
+from tests.servers.hub_buckets import BUCKET_ROUTES, Buckets
 from tests.servers.repos import Blob, Repo, goes_to_lfs
 
 TOKEN = "hf_loopback"
@@ -33,6 +34,8 @@ _ROUTES = [
     ("POST", f"/api/datasets/{_REPO}/commit/{_REVISION}", "commit"),
     ("POST", rf"/datasets/{_REPO}\.git/info/lfs/objects/batch", "lfs_batch"),
     ("GET HEAD", f"/datasets/{_REPO}/resolve/{_REVISION}/(?P<path>.+)", "resolve"),
+    ("GET HEAD", f"/{_REPO}/resolve/{_REVISION}/(?P<path>.+)", "resolve"),  # a model's
+    ("GET", f"/api/datasets/{_REPO}/discussions", "discussions"),
 ]
 _WRITES = ("create", "branch", "preupload", "commit", "lfs_batch")
 
@@ -80,14 +83,17 @@ def _error(status, code, message=""):
     return json_response({"error": message or code}, status, {"X-Error-Code": code, "X-Error-Message": message or code})
 
 
-class Hub(Server):
-    """Large files are read from, and uploaded to, a second server, `cdn`, which has its own log and faults."""
+class Hub(Buckets, Server):
+    """Large files are read from, and uploaded to, a second server, `cdn`, which has its own log and faults.
+
+    A link that was asked for with a `Range` is signed for that range alone.
+    """
 
     def __init__(self, latency, faults, page_size):
         super().__init__(self._route, latency, faults)
         self.cdn = Server(self._cdn, latency)
         self.token, self.page_size = TOKEN, page_size
-        self.repos, self.objects = {}, {}
+        self.repos, self.buckets, self.objects = {}, {}, {}
         self._signature = 0
         self._lock = threading.Lock()
 
@@ -107,11 +113,19 @@ class Hub(Server):
     def files(self, repo_id, revision="main"):
         return {path: blob.data for path, blob in self.repos[repo_id].tree(revision).items()}
 
+    @property
+    def api_calls(self):
+        return [request.target for request in self.log if request.path.startswith("/api/")]
+
+    @property
+    def resolver_requests(self):
+        return [request for request in self.log if "/resolve/" in request.path]
+
     def expire_links(self):
         self._signature += 1
 
     def _route(self, request):
-        for methods, pattern, name in _ROUTES:
+        for methods, pattern, name in [*BUCKET_ROUTES, *_ROUTES]:
             if request.method in methods and (match := re.fullmatch(pattern, request.path)):
                 arguments = {key: unquote(value) for key, value in match.groupdict().items() if value}
                 with self._lock:
@@ -123,6 +137,8 @@ class Hub(Server):
         token = request.headers.get("Authorization", "").removeprefix("Bearer ")
         if name in _WRITES and not token:
             return _error(401, "Unauthorized", "Invalid username or password.")
+        if "bucket" in arguments and arguments["bucket"] not in self.buckets:
+            return _error(404, "RepoNotFound")
         if "repo" not in arguments:
             return None
         repo = arguments["repo"] = self.repos.get(arguments["repo"])
@@ -147,6 +163,14 @@ class Hub(Server):
         branches = [ref for ref in refs if not ref["name"].startswith("refs/")]
         return json_response({"branches": branches, "tags": [], "converts": []})
 
+    def _discussions(self, request, repo):
+        common = {"status": "open", "isPullRequest": True, "createdAt": "2026-01-01T00:00:00.000Z"}
+        found = [
+            {"num": number, "title": title, "repo": {"name": repo.id, "type": "dataset"}, **common}
+            for number, title in repo.pull_requests.items()
+        ]
+        return json_response({"discussions": found, "count": len(found), "start": 0})
+
     def _history(self, request, repo, revision):
         commit = {"id": repo.sha(revision), "authors": [], "date": "2026-01-01T00:00:00.000Z"}
         return json_response([{**commit, "title": "", "message": ""}])
@@ -159,6 +183,9 @@ class Hub(Server):
         found = [
             e for name, e in entries.items() if name.startswith(prefix) and (deep or "/" not in name[len(prefix) :])
         ]
+        return self._page(request, found)
+
+    def _page(self, request, found):
         start = int(request.query.get("cursor", 0))
         stop = start + self.page_size
         link = f'<{self.url}{request.path}?{urlencode({**request.query, "cursor": stop})}>; rel="next"'
@@ -177,15 +204,19 @@ class Hub(Server):
             return Response(404, missing.body, missing.headers | commit)
         if not blob.lfs:
             return ranged(request, len(blob.data), lambda a, b: blob.data[a:b], {"ETag": f'"{blob.oid}"', **commit})
-        linked = {"X-Linked-Etag": f'"{blob.sha256}"', "X-Linked-Size": len(blob.data)}
-        return Response(302, b"", {"Location": self._link(blob.sha256), **linked, **commit})
+        return self._redirect(request, blob, {"X-Linked-Etag": f'"{blob.sha256}"', **commit})
 
-    def _link(self, oid):
-        return f"{self.cdn.url}/{oid}?Signature=signed-{self._signature}"
+    def _redirect(self, request, blob, headers):
+        link = self._link(blob.sha256, request.headers.get("Range"))
+        return Response(302, b"", {"Location": link, "X-Linked-Size": len(blob.data), **headers})
+
+    def _link(self, oid, only_range=None):
+        signed = {"Signature": f"signed-{self._signature}"} | ({"Range": only_range} if only_range else {})
+        return f"{self.cdn.url}/{oid}?{urlencode(signed)}"
 
     def _cdn(self, request):
-        oid = request.path.lstrip("/")
-        if request.query.get("Signature") != f"signed-{self._signature}":
+        oid, asked = request.path.lstrip("/"), request.headers.get("Range")
+        if request.query.get("Signature") != f"signed-{self._signature}" or request.query.get("Range", asked) != asked:
             return Response(403)
         if request.method != "PUT":
             return ranged(request, len(self.objects[oid]), lambda a, b: self.objects[oid][a:b], {"ETag": f'"{oid}"'})
@@ -239,6 +270,7 @@ class Hub(Server):
         for line in map(json.loads, request.body.splitlines()):
             key, value = line["key"], line["value"]
             if key == "header":
+                title = value["summary"]
                 if not repo.sha(revision).startswith(value.get("parentCommit", "")):
                     return _error(412, "PreconditionFailed", "A commit has happened since. Please refresh and retry.")
             elif key == "file":
@@ -257,6 +289,7 @@ class Hub(Server):
         if request.query.get("create_pr"):
             number = 1 + sum(ref.startswith("refs/pr/") for ref in repo.refs)
             revision, pull_request = f"refs/pr/{number}", f"{page}/discussions/{number}"
+            repo.pull_requests[number] = title
         elif revision not in repo.refs:
             return _error(400, "BadRequest", "Commits go to a branch")
         sha = repo.commit(revision, tree)

@@ -38,6 +38,7 @@ class Repo:
     tokens: tuple = ()
     commits: dict = field(default_factory=dict)
     refs: dict = field(default_factory=dict)
+    pull_requests: dict = field(default_factory=dict)  # titles by number
 
     def __post_init__(self):
         self.commit("main", {})

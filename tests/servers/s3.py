@@ -3,6 +3,7 @@
 import logging
 import uuid
 from contextlib import contextmanager
+from dataclasses import replace
 
 import boto3
 from moto.server import ThreadedMotoServer
@@ -12,6 +13,11 @@ from tests.servers.http import forward
 
 KEY, SECRET = "loopback-key", "loopback-secret"
 _DENIED = b"<Error><Code>InvalidAccessKeyId</Code><Message>Unknown key</Message></Error>"
+_NO_SLASH = b"<Error><Code>InvalidRequest</Code><Message>The prefix must end in a delimiter</Message></Error>"
+_SESSION = (
+    f"<CreateSessionResult><Credentials><SessionToken>t</SessionToken><SecretAccessKey>{SECRET}</SecretAccessKey>"
+    f"<AccessKeyId>{KEY}</AccessKeyId><Expiration>2100-01-01T00:00:00Z</Expiration></Credentials></CreateSessionResult>"
+).encode()
 
 
 @contextmanager
@@ -19,7 +25,7 @@ def serve_s3(latency=0.0, faults=None):
     """Gives a Server with `storage_options`, `root` (an empty bucket's URL) and `upload(path, data) -> URL`.
 
     `path` is a key in that bucket, or a whole s3:// URL, whose bucket is made. The key in a request's signature
-    is checked; the signature itself is not.
+    is checked; the signature itself is not. With `--x-s3` after its name, a bucket answers as a directory bucket.
     """
     logging.getLogger("werkzeug").setLevel(logging.ERROR)
     moto = ThreadedMotoServer("127.0.0.1", 0, verbose=False)
@@ -29,14 +35,20 @@ def serve_s3(latency=0.0, faults=None):
     def app(request):
         if f"Credential={KEY}/" not in request.headers.get("Authorization", ""):
             return Response(403, _DENIED)
+        if "--x-s3" in request.path:  # a directory bucket
+            if request.target.endswith("?session"):
+                return Response(200, _SESSION)
+            if not request.query.get("prefix", "").endswith("/") and request.query.get("prefix"):
+                return Response(400, _NO_SLASH)
+            request = replace(request, target=request.target.replace("--x-s3", "", 1))
         return forward(upstream, request)
 
-    def upload(path, data):
+    def upload(path, data, **options):
         url = path if "://" in path else f"{server.root}/{path}"
         bucket, _, key = url.partition("://")[2].partition("/")
         if not url.startswith(f"{server.root}/"):
             client.create_bucket(Bucket=bucket)
-        client.put_object(Bucket=bucket, Key=key, Body=data)
+        client.put_object(Bucket=bucket, Key=key, Body=data, **options)
         return url
 
     try:
@@ -47,7 +59,7 @@ def serve_s3(latency=0.0, faults=None):
             # moto's buckets are shared by all its servers in a process.
             server.root = f"s3://bucket-{uuid.uuid4().hex[:8]}"
             client.create_bucket(Bucket=server.root.removeprefix("s3://"))
-            server.upload = upload
+            server.upload, server.client = upload, client
             server.storage_options = {
                 "key": KEY,
                 "secret": SECRET,

@@ -1,14 +1,20 @@
 import base64
 import logging
+import os
 import random
+import ssl
+import subprocess
+import sys
+from contextlib import nullcontext
 
 import pytest
+import trustme
 
 from hf_reshard.errors import DataError, ReshardWarning
 from hf_reshard.storage.files import Access
 from hf_reshard.storage.listing import list_files
 from hf_reshard.storage.reading import blocks, read, traffic
-from tests.servers.http import Faults, serve_files
+from tests.servers.http import Faults, serve_files, serve_proxy
 
 DATA = random.Random(0).randbytes(200_000)
 
@@ -77,3 +83,69 @@ def test_a_server_that_is_not_there_fails_soon(root):
 def test_a_glob_is_refused(root):
     with serve_files(root) as server, pytest.raises(FileNotFoundError, match="each file's URL"):
         list_files([f"{server.url}/*.jsonl"], Access())
+
+
+def test_a_login_in_netrc_goes_to_its_host_unless_another_is_given(root, monkeypatch):
+    (root / "netrc").write_text("machine 127.0.0.1 login me password secret\n")
+    monkeypatch.setenv("NETRC", str(root / "netrc"))
+    with serve_files(root, authorization="Basic " + base64.b64encode(b"me:secret").decode()) as server:
+        assert read(list_files([f"{server.url}/a"], Access())[0], 0, 5) == DATA[:5]
+        for options in ({"auth": ("you", "other")}, {"client_kwargs": {"trust_env": False}}):
+            with pytest.raises(PermissionError):
+                list_files([f"{server.url}/a"], Access(options))
+
+
+def test_a_proxy_is_used_with_its_login(root):
+    with serve_files(root) as server, serve_proxy(server.url) as proxy:
+        options = {"http": {"proxy": proxy.url, "proxy_auth": ("me", "secret")}}
+        assert read(list_files([f"{server.url}/a"], Access(options))[0], 0, 5) == DATA[:5]
+    login = "Basic " + base64.b64encode(b"me:secret").decode()
+    assert [request.headers["Proxy-Authorization"] for request in proxy.log] == [login] * len(server.log) != []
+
+
+def test_tls_with_a_ca_of_ones_own(root):
+    authority, serving, trusting = trustme.CA(), ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER), ssl.create_default_context()
+    authority.issue_cert("127.0.0.1").configure_cert(serving)
+    authority.configure_trust(trusting)
+    authority.cert_pem.write_to_path(root / "ca.pem")
+    (root / "large").write_bytes(DATA * 20)
+    with serve_files(root, tls=serving) as server:
+        url = f"{server.url}/large"
+        with pytest.raises(ConnectionError, match="certificate isn't trusted.*SSL_CERT_FILE"):
+            list_files([url], Access())
+        for options in ({"ssl": trusting}, {"ssl": False}):
+            assert read(list_files([url], Access(options))[0], 0, 10**7) == DATA * 20
+        script = (
+            "import sys; from hf_reshard.storage import files, listing;"
+            "print(listing.list_files(sys.argv[1:], files.Access())[0].size)"
+        )
+        variables = os.environ | {"SSL_CERT_FILE": str(root / "ca.pem")}
+        assert int(subprocess.check_output([sys.executable, "-c", script, url], env=variables)) == 20 * len(DATA)
+
+
+OLD, OLDER = "Wed, 21 Oct 2015 07:28:00 GMT", "Tue, 20 Oct 2015 07:28:00 GMT"
+
+
+@pytest.mark.parametrize(
+    ("listed", "later", "is_same"),
+    [
+        ({"ETag": '"a"'}, {"ETag": 'W/"a-gzip"'}, True),
+        ({"ETag": '"a"'}, {"ETag": "a"}, True),
+        ({"ETag": '"a"', "Last-Modified": OLDER}, {"ETag": '"a"', "Last-Modified": OLD}, True),
+        ({"ETag": '"a"', "Last-Modified": OLD}, {"ETag": '"another mirror"', "Last-Modified": OLD}, True),
+        ({"ETag": '"a"', "Last-Modified": OLD}, {"Last-Modified": OLD}, True),
+        ({"Last-Modified": OLD}, {"ETag": '"a"', "Last-Modified": "Wednesday, 21-Oct-15 07:28:00 GMT"}, True),
+        ({"Last-Modified": OLDER, "Date": OLDER}, {"Last-Modified": OLD, "Date": OLD}, True),
+        ({"ETag": '"a"'}, {"ETag": '"b"'}, False),
+        ({"Last-Modified": OLDER}, {"Last-Modified": OLD}, False),
+        ({"Last-Modified": OLDER}, {"Last-Modified": OLD, "Date": OLD}, False),
+        ({"Last-Modified": OLDER, "Date": OLDER}, {"Last-Modified": OLD}, False),
+        ({"ETag": '"a"', "Last-Modified": OLDER}, {"ETag": '"b"', "Last-Modified": OLD}, False),
+        ({"ETag": '"a"', "Last-Modified": OLD, "Date": OLD}, {"ETag": '"b"', "Last-Modified": OLD}, False),
+    ],
+)
+def test_either_validator_may_vouch_for_a_file(root, listed, later, is_same):
+    with serve_files(root, validators=iter([listed, later]).__next__) as server:
+        (file,) = list_files([f"{server.url}/a"], Access())
+        with nullcontext() if is_same else pytest.raises(DataError, match="changed"):
+            assert read(file, 0, 5) == DATA[:5]

@@ -32,16 +32,18 @@ def test_a_file_that_changes_is_an_error(file, change):
         read(file, 0, 10)
 
 
-def test_the_next_remote_block_is_fetched_ahead_and_no_more(tmp_path, file):
+def test_from_the_second_remote_block_on_the_next_is_fetched_ahead_and_no_more(tmp_path, file):
     with serve_files(tmp_path) as server:
         (remote,) = list_files([f"{server.url}/a"], Access())
         server.reset()
-        assert next(blocks(remote, 0, 250, 10)) == DATA[:10]
+        parts = blocks(remote, 0, 250, 10)
+        assert next(parts) == DATA[:10] and len(server.log) == 1
+        assert next(parts) == DATA[10:20]
         deadline = time.monotonic() + 5
-        while len(server.log) < 2 and time.monotonic() < deadline:
+        while len(server.log) < 3 and time.monotonic() < deadline:
             time.sleep(0.01)
         time.sleep(0.05)
-        assert [request.headers["Range"] for request in server.log] == ["bytes=0-9", "bytes=10-19"]
+        assert [request.headers["Range"] for request in server.log] == ["bytes=0-9", "bytes=10-19", "bytes=20-29"]
 
 
 def test_a_range_file_fetches_only_what_it_does_not_hold(file):

@@ -10,8 +10,8 @@ from types import SimpleNamespace
 
 import pytest
 
-from hf_reshard.errors import DataError
-from hf_reshard.storage import retry, s3
+from hf_reshard.errors import DataError, ReshardWarning
+from hf_reshard.storage import s3
 from hf_reshard.storage.files import Access
 from hf_reshard.storage.index import Index, forget
 from hf_reshard.storage.listing import list_files
@@ -88,13 +88,47 @@ def test_a_short_body_is_resumed_from_the_same_byte(place):
 
 
 @ALL
-def test_retries_are_bounded_and_not_multiplied(place, monkeypatch):
-    monkeypatch.setattr(retry, "LONGEST_WAIT", 0.001)
+def test_an_outage_is_waited_out_for_twenty_minutes_and_said(place, waits):
+    file = place.file()
+    place.server.faults = Faults(script=["503", "drop"] * 25)
+    with pytest.warns(ReshardWarning, match=r"trying again for up to 11\d\d s more .HF_RESHARD_RETRY_SECONDS") as said:
+        assert read(file, 0, 10) == DATA[:10]
+    assert sum(waits) > 4 * 60 and len(said) == 1
+    waits.clear()
+    place.server.reset()
+    place.server.faults = Faults(1.0, ("503",))
+    with pytest.raises(ConnectionError, match=r"a b\+c.jsonl: gave up after \d+ attempts in 12\d\d s \(HTTP 503\)"):
+        read(file, 0, 10)
+    assert len(place.server.log) == len(waits) + 1, "the client's own retries don't multiply ours"
+
+
+@ALL
+@pytest.mark.filterwarnings("ignore:.*trying again")
+def test_the_time_is_a_setting_and_a_listing_gives_up_sooner(place, waits, monkeypatch):
     file = place.file()
     place.server.faults = Faults(1.0, ("503",))
-    with pytest.raises(ConnectionError, match=r"a b\+c.jsonl: gave up after 12 attempts \(HTTP 503\)"):
+    with pytest.raises(ConnectionError, match="after 12 attempts"):
+        list_files([file.url], place.access)
+    assert sum(waits) < 70
+    monkeypatch.setenv("HF_RESHARD_RETRY_SECONDS", "0")
+    with pytest.raises(ConnectionError, match="after 1 attempts"):
         read(file, 0, 10)
-    assert len(place.server.log) == retry.ATTEMPTS
+    monkeypatch.setenv("HF_RESHARD_RETRY_SECONDS", "20min")
+    with pytest.raises(ValueError, match="number of seconds"):
+        read(file, 0, 10)
+
+
+@ALL
+def test_a_server_that_trickles_is_asked_again(place, monkeypatch):
+    options = {"config_kwargs": {"read_timeout": 0.3}} if place.url.startswith("s3") else {"timeout": 0.3}
+    place.put("a.jsonl", DATA)
+    (file,) = list_files([f"{place.url}/a.jsonl"], Access(place.access.storage_options | options))
+    place.server.faults = Faults(script=["trickle"])
+    assert read(file, 0, file.size) == DATA
+    monkeypatch.setenv("HF_RESHARD_RETRY_SECONDS", "0.5")
+    place.server.faults = Faults(1.0, ("trickle",))
+    with pytest.raises(ConnectionError, match=r"only \d+ bytes came in 0.3 s"):
+        read(file, 0, file.size)
 
 
 @ALL
@@ -108,12 +142,11 @@ def test_a_refusal_is_not_retried(place, status, error):
 
 
 @ALL
-def test_the_wait_that_a_server_asks_for_is_kept(place, monkeypatch):
-    file, waits = place.file(), []
-    monkeypatch.setattr(retry, "time", SimpleNamespace(sleep=waits.append))
+def test_the_wait_that_a_server_asks_for_is_kept(place, waits):
+    file = place.file()
     place.server.faults = Faults(script=["429"], headers={"Retry-After": "2"})
     assert read(file, 0, 10) == DATA[:10]
-    assert waits == [pytest.approx(2, abs=0.01)]
+    assert waits == [pytest.approx(2, abs=0.06)]
 
 
 @pytest.mark.parametrize("place", ["http", "s3", "gs"], indirect=True)
@@ -123,6 +156,19 @@ def test_a_file_that_changes_is_an_error(place, new):
     place.put("a.jsonl", new)
     with pytest.raises(DataError, match="a.jsonl changed"):
         read(file, 100, 200)
+
+
+@pytest.mark.parametrize("place", ["http", "s3", "gs"], indirect=True)
+def test_the_check_can_be_turned_off_and_then_sees_only_sizes(place, index):
+    place.put("a.jsonl", DATA)
+    (file,) = list_files([f"{place.url}/a.jsonl"], Access(place.access.storage_options | {"check_version": False}))
+    index.put(file, "rows", 7)
+    place.put("a.jsonl", DATA[::-1])
+    forget()
+    assert read(file, 0, 9) == DATA[::-1][:9] and index.get(file, "rows") is None
+    place.put("a.jsonl", DATA[:5000])
+    with pytest.raises(DataError, match="a.jsonl changed"):
+        read(file, 0, 9)
 
 
 @ALL

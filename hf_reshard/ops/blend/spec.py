@@ -14,6 +14,7 @@ from hf_reshard.ops.pack.operation import pack
 from hf_reshard.ops.pack.tokenizer import load_tokenizer
 from hf_reshard.ops.shuffle.operation import Shuffle
 from hf_reshard.ops.shuffle.shards import ShuffleRequest
+from hf_reshard.ops.source import hub_token
 from hf_reshard.ops.splits import SPLIT_NAMES, exact_weights, make_splits, named
 from hf_reshard.pinned import Pinned
 from hf_reshard.plan.seeds import derive
@@ -96,7 +97,9 @@ class BlendSpec:
             raise ValueError(f"source_column={self.source_column!r} is already a column of a source")
         packing, splits = dict(self.pack or {}), self.split_weights()
         if packing.get("tokenizer") is not None:
-            packing["tokenizer"] = load_tokenizer(packing["tokenizer"])
+            packing["tokenizer"] = load_tokenizer(
+                packing["tokenizer"], hub_token(sources.values()), packing.get("eos") is None
+            )
         parts = [
             None if splits is None else make_splits(op, splits, self.split_by, None, self.seed or 0)
             for op in sources.values()

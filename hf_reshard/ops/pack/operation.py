@@ -14,6 +14,7 @@ from hf_reshard.ops.context import ReadContext
 from hf_reshard.ops.pack.stream import Packed
 from hf_reshard.ops.pack.tokenizer import Tokenizer, load_tokenizer
 from hf_reshard.ops.pack.tokens import Tokens
+from hf_reshard.ops.source import hub_token
 from hf_reshard.ops.step import Joining
 from hf_reshard.plan.shares import Share
 from hf_reshard.rows import Rows
@@ -92,7 +93,7 @@ def pack(
 ) -> Pack:
     """From the arguments of `ShardedDataset.pack`, checked against the parent's columns."""
     known = parent.features
-    loaded = None if tokenizer is None else load_tokenizer(tokenizer)
+    loaded = None if tokenizer is None else load_tokenizer(tokenizer, hub_token([parent]), eos is None)
     if column is None:
         # In a blend, one source may be text and another already tokens.
         has_tokens = known is not None and "input_ids" in known and "text" not in known

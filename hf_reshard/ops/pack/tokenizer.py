@@ -1,6 +1,5 @@
 """Tokenizers as `pack` uses them: a `tokenizers` or `transformers` tokenizer, a file, or a name on the Hub."""
 
-import contextlib
 import copy
 import json
 from dataclasses import dataclass
@@ -10,9 +9,11 @@ from typing import Any
 
 import huggingface_hub
 import numpy as np
+from huggingface_hub.errors import LocalEntryNotFoundError, RemoteEntryNotFoundError
 
 from hf_reshard.ops.pack.tokens import Tokens
 
+_CONFIG = "tokenizer_config.json"
 _USUAL_ENDS = ("<|endoftext|>", "<|end_of_text|>", "</s>", "<eos>", "<|eos|>", "[EOS]", "<EOS>", "[SEP]")
 
 
@@ -57,13 +58,13 @@ class Tokenizer:
         return self.encode(["Shards, 42 of them."]).ids.tolist()
 
 
-def load_tokenizer(given: Any) -> Tokenizer:
-    """From what the user gave as `tokenizer=`. Truncation and padding are off."""
+def load_tokenizer(given: Any, token: str | bool | None = None, needs_end: bool = True) -> Tokenizer:
+    """From what the user gave as `tokenizer=`. Truncation and padding are off. `token` is for the Hub."""
     if isinstance(given, Tokenizer):
         return given
     named_end = None
     if isinstance(given, str | Path):
-        given, named_end = _by_name(str(given))
+        given, named_end = _by_name(str(given), token), _named_end(str(given), token) if needs_end else None
     source = getattr(given, "backend_tokenizer", given)
     if hasattr(source, "compile"):
         source = source.to_str()
@@ -78,22 +79,43 @@ def load_tokenizer(given: Any) -> Tokenizer:
     return Tokenizer(source, Tokenizer(source).token_id(named_end, *_USUAL_ENDS) if eos is None else eos)
 
 
-def _by_name(name: str) -> tuple[Any, str | None]:
+def _by_name(name: str, token: str | bool | None) -> Any:
     try:
         import tokenizers
     except ImportError:
         raise ImportError('a tokenizer given by name needs: pip install "hf_reshard[tokenizers]"') from None
-
-    def find(file: str) -> Path:
-        if Path(name).is_file():
-            return Path(name) if file == "tokenizer.json" else Path(name).with_name(file)
-        return Path(name, file) if Path(name).is_dir() else Path(huggingface_hub.hf_hub_download(name, file))
-
     try:
-        tokenizer = tokenizers.Tokenizer.from_file(str(find("tokenizer.json")))
+        return tokenizers.Tokenizer.from_file(str(_find(name, "tokenizer.json", token)))
     except Exception as error:  # tokenizers raises plain Exception
-        raise ValueError(f"tokenizer {name!r} can't be loaded: {str(error).strip().splitlines()[0]}") from error
-    end = None
-    with contextlib.suppress(OSError, ValueError, huggingface_hub.errors.EntryNotFoundError):
-        end = json.loads(find("tokenizer_config.json").read_text("utf-8")).get("eos_token")
-    return tokenizer, end.get("content") if isinstance(end, dict) else end
+        raise ValueError(f"tokenizer {name!r} can't be loaded: {_first_line(error)}") from error
+
+
+def _named_end(name: str, token: str | bool | None) -> str | None:
+    """The end token in the tokenizer's config. Only a config that is known not to exist may be done without."""
+    try:
+        end = json.loads(_find(name, _CONFIG, token).read_text("utf-8")).get("eos_token")
+    except RemoteEntryNotFoundError:
+        return None
+    except LocalEntryNotFoundError as error:
+        # The Hub didn't answer. The cache gives a marker, not a path, for a file that an earlier answer ruled out.
+        if not isinstance(huggingface_hub.try_to_load_from_cache(name, _CONFIG), str | None):
+            return None
+        raise ConnectionError(
+            f"tokenizer {name!r}: {_CONFIG}, which names its end token, can't be fetched "
+            f"({_first_line(error.__cause__ or error)}); try again, or pass eos="
+        ) from error
+    except FileNotFoundError:
+        return None
+    except (ValueError, AttributeError) as error:
+        raise ValueError(f"tokenizer {name!r}: its {_CONFIG} is damaged ({error}); mend it, or pass eos=") from error
+    return end.get("content") if isinstance(end, dict) else end
+
+
+def _find(name: str, file: str, token: str | bool | None) -> Path:
+    if Path(name).is_file():
+        return Path(name) if file == "tokenizer.json" else Path(name).with_name(file)
+    return Path(name, file) if Path(name).is_dir() else Path(huggingface_hub.hf_hub_download(name, file, token=token))
+
+
+def _first_line(error: BaseException) -> str:
+    return str(error).strip().partition("\n")[0]

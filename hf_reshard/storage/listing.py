@@ -46,7 +46,10 @@ def listing_once(access: Access) -> Iterator[Access]:
 
 def first_names(folder: str, access: Access) -> list[str]:
     """Of a few files in a remote folder, for one request."""
-    return [entry.path for entry in islice(store_for(folder, access).walk(folder, Scope(1)), _FEW_FILES)]
+    entries = list(islice(store_for(folder, access).walk(folder, Scope(1)), _FEW_FILES))
+    if access.listings and len(entries) < _FEW_FILES:  # that was all of them, so it needn't be asked again
+        access.listings.listing(folder, Scope(1), lambda: entries)
+    return [entry.path for entry in entries]
 
 
 def find_file(url: str, access: Access) -> File:

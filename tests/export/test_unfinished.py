@@ -67,9 +67,8 @@ def test_the_export_before_loads_until_its_files_are_replaced(corpus, tmp_path, 
 
 @pytest.mark.parametrize("serve", [serve_s3, serve_gcs])
 def test_a_mistyped_bucket_is_not_made(corpus, serve):
-    with serve() as server:
-        with pytest.raises(FileNotFoundError, match="no such bucket"):
-            corpus.export(f"{server.root}-mistyped/out", storage_options=server.storage_options)
+    with serve() as server, pytest.raises(FileNotFoundError, match="no such bucket"):
+        corpus.export(f"{server.root}-mistyped/out", storage_options=server.storage_options)
     writes = [request.path for request in server.log if request.method in ("PUT", "POST")]
     assert not any(path.endswith(("-mistyped", "/storage/v1/b")) for path in writes)
 

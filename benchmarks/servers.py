@@ -29,7 +29,10 @@ class Remote:
 def served(start: Callable[[Path], str], folder: Path) -> Iterator[Remote]:
     """`start` is `web` or `hub`."""
     with process() as server:
-        yield Remote(server.submit(start, folder).result(), lambda: server.submit(_traffic).result())
+        try:
+            yield Remote(server.submit(start, folder).result(), lambda: server.submit(_traffic).result())
+        finally:
+            server.submit(_stop).result()  # left to the interpreter's exit, it would wait for threads that are gone
 
 
 def web(folder: Path) -> str:
@@ -42,6 +45,10 @@ def hub(folder: Path) -> str:
     server.add(REPOSITORY, {f"data/{path.name}": path.read_bytes() for path in folder.iterdir()})
     _logged.extend([server, server.cdn])
     return server.url
+
+
+def _stop() -> None:
+    _running.close()
 
 
 def _traffic() -> tuple[int, int]:

@@ -5,7 +5,7 @@ import re
 from huggingface_hub.errors import HfHubHTTPError
 
 from hf_reshard.errors import warn
-from hf_reshard.storage.clients import httpx
+from hf_reshard.storage._compat import httpx
 from hf_reshard.storage.refusals import asked_wait, failure
 from hf_reshard.storage.retry import PATIENCE_VARIABLE, Transient, patience
 

@@ -72,9 +72,8 @@ class Content:
         return found
 
     def _plain(self, offset: int, stop: int, read_size: int, size: int, newline: bytes | None) -> Iterator[Segment]:
-        by_lines = newline is not None and not self.file.remote
-        for block in self._blocks(offset, stop, read_size, newline if by_lines else None):
-            for data in [block] if by_lines else (block[start : start + size] for start in range(0, len(block), size)):
+        for block in self._blocks(offset, stop, read_size, newline):
+            for data in [block] if newline and not self.file.remote else _slices(block, size, newline):
                 yield Segment(data, offset << SHIFT, offset + len(data) << SHIFT, offset)
                 offset += len(data)
 
@@ -91,14 +90,17 @@ class Content:
         )
         stop = min(max(stop + step, start), file.size)
         first, size = start, min(read_size, 256 * KIB)
-        while newline and start + size * 3 // 2 < stop:
+        by_lines = newline and not file.remote
+        while newline and by_lines and start + size * 3 // 2 < stop:
             block = reading.read(file, start, start + size)
             whole = block.rfind(newline, size - size // 32) + 1 or size  # the rest is read again
             yield memoryview(block)[:whole]
             start += whole
             size = min(max((start - first) // 4, size), read_size)  # a reading that is dropped wastes a small part
         if start < stop:
-            yield from reading.blocks(file, start, stop, stop - start if newline else read_size)
+            yield from reading.blocks(
+                file, start, stop, stop - start if by_lines else read_size, any_sizes=bool(newline)
+            )
         while stop < file.size:
             step = min(step * (4 if file.remote else 3), max(read_size, 256 * KIB))
             yield reading.read(file, stop, stop + step)
@@ -120,3 +122,14 @@ class Content:
             raise DataError(
                 f"{self.file.name}, near byte {offset}: not valid {self.recode} ({error}); state encoding="
             ) from None
+
+
+def _slices(block: bytes, size: int, newline: bytes | None) -> Iterator[bytes]:
+    """Of up to `size` bytes, each ending with `newline` if one is near its end."""
+    start = 0
+    while start < len(block):
+        stop = start + size
+        if newline and stop < len(block):
+            stop = block.rfind(newline, stop - size // 8, stop) + 1 or stop
+        yield block[start:stop]
+        start = stop

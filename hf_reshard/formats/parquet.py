@@ -29,16 +29,17 @@ _LONG_ROW_BYTES = 128 * KIB
 
 def _tail(file: File, index: Index) -> bytes:
     """The file's last bytes, with the whole footer."""
-    if file.remote and file.size > 32 * KIB and (kept := index.get_bytes(file, "footer")):
+    is_costly = file.remote and file.size > 32 * KIB and not file.content
+    if is_costly and (kept := index.get_bytes(file, "footer")):
         return kept
-    tail = reading.read(file, max(file.size - (32 * KIB if file.remote else 8), 0), file.size)
+    tail = file.content or reading.read(file, max(file.size - (32 * KIB if file.remote else 8), 0), file.size)
     length = int.from_bytes(tail[-8:-4], "little") + 8
     if tail[-4:] != b"PAR1" or length > file.size:
         cause = "it is encrypted" if tail[-4:] == b"PARE" else "it has no footer, so it is cut short or not Parquet"
         raise DataError(f"{file.name}: can't be read as Parquet: {cause}")
     if length > len(tail):
         tail = reading.read(file, file.size - length, file.size - len(tail)) + tail
-    if file.remote and file.size > 32 * KIB and length < 4 * MIB:
+    if is_costly and length < 4 * MIB:
         index.put_bytes(file, "footer", tail[-length:])
     return tail
 
@@ -118,8 +119,8 @@ class ParquetReader(ColumnarReader):
         groups = range(self.group_of(start), self.group_of(stop - 1) + 1)
         wanted = [g for g in groups if self._groups[g].num_rows and (matching is None or g in matching)]
         limit = 2 * request.read_size(file) if file.remote else MIB
-        depth = (2 if request.streams == 1 else 1) if file.remote and len(wanted) > 1 else 0
         whole_file = len(self._tail) == file.size
+        depth = (2 if request.streams == 1 else 1) if file.remote and len(wanted) > 1 and not whole_file else 0
 
         def fetch(bundle: list[int]) -> tuple[list[int], list[tuple[int, bytes]]]:
             stored, rows = sum(self.stored[g] for g in bundle), self.firsts[bundle[-1] + 1] - self.firsts[bundle[0]]

@@ -89,6 +89,10 @@ class Files:
     def reader(self, number: int) -> Reader:
         return self._readers.get(number, lambda: open_reader(self.files[number], self.options_of(number), self.index))
 
+    def reader_of_content(self, number: int, content: bytes) -> Reader:
+        """For one reading of a file that was fetched whole. It isn't kept."""
+        return open_reader(replace(self.files[number], content=content), self.options_of(number), self.index)
+
     @cached_property
     def format_names(self) -> list[str]:
         """The different formats of the files, in order. "" stands for files whose names say nothing."""

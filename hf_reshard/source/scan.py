@@ -20,7 +20,7 @@ from hf_reshard.source.files import Files
 from hf_reshard.source.hive import partition_of
 from hf_reshard.source.row_options import RowOptions
 from hf_reshard.storage.files import SHIFT
-from hf_reshard.storage.reading import ahead, gradually_ahead
+from hf_reshard.storage.reading import ahead, gradually_ahead, read
 from hf_reshard.streams.base import CutPolicy, SizeEstimate, Stream, between
 from hf_reshard.streams.chunk import Chunk, Cursor, Span
 
@@ -32,6 +32,8 @@ NEAR_EDGE: Pinned[Fraction] = Fraction(1, 4)  # of a share
 ENTRY_COST: Pinned[Fraction] = Fraction(1, 4)
 # Intervals of a compressed file are read apart, and so cost a sample less, if the gap is at least this large.
 SMALLEST_SEEK_BYTES: Pinned[int] = MIB
+
+_SMALL_FILE_BYTES = 512 * KIB  # such a remote file is fetched in one request
 
 _Work = tuple[int, list[Interval]]  # a file, and intervals of it
 
@@ -95,6 +97,9 @@ class Scan(Stream):
             for block in reader.read(group[0][0], group[-1][1], self._request):
                 yield block if len(group) == 1 else _within(block, group)
 
+    def _blocks_in(self, number: int, content: bytes) -> Iterator[Block]:
+        yield from self.files.reader_of_content(number, content).read(0, len(content) << SHIFT, self._request)
+
     def _chunks(self, number: int, found: Iterable[Block]) -> Iterator[Chunk]:
         file, row_options, base = self.files.files[number], self._row_options, self.files.starts[number]
         partition = partition_of(file, row_options.partitions)
@@ -113,10 +118,14 @@ class Scan(Stream):
 
     def _read_files(self, a: Cursor, b: Cursor) -> Iterator[Chunk]:
         def started(work: _Work) -> tuple[int, Iterator[Block]]:
+            number, file = work[0], files.files[work[0]]
+            if depth and every_byte and file.size <= _SMALL_FILE_BYTES and work[1] == [(0, file.size << SHIFT)]:
+                # Only fetched here: 32 threads that also parse spend as long again waiting for the GIL.
+                return number, self._blocks_in(number, read(file, 0, file.size))
             found = self._blocks(*work)
-            return work[0], chain(list(islice(found, 1)), found)
+            return number, chain(list(islice(found, 1)), found)
 
-        files = self.files
+        files, every_byte = self.files, self._request.prune is None and self._row_options.columns is None
         depth = 0
         if files.remote and (count := files.at(b - 1) - files.at(a)) > 0:
             # The next files' first requests go out while this one is parsed: more of them when files are small.

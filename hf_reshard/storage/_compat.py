@@ -1,7 +1,12 @@
-"""The private names of fsspec and huggingface_hub that we use."""
+"""The private names of fsspec and huggingface_hub that we use, and what differs between their versions."""
 
 from collections.abc import Callable
+from importlib import import_module
+from importlib.util import find_spec
 from typing import Any
+
+# huggingface_hub 2 brings httpx2, and 1 brings httpx. They have the same interface.
+httpx: Any = import_module("httpx2" if find_spec("httpx2") else "httpx")
 
 
 def options_in_url(file_system_class: Any, url: str) -> dict[str, Any]:

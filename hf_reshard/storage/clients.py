@@ -4,20 +4,17 @@ import logging
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
-from importlib import import_module
-from importlib.util import find_spec
 from typing import Any, NamedTuple
+from urllib.request import getproxies
 
+from hf_reshard.storage._compat import httpx
+from hf_reshard.storage.direct import KEPT_CONNECTIONS, DirectTransport
 from hf_reshard.storage.files import location_of
 from hf_reshard.storage.threads import PerProcess
 
-# huggingface_hub 2 brings httpx2, and 1 brings httpx. They have the same interface.
-httpx: Any = import_module("httpx2" if find_spec("httpx2") else "httpx")
-
 TIMEOUT = 30.0
 _IDLE_CLIENTS = 32
-# One connection to the Hub, and one to where it redirects.
-_LIMITS = httpx.Limits(max_keepalive_connections=2)
+_LIMITS = httpx.Limits(max_keepalive_connections=KEPT_CONNECTIONS)
 _clients = PerProcess()
 _sending = ContextVar("sending", default=False)
 
@@ -72,11 +69,15 @@ def borrowed_client(route: Route) -> Iterator[Any]:
 
 
 def _new_client(route: Route) -> Any:
-    # Loading the certificates takes far longer than the rest, so the clients share them.
-    tls = _clients.get(("tls", route), lambda: httpx.create_ssl_context(route.verify, trust_env=route.trust_env))
+    def tls() -> Any:
+        """Loading the certificates takes 60 ms, so the clients share them."""
+        return _clients.get(("tls", route), lambda: httpx.create_ssl_context(route.verify, trust_env=route.trust_env))
+
+    settings = {"headers": {"User-Agent": "hf_reshard"}, "trust_env": route.trust_env}
+    if not route.proxy and not (route.trust_env and getproxies().keys() & {"http", "https", "all"}):
+        return httpx.Client(transport=DirectTransport(tls), **settings)
     proxy = httpx.Proxy(route.proxy, auth=route.proxy_auth) if route.proxy else None
-    headers = {"User-Agent": "hf_reshard"}
-    return httpx.Client(headers=headers, limits=_LIMITS, verify=tls, proxy=proxy, trust_env=route.trust_env)
+    return httpx.Client(limits=_LIMITS, verify=tls(), proxy=proxy, **settings)
 
 
 @contextmanager

@@ -38,6 +38,7 @@ class File:
     access: Access = field(default=Access(), compare=False)
     modified: str = field(default="", compare=False)  # a web server's date, for when its ETags vary
     direct: bool = field(default=False, compare=False)  # the Hub sends this file itself, rather than a link to it
+    content: bytes | None = field(default=None, compare=False)  # of a small file that was fetched whole
 
     @cached_property
     def remote(self) -> bool:

@@ -6,7 +6,8 @@ from contextlib import AbstractContextManager
 from functools import cache, partial
 from typing import Any
 
-from hf_reshard.storage.clients import Route, httpx
+from hf_reshard.storage._compat import httpx
+from hf_reshard.storage.clients import Route
 from hf_reshard.storage.files import Access, File, changed, location_of
 from hf_reshard.storage.filesystems import hub_endpoint, options_for
 from hf_reshard.storage.hub_address import Address

@@ -5,7 +5,7 @@ import os
 from collections.abc import Iterator
 from typing import Any
 
-from hf_reshard.sizes import MIB
+from hf_reshard.sizes import KIB, MIB
 from hf_reshard.storage import remote
 from hf_reshard.storage.files import File, changed
 from hf_reshard.storage.filesystems import filesystem
@@ -15,6 +15,7 @@ from hf_reshard.storage.threads import ahead, gradually_ahead
 __all__ = ["RangeFile", "Traffic", "ahead", "blocks", "filesystem", "gradually_ahead", "read", "read_sizes", "traffic"]
 
 _FIRST_REMOTE_READ = MIB
+_LARGE_PART = 256 * KIB
 
 
 def read(file: File, start: int, stop: int) -> bytes:
@@ -22,7 +23,9 @@ def read(file: File, start: int, stop: int) -> bytes:
     start, stop = max(start, 0), min(stop, file.size)
     if start >= stop:
         return b""
-    return remote.read(file, start, stop) if file.remote else _read_local(file, start, stop)
+    if file.content is not None:
+        return file.content[start:stop]
+    return b"".join(remote.read_parts(file, start, stop)) if file.remote else _read_local(file, start, stop)
 
 
 def _read_local(file: File, start: int, stop: int) -> bytes:
@@ -44,9 +47,12 @@ def _read_local(file: File, start: int, stop: int) -> bytes:
     return data
 
 
-def blocks(file: File, start: int, stop: int, size: int) -> Iterator[bytes]:
-    """Consecutive reads of up to `size` bytes. Of a remote file, the next are fetched while the caller works."""
-    stop = min(stop, file.size)
+def blocks(file: File, start: int, stop: int, size: int, any_sizes: bool = False) -> Iterator[bytes]:
+    """Consecutive reads of up to `size` bytes. Of a remote file, the next are fetched while the caller works.
+
+    With `any_sizes`, a remote read that came in large parts is given in those, which spares copying it.
+    """
+    stop, is_fetched = min(stop, file.size), file.remote and file.content is None
 
     def ranges(at: int) -> Iterator[tuple[int, int]]:
         for step in read_sizes(file, size):
@@ -54,9 +60,14 @@ def blocks(file: File, start: int, stop: int, size: int) -> Iterator[bytes]:
                 return
             yield at, (at := min(at + step, stop))
 
+    def fetch(span: tuple[int, int]) -> list[bytes]:
+        parts = remote.read_parts(file, *span) if is_fetched else [read(file, *span)]
+        return parts if any_sizes and len(parts) * _LARGE_PART <= span[1] - span[0] else [b"".join(parts)]
+
     # Large reads mean a lone reading, which can afford several in flight.
-    depth = (4 if size >= 4 * MIB else 1) if file.remote else 0
-    return gradually_ahead(lambda part: read(file, *part), ranges(max(start, 0)), depth)
+    depth = (4 if size >= 4 * MIB else 1) if is_fetched else 0
+    for parts in gradually_ahead(fetch, ranges(max(start, 0)), depth):
+        yield from parts
 
 
 def read_sizes(file: File, largest: int) -> Iterator[int]:

@@ -45,8 +45,8 @@ def kind_of(url: str) -> str:
     return {"http": "http", "hf": "hub", "s3": "s3", "gs": "gcs"}.get(protocol, "generic")
 
 
-def read(file: File, start: int, stop: int) -> bytes:
-    """The file was listed, so its address is right, and an outage is waited out."""
+def read_parts(file: File, start: int, stop: int) -> list[bytes]:
+    """A range, in the parts in which it came. The file was listed, so an outage is waited out."""
     store, backoff = store_for(file.url, file.access), Backoff(file.location, patient=True)
     parts: list[bytes] = []
     at = start
@@ -68,7 +68,7 @@ def read(file: File, start: int, stop: int) -> bytes:
         if at > stop:
             raise changed(file)
         if at == stop:
-            return b"".join(parts)
+            return parts
         if at > began and not isinstance(fault, Trickling):
             backoff.restart()
         backoff.wait(fault)

@@ -6,8 +6,9 @@ from collections.abc import Callable, Iterator
 from contextlib import closing, contextmanager, suppress
 from typing import Any
 
-from hf_reshard.sizes import KIB, MIB
-from hf_reshard.storage.clients import Route, borrowed_client, httpx, signatures_unlogged
+from hf_reshard.sizes import KIB
+from hf_reshard.storage._compat import httpx
+from hf_reshard.storage.clients import Route, borrowed_client, signatures_unlogged
 from hf_reshard.storage.files import File, changed, location_of
 from hf_reshard.storage.refusals import failure
 from hf_reshard.storage.retry import Pace, Transient
@@ -15,7 +16,6 @@ from hf_reshard.storage.retry import Pace, Transient
 _CONTENT_RANGE = re.compile(r"bytes (\d+)-\d+/(\d+|\*)")
 # In the JSON of the Hub and of GCS, and in the XML of S3 and its like. Their other fields can quote a signature.
 _REASON = re.compile(r'"(?:error|message)"\s*:\s*"((?:[^"\\]|\\.)*)"|<(?:Code|Message)>([^<]*)<')
-_RECEIVE = MIB
 
 
 class RangeIgnored(OSError):
@@ -123,13 +123,4 @@ def body(response: Any, file: File, start: int, stop: int, check: Callable[[Any]
         raise changed(file)
     if first != start:
         raise Transient("the server sent another range than the one asked for")
-    if stop - start > _RECEIVE:
-        _receive_more(response.extensions.get("network_stream"))
     return paced(response, response.iter_raw())
-
-
-def _receive_more(connection: Any) -> None:
-    """httpx receives 64 KiB at a time, and each time waits its turn behind the thread that parses rows."""
-    if connection is not None and "read" not in vars(connection):
-        read = connection.read
-        connection.read = lambda max_bytes, timeout=None: read(max(max_bytes, _RECEIVE), timeout)

@@ -20,8 +20,8 @@ class Faults:
     """Fails a share `rate` of the requests in one of `kinds`, after failing the first ones as `script` says.
 
     A kind is "drop", "short", "timeout" (silence for `stall` seconds, then a drop), "trickle" (a few bytes of the
-    body at a time), any status, or a whole Response. None in the script lets a request through. `headers` go with
-    each status.
+    body at a time), any status, a whole Response, or bytes to send before a drop. None in the script lets a
+    request through. `headers` go with each status.
     """
 
     rate: float = 0.0
@@ -161,6 +161,9 @@ class _Handler(BaseHTTPRequestHandler):
         elif request.fault in (None, "short", "trickle"):
             response = self.server.app(request)
             self._send(request, response) if response else self._hang_up()
+        elif isinstance(request.fault, bytes):
+            self.wfile.write(request.fault)
+            self._hang_up()
         elif isinstance(request.fault, Response):
             self._send(request, request.fault)
         else:

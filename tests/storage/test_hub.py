@@ -5,7 +5,7 @@ import pytest
 from huggingface_hub.utils._http import default_client_factory
 
 from hf_reshard.errors import DataError
-from hf_reshard.storage.clients import httpx
+from hf_reshard.storage._compat import httpx
 from hf_reshard.storage.files import Access
 from hf_reshard.storage.listing import list_files
 from hf_reshard.storage.reading import read

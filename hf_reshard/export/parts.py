@@ -65,7 +65,7 @@ class Epoch:
         ends = [end for op in plan.op.walk() if isinstance(op, Table) for end in op.ends]
         # Manifests from 0.1.0 hold all but "settings", in the words of state format 1.
         steps = derive(text.steps, plan.split_at, [state.dump() for state in plan.resumes], ends)
-        hashes = {"steps": f"{steps:x}", "settings": f"{derive(plan.identity.steps):x}"}
+        hashes = {"steps": f"{steps:x}", "settings": f"{derive(plan.matcher.identity.steps):x}"}
         return {"input files": text.files, **hashes, "epoch": self.epoch, "rank": list(plan.node)}
 
     def by_rows(self, files: int) -> Cut:

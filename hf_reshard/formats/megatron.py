@@ -74,6 +74,10 @@ class MegatronReader(ColumnarReader):
     def position(self, row: int) -> int:
         return int(self._page(row // _PAGE)[0][row % _PAGE]) * self._scale + row
 
+    def tokens_before(self, row: int) -> int:
+        """The number of tokens in the first `row` sequences."""
+        return int(self._page((row - 1) // _PAGE)[1][(row - 1) % _PAGE]) // self._dtype.itemsize if row else 0
+
     def rows_before(self, position: int) -> int:
         if position <= 0 or position >= self.file.size << SHIFT:
             return self._count if position > 0 else 0

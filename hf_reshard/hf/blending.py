@@ -10,7 +10,7 @@ from datasets import Dataset, DatasetInfo, Features
 from hf_reshard.hf import _compat
 from hf_reshard.hf.dataset import ShardedDataset
 from hf_reshard.hf.dataset_dict import ShardedDatasetDict
-from hf_reshard.hf.opening import list_groups, named_sizes, open_sources, patterns_of, weights_for
+from hf_reshard.hf.opening import list_groups, named_sizes, open_sources, patterns_of
 from hf_reshard.hf.options import parse_options
 from hf_reshard.ops.base import Op
 from hf_reshard.ops.blend.spec import BlendSpec
@@ -36,13 +36,15 @@ def blend(
     stopping_strategy: str | None = None,
     source_column: str | None = None,
     seed: int | None = None,
+    schedule: Mapping[int, Any] | None = None,
 ) -> Any:
     """Datasets or file patterns merged by weight, in Megatron's order.
 
     `sources` is a list, a dict of names, or a flat list such as ["30", a, "70", b]. With `splits`, or with `sizes`
-    by split, the result is a `ShardedDatasetDict`; otherwise it is a `ShardedDataset`.
+    by split, the result is a `ShardedDatasetDict`; otherwise it is a `ShardedDataset`. `schedule` maps a row of the
+    blend to the weights that hold from there on, given as `weights` is; a weight of 0 pauses a source.
     """
-    spec = BlendSpec(splits, split_by, sizes, mode, margin, pack, stopping_strategy, source_column, seed)
+    spec = BlendSpec(splits, split_by, sizes, mode, margin, pack, stopping_strategy, source_column, seed, schedule)
     given, weights = _named_sources(sources, weights)
     blends = spec.build(_operations(given, spec), weights)
     if not blends and not spec.gives_splits:
@@ -96,7 +98,7 @@ def _is_weights(value: Any) -> bool:
     return value is None or isinstance(value, list | tuple) and all(map(_is_weight, value))
 
 
-def _named_sources(sources: Any, weights: Any) -> tuple[dict[str, Any], list[Any] | None]:
+def _named_sources(sources: Any, weights: Any) -> tuple[dict[str, Any], Any]:
     if not isinstance(sources, Mapping):
         listed = list(sources) if isinstance(sources, list | tuple) else [sources]
         if any(map(_is_weight, listed)):
@@ -113,7 +115,7 @@ def _named_sources(sources: Any, weights: Any) -> tuple[dict[str, Any], list[Any
         sources = {text if text and texts.count(text) == 1 else str(n): listed[n] for n, text in enumerate(texts)}
     if not sources:
         raise ValueError("a blend needs at least one source")
-    return {str(name): source for name, source in sources.items()}, weights_for(weights, list(sources))
+    return {str(name): source for name, source in sources.items()}, weights
 
 
 def _operations(sources: Mapping[str, Any], spec: BlendSpec) -> dict[str, Op]:
@@ -166,9 +168,7 @@ def stock_interleave(
     """The ratio is exact rather than drawn at random, so `seed` has nothing to decide."""
     spec = BlendSpec(mode="interleave" if probabilities is None else "weighted", stopping_strategy=stopping_strategy)
     ops = {str(number): _operation(dataset._with_features()) for number, dataset in enumerate(datasets)}
-    return _like(
-        datasets, spec.build(ops, weights_for(probabilities, list(ops)))["train"], info or _merged_info(datasets), split
-    )
+    return _like(datasets, spec.build(ops, probabilities)["train"], info or _merged_info(datasets), split)
 
 
 def stock_concatenate(

@@ -13,6 +13,7 @@ from datasets.formatting import get_format_type_from_alias, get_formatter
 
 from hf_reshard.errors import warn
 from hf_reshard.hf import _compat
+from hf_reshard.hf.advice import warn_of_unmixed_documents
 from hf_reshard.hf.distributed import SPLIT_TWICE
 from hf_reshard.hf.options import names_of, sharding_of
 from hf_reshard.hf.reading import Reading
@@ -123,6 +124,7 @@ class Chaining(Reading):
             seed = int(copy.deepcopy(generator).integers(2**62))
         streams = max_buffer_input_shards and whole_number(max_buffer_input_shards, "max_buffer_input_shards", 1)
         scatter = ShuffleRequest(whole_number(seed or 0, "seed"), whole_number(buffer_size, "buffer_size", 1), streams)
+        warn_of_unmixed_documents(self._op)
         return self._then(Shuffle(self._op, scatter))
 
     def skip(self, n: int) -> Self:

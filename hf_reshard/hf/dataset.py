@@ -10,6 +10,7 @@ from typing import Any, Self
 from datasets import Dataset, IterableDataset
 
 from hf_reshard.hf import _compat
+from hf_reshard.hf.advice import warn_of_stages_by_rank
 from hf_reshard.hf.chaining import Chaining
 from hf_reshard.hf.dataset_dict import ShardedDatasetDict
 from hf_reshard.hf.distributed import SPLIT_TWICE, node_of
@@ -25,7 +26,9 @@ from hf_reshard.ops.slice import Slice
 from hf_reshard.ops.table import Table
 from hf_reshard.pinned import Pinned
 from hf_reshard.reports.explanation import Explanation, explain
+from hf_reshard.reports.progress import Progress, progress
 from hf_reshard.reports.schema import SchemaReport, schema_report
+from hf_reshard.resume.collect import complete_set
 from hf_reshard.runtime.counting import count_rows
 from hf_reshard.sizes import parse_size, whole_number
 
@@ -102,6 +105,8 @@ class ShardedDataset(Chaining, Writing, IterableDataset):
             raise ValueError(
                 "even= after pack() would tokenise everything to count it; use lockstep(), or take(n) first"
             )
+        if node.world_size > 1:
+            warn_of_stages_by_rank(self._op, bool(node.even))
         op: Op = Split(self._op)
         if lanes is not None:
             op = Lanes(op, whole_number(lanes, "lanes", 1), batch_size)
@@ -176,6 +181,13 @@ class ShardedDataset(Chaining, Writing, IterableDataset):
         """Who would read what, at what cost, and which steps need a count first."""
         world_size, workers = whole_number(world_size, "world_size", 1), whole_number(num_workers, "num_workers")
         return explain(self._plan, world_size, max(workers, 1))
+
+    def progress(self, states: Any) -> Progress:
+        """For each source of a blend: the rows given, the passes made, and the share reached beside its weight.
+
+        `states` holds every rank's state, as for `resume_from`.
+        """
+        return progress(self._plan, complete_set(states))
 
     def __repr__(self) -> str:
         features = "Unknown" if self.features is None else list(self.features)

@@ -118,7 +118,7 @@ def open_splits(groups: Mapping[str, Files], options: Options) -> dict[str, Op]:
     spec, weights = options.spec, options.weights
     ops = open_sources(groups, options, apart=weights is not None)
     if spec and (weights is not None or len(ops) == 1):
-        ops = spec.build(ops, weights_for(weights, list(ops)))
+        ops = spec.build(ops, weights)
     elif spec:
         if spec.splits is not None:
             raise ValueError("with splits=, the keys of data_files name a blend's sources, so give weights= too")
@@ -126,14 +126,6 @@ def open_splits(groups: Mapping[str, Files], options: Options) -> dict[str, Op]:
         built = {name: replace(spec, sizes=sizes[name]).build({name: op}, None) for name, op in ops.items()}
         ops = {name: blends["train"] for name, blends in built.items() if blends}
     return {name: Reshard(op, options.sharding) if options.sharding else op for name, op in ops.items()}
-
-
-def weights_for(weights: Any, names: list[str]) -> list[Any] | None:
-    if isinstance(weights, Mapping):
-        if set(weights) != set(names):
-            raise ValueError(f"weights name {list(weights)}, but the sources are {names}")
-        return [weights[name] for name in names]
-    return weights.split(",") if isinstance(weights, str) else None if weights is None else list(weights)
 
 
 def named_sizes(sizes: Any, names: list[str]) -> dict[str, Any]:

@@ -20,7 +20,18 @@ from hf_reshard.schema.shape import Nested
 from hf_reshard.sizes import parse_size, whole_number
 from hf_reshard.source.row_options import RowOptions
 
-_BLEND_OPTIONS = ("splits", "split_by", "sizes", "pack", "seed", "mode", "margin", "stopping_strategy", "source_column")
+_BLEND_OPTIONS = (
+    "splits",
+    "split_by",
+    "sizes",
+    "pack",
+    "seed",
+    "mode",
+    "margin",
+    "stopping_strategy",
+    "source_column",
+    "schedule",
+)
 _ALIASES = {"delimiter": "sep", "column_names": "names"}
 # How stock builders buffer their reading; accepted so that scripts keep working, and without effect on rows.
 _IGNORED = ("chunksize", "batch_size", "block_size", "use_threads", "writer_batch_size")

@@ -10,7 +10,7 @@ from typing import Any, Self
 
 from datasets import DatasetInfo, Features, IterableDataset
 
-from hf_reshard.errors import StateError, warn
+from hf_reshard.errors import warn
 from hf_reshard.hf import _compat
 from hf_reshard.hf._compat_callers import called_by_stateful_loader
 from hf_reshard.hf._compat_mixing import StockView
@@ -19,9 +19,9 @@ from hf_reshard.ops.base import Op
 from hf_reshard.ops.columns import Cast
 from hf_reshard.ops.node import Lanes
 from hf_reshard.ops.shard import Shard
+from hf_reshard.resume.chains import rebuilt
 from hf_reshard.resume.collect import complete_set
 from hf_reshard.resume.identity import unsplit
-from hf_reshard.resume.rest import rebuilt
 from hf_reshard.resume.state import State
 from hf_reshard.rows import Types
 from hf_reshard.runtime.consumer_pass import ConsumerPass
@@ -57,6 +57,7 @@ class Reading(StockView, IterableDataset):
         # In shared memory, so that persistent DataLoader workers see set_epoch(), and we see that they exist.
         self._shared_epoch = _compat.shared_with_workers(_UNSET)
         self._in_workers = _compat.shared_with_workers(0)
+        self._has_read_rest = _compat.shared_with_workers(0)  # whether what resume_from() left was read to its end
         self._pass: ConsumerPass | None = None
         self._loaded: State | None = None
 
@@ -91,7 +92,8 @@ class Reading(StockView, IterableDataset):
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         self.__dict__ = {**state, "_built": (state["_built"][0].value, state["_built"][1])}
-        self._shared_epoch, self._in_workers = map(_compat.shared_with_workers, (self._shared_epoch, self._in_workers))
+        shared = self._shared_epoch, self._in_workers, self._has_read_rest
+        self._shared_epoch, self._in_workers, self._has_read_rest = map(_compat.shared_with_workers, shared)
         _compat.restore_iterable(self)
 
     def _rows_alone(self, epoch: int, skip: int) -> Iterator[Any]:
@@ -146,6 +148,7 @@ class Reading(StockView, IterableDataset):
         if epoch != self.epoch:
             self._pass = None
         self._shared_epoch += epoch - int(self._shared_epoch)
+        self._has_read_rest *= 0
 
     def _begin(self) -> ConsumerPass:
         plan, saved, (index, count) = self._plan, self._loaded, worker()
@@ -158,7 +161,17 @@ class Reading(StockView, IterableDataset):
             self._in_workers *= 0
         self._loaded = None
         self._pass = ConsumerPass(plan, saved.epoch if saved else self.epoch, (index, count or 1), saved)
+        if plan.resumes_in(self._pass.epoch) and not index:
+            if int(self._has_read_rest) and not saved:
+                warn(
+                    "this dataset was resumed and has been read to its end, so it now gives the same rest of that "
+                    f"epoch again; call set_epoch({self.epoch + 1}) for the next whole one"
+                )
+            self._pass.on_end = self._note_end_of_rest
         return self._pass
+
+    def _note_end_of_rest(self) -> None:
+        self._has_read_rest += 1
 
     def __iter__(self) -> Iterator[Any]:
         return self._begin().rows(self._formatter)
@@ -182,8 +195,6 @@ class Reading(StockView, IterableDataset):
         """Make the next iteration go on from a state that the same consumer of the same layout saved."""
         plan = self._plan
         state = plan.matched(State.load(state_dict))
-        if state.after_resume and not plan.resumes:
-            raise StateError("the state is from steps that follow resume_from(); call that first, with the same states")
         index, count = worker()
         state.require_consumer(plan.layout(count or 1), plan.node.rank, index if count else None)
         # StatefulDataLoader loads its state only once iteration starts, which may be after set_epoch() moved on.
@@ -192,12 +203,14 @@ class Reading(StockView, IterableDataset):
         self._shared_epoch += state.epoch - int(self._shared_epoch)
         self._loaded = state
 
-    def resume_from(self, states: Any) -> Self:
+    def resume_from(self, states: Any, *, allow_changes: bool = False) -> Self:
         """The rest of the epoch in which `states` were saved, to be split over any layout.
 
-        `states` holds every rank's `state_dict()`: the dataset's, or its `StatefulDataLoader`'s.
+        `states` holds every rank's `state_dict()`: the dataset's, or its `StatefulDataLoader`'s. With
+        `allow_changes`, a blend's weights, schedule and sources may differ from the saved ones. Sources are matched by
+        name, and each one that is kept goes on with its unread rows.
         """
-        plan = self._plan.resuming(complete_set(states))
+        plan = self._plan.resuming(complete_set(states), bool(allow_changes))
         dataset = self._with(plan)
         dataset._shared_epoch += plan.resumes[0].epoch - int(dataset._shared_epoch)
         return dataset

@@ -14,7 +14,7 @@ from datasets import Features
 from hf_reshard.ops.context import Address, ReadContext
 from hf_reshard.ops.traits import Traits
 from hf_reshard.plan.blocks import Part
-from hf_reshard.plan.shares import Sharding, Share
+from hf_reshard.plan.shares import Sharding, Share, Turn, share
 from hf_reshard.rows import Types
 from hf_reshard.schema.shape import Nested, Shape
 from hf_reshard.schema.unify import shape_of
@@ -30,6 +30,7 @@ _INHERITED = (
     *("features", "hints", "nested", "reads_json", "size", "num_shards", "depth", "shuffle", "per_rank"),
     *("ordered", "endless", "counting_packs_all"),
 )
+ALL_ROWS = 2**62
 
 
 @dataclass(frozen=True, eq=False)
@@ -162,12 +163,24 @@ class Op(Traits, ABC):
 
         It holds the rows numbered `lo` to `hi`. No caller asks past row `limit`, so counting may stop there. Where
         rows are shuffled, `pick` says which numbering to use: callers that must not overlap pass the same one.
+        From `limit` to `ALL_ROWS` are the rows that no such caller gets.
         """
         return Numbered(self.open(context, ()), self.locator(context, limit), lo, hi)
 
     def open_wrapping(self, context: ReadContext, lo: int, hi: int, total: int) -> Stream | None:
         """As `open_rows`, with numbers that start again after `total`; None to leave that to `open_rows`."""
         return None
+
+    def repeats_inside(self, context: ReadContext, alone: bool) -> bool:
+        """Whether `repeat(None)` above it must instead open it once, with `context.endless`, for a consumer that is
+        `alone` or not. Begun anew for each pass over a small share, a blend would lose its weights, and pack
+        its tokens.
+        """
+        return False
+
+    def turn(self, context: ReadContext, levels: Share) -> Turn:
+        """Of the consumer that opens it with `levels`."""
+        return Turn.of((share(context.node[:2]) if self.per_rank else ()) + levels)
 
     def count(self, context: ReadContext, limit: int | None = None) -> int:
         """The number of rows, or `limit` if there are more."""
@@ -204,6 +217,10 @@ class Op(Traits, ABC):
     def for_sample(self) -> Op:
         """The same rows, for a reader of a few small windows."""
         return self
+
+    def for_quota(self, rows: int) -> Op | None:
+        """For a sized blend that takes `rows` of its rows, if numbering them would mean packing too much first."""
+        return None
 
     def with_inputs(self, inputs: Sequence[Op]) -> Self:
         """For the planner, which changes how inputs are read but never what they hold."""

@@ -30,6 +30,9 @@ class Batch(Joining):
     def open(self, context: ReadContext, share: Share) -> Stream:
         return _Batched(self.open_parent(context, share), self)
 
+    def repeats_inside(self, context: ReadContext, alone: bool) -> bool:
+        return not self.by and self.parent.repeats_inside(context, alone)
+
     @cached_property
     def features(self) -> Features | None:
         return self.parent.features and self.hints

@@ -8,8 +8,12 @@ from typing import Any, NamedTuple
 
 from hf_reshard.formats.problems import ProblemLog
 from hf_reshard.plan.seeds import derive
-from hf_reshard.plan.shares import Rank
+from hf_reshard.plan.shares import Rank, Turn
 from hf_reshard.runtime.scan_cache import ScanCache
+
+# Of blends and repeats. In version 1 each consumer repeats its own share, all begin a blend's order at its first step,
+# and a sized blend finds its packed rows by a scan. One consumer alone gets the same rows from both.
+BLEND_VERSION = 2
 
 
 @dataclass(frozen=True)
@@ -35,7 +39,11 @@ class ReadContext:
     node: Rank = Rank()
     shuffle_seed: int | None = None  # on its way from a shuffle's window to where its shards are permuted
     sources: int = 1  # how many sources of a blend share this consumer
-    lanes: dict[int, Any] | None = None  # where each lane resumes
+    lanes: dict[int, int] | None = None  # how many rows each lane gave before it was resumed
+    turn: Turn = Turn()  # for `open_rows`, which is told no share
+    lap: int = 0  # the number of the pass, beneath a repeat
+    endless: bool = False  # on its way to an operation that `repeats_inside`
+    blend_version: int = BLEND_VERSION
     checks_values: bool = False  # see `Request`
     # These change only speed and memory.
     arrow: bool = False  # whether tables are preferred to dicts
@@ -43,6 +51,7 @@ class ReadContext:
     streams: int = 1  # how many readings share the memory budget
     # These keep what is found on the way.
     where: str = ""  # the path through combinations to this operation
+    source_name: str | None = None  # in the nearest blend above, for messages
     problems: ProblemLog = field(default_factory=ProblemLog)
     scan_cache: ScanCache = field(default_factory=ScanCache)
     resolved: Resolved = field(default_factory=Resolved)
@@ -56,7 +65,9 @@ class ReadContext:
 
     def for_pass(self, number: int) -> ReadContext:
         """For a pass over repeated rows, which is shuffled as another epoch would be."""
-        return self.but(epoch=derive(self.epoch, number), shuffle_seed=self.seed_for(number)) if number else self
+        if not number:
+            return self
+        return self.but(epoch=derive(self.epoch, number), shuffle_seed=self.seed_for(number), lap=number)
 
     def seed_for(self, number: int) -> int | None:
         """A `shuffle_seed` of its own for each pass, or for each source of a blend."""

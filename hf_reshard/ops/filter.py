@@ -1,5 +1,6 @@
 """filter: keep the rows for which a function is true."""
 
+import sys
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
@@ -10,6 +11,7 @@ import numpy as np
 import pyarrow as pa
 
 from hf_reshard.ops.context import ReadContext
+from hf_reshard.ops.endless import Stall
 from hf_reshard.ops.function import Call, Calling
 from hf_reshard.rows import DictRows
 from hf_reshard.streams.base import Stream
@@ -26,10 +28,21 @@ class Filter(Calling):
     drops_rows = True
 
     def wrap(self, stream: Stream, context: ReadContext) -> Stream:
-        call = self.call
+        call, keep = self.call, self._keep
+        if stream.endless:
+            keep = partial(self._keep_some, Stall(self, stream, "filter() has kept none of"))
         if call.batch_size:
-            return Rowwise(stream, partial(_InBatches, self._keep, call.batch_size), drops=True)
-        return Rowwise(stream, partial(_RowByRow, self._keep, call, context.held), drops=True)
+            return Rowwise(stream, partial(_InBatches, keep, call.batch_size), drops=True)
+        return Rowwise(stream, partial(_RowByRow, keep, call, context.held), drops=True)
+
+    @property
+    def needs_an_end(self) -> bool:
+        return self.call.batch_size == sys.maxsize
+
+    def _keep_some(self, stall: Stall, chunk: Chunk) -> Chunk:
+        kept = self._keep(chunk)
+        stall.note(len(chunk), len(kept))
+        return kept
 
     def _keep(self, chunk: Chunk) -> Chunk:
         call = self.call

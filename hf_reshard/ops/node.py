@@ -7,8 +7,8 @@ from dataclasses import dataclass
 from hf_reshard.ops.context import ReadContext
 from hf_reshard.ops.step import Step, Unnumbered
 from hf_reshard.plan import orders
-from hf_reshard.plan.shares import Share, narrow_rows, share, wrapped
-from hf_reshard.streams.base import Stream, SubStream
+from hf_reshard.plan.shares import Share, Turn, narrow_rows, share, wrapped
+from hf_reshard.streams.base import Stream
 from hf_reshard.streams.chain import Chain
 from hf_reshard.streams.merge import Merge
 
@@ -17,14 +17,18 @@ from hf_reshard.streams.merge import Merge
 class Split(Unnumbered):
     """Marks where a chain is split. Which rank it is for comes with the context, so any rank's rows can be rebuilt."""
 
+    is_even_already: bool = False  # whether the parent has a share for each rank, as it has for resumed lanes
+
     name = "split_by_node"
     splits_by_node = per_rank = True
 
     def _is_even(self, context: ReadContext) -> bool:
-        return bool(context.node.even) and context.node.world_size > 1 and not self.parent.endless
+        is_asked = bool(context.node.even) and context.node.world_size > 1
+        return is_asked and not self.parent.endless and not self.is_even_already
 
     def open(self, context: ReadContext, workers: Share) -> Stream:
         rank, world_size, even = context.node
+        context = context.but(turn=Turn.of(share((rank, world_size)) + workers))
         if not self._is_even(context):
             return self.parent.open(context, share((rank, world_size)) + workers)
         total = self.parent.count(context)
@@ -33,6 +37,9 @@ class Split(Unnumbered):
         return self.parent.open_wrapping(context, lo, hi, total) or Chain.of(
             [self.parent.open_rows(context, *part, None, context.epoch) for part in wrapped(lo, hi, total)]
         )
+
+    def repeats_inside(self, context: ReadContext, alone: bool) -> bool:
+        return not self._is_even(context) and self.parent.repeats_inside(context, alone)
 
     def open_scattered(
         self, context: ReadContext, workers: Share, seed: int, scatter: Callable[[Stream, Share], Stream]
@@ -62,11 +69,9 @@ class Lanes(Step):
         return range(*narrow_rows(0, self.lanes, ((rank, world_size), *workers)))
 
     def open(self, context: ReadContext, workers: Share) -> Stream:
-        numbers, streams, taken = self.numbers(context.node.rank, context.node.world_size, workers), [], []
+        numbers, streams = self.numbers(context.node.rank, context.node.world_size, workers), []
         for lane in numbers:
             node = context.node._replace(rank=lane, world_size=self.lanes)
-            stream = self.parent.open(context.but(node=node, streams=context.streams * len(numbers)), ())
-            cursor, rows = (context.lanes or {}).get(lane, (stream.span[0], 0))
-            streams.append(SubStream(stream, (cursor, stream.span[1])))
-            taken.append(rows)
+            streams.append(self.parent.open(context.but(node=node, streams=context.streams * len(numbers)), ()))
+        taken = [(context.lanes or {}).get(lane, 0) for lane in numbers]
         return Merge(streams, orders.turns(self.batch_size), taken=taken)

@@ -87,6 +87,9 @@ class RowStep(Step):
         """The planner leaves only steps that have `maps_rows` above the operation that numbers the rows."""
         return self._over(context, lambda op, inner: op.open_rows(inner, lo, hi, limit, pick))
 
+    def repeats_inside(self, context: ReadContext, alone: bool) -> bool:
+        return self.lets_shuffles_through and not self.needs_an_end and self.parent.repeats_inside(context, alone)
+
     def _over(self, context: ReadContext, open_base: Callable[[Op, ReadContext], Stream]) -> Stream:
         """This step and those like it beneath, in a loop: hundreds of them would overflow the stack."""
         steps = [(self, context)]

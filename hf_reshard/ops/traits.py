@@ -35,6 +35,11 @@ class Traits:
         return False
 
     @property
+    def needs_an_end(self) -> bool:
+        """It may take all its parent's rows together, so its parent must not repeat without end."""
+        return False
+
+    @property
     def deals_its_rows(self) -> bool:
         """Its own `open_rows` gives rows by number, so the planner need not number them for it."""
         return False

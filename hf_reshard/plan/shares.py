@@ -1,5 +1,6 @@
 """Layouts, shares and shards."""
 
+import math
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -24,6 +25,21 @@ class Rank(NamedTuple):
     even: str | None = None
 
 
+class Turn(NamedTuple):
+    """A consumer's place among all that read at the same time."""
+
+    number: int = 0
+    consumers: int = 1
+
+    @staticmethod
+    def of(levels: Share) -> "Turn":
+        """Ranks come first, since one step of training takes a batch from the same worker of every rank."""
+        number, consumers = 0, 1
+        for index, count in levels:
+            number, consumers = number + index * consumers, consumers * count
+        return Turn(number, consumers)
+
+
 def share(*levels: tuple[int, int]) -> Share:
     """From (index, count) pairs. A level with a count of 1 cuts nothing, and is left out."""
     return tuple(level for level in levels if level[1] > 1)
@@ -35,6 +51,22 @@ def rotated(levels: Share, seed: int) -> Share:
         return levels
     (index, count), *inner = levels
     return ((index + seed) % count, count), *inner
+
+
+def share_in_pass(levels: Share, lap: int) -> Share:
+    """The share that a consumer reads in a later pass. Every pass is still dealt whole, and each share comes in turn.
+
+    A step by the golden ratio leaves a stretch of shares with few rows sooner than a step to the next share would.
+    """
+    number, consumers = Turn.of(levels)
+    step = (math.isqrt(5 * consumers**2) - consumers) // 2
+    while math.gcd(step, consumers) != 1:
+        step += 1
+    number, moved = (number + lap * step) % consumers, []
+    for _, count in levels:
+        number, index = divmod(number, count)
+        moved.append((index, count))
+    return tuple(moved)
 
 
 def narrow_rows(lo: int, hi: int, levels: Share) -> tuple[int, int]:

@@ -13,7 +13,7 @@ from hf_reshard.ops.shuffle.operation import Shuffle
 from hf_reshard.ops.shuffle.shards import ShuffleRequest
 from hf_reshard.ops.step import Step, Unnumbered
 from hf_reshard.plan.shares import Share
-from hf_reshard.planner import rewrites
+from hf_reshard.planner import packing, rewrites
 from hf_reshard.planner.segments import stacked, unstacked
 from hf_reshard.streams.base import Stream
 
@@ -58,8 +58,22 @@ class Planned(Unnumbered):
 
     def count(self, context: ReadContext, limit: int | None = None) -> int:
         counted, context = unstacked(self.parent, lambda step: step.maps_rows)[0], context.but(shuffle_seed=None)
+        counted = packing.indexed(counted) or counted
         derived = counted.derived_count(context, limit)
         return rewrites.numbered(counted).count(context, limit) if derived is None else derived
+
+    def repeats_inside(self, context: ReadContext, alone: bool) -> bool:
+        base, steps = unstacked(self.parent)
+        return not any(step.needs_an_end for step in steps) and base.repeats_inside(context, alone)
+
+    def for_quota(self, rows: int) -> Op | None:
+        if rows not in self._for_quota:
+            self._for_quota[rows] = packing.for_quota(self.parent, rows, planned)
+        return self._for_quota[rows]
+
+    @cached_property
+    def _for_quota(self) -> dict[int, Op | None]:
+        return {}
 
     @property
     def numbers_follow_epoch(self) -> bool:

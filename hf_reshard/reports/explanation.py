@@ -5,13 +5,13 @@ from typing import Any
 
 from hf_reshard.errors import printable
 from hf_reshard.ops.base import Op
-from hf_reshard.ops.blend.operation import Blend
 from hf_reshard.ops.context import ReadContext
 from hf_reshard.ops.sample.operation import Sample
 from hf_reshard.ops.source import Source, file_sources
 from hf_reshard.ops.step import trunk
 from hf_reshard.plan.shares import share
 from hf_reshard.planner import planned_steps
+from hf_reshard.reports.blend import BlendReport, SourceReport, StageReport, blend_report, source_table, stage_table
 from hf_reshard.reports.layout import html_bars, html_table, html_text, text_table
 from hf_reshard.runtime.read_plan import ReadPlan
 from hf_reshard.sizes import format_size
@@ -20,7 +20,6 @@ from hf_reshard.storage.reading import ahead
 from hf_reshard.streams.base import narrow
 
 _SHOWN = 64
-_SOURCE_HEADER = ("source", "weight", "rows", "rows used", "repeats")
 
 
 @dataclass(frozen=True)
@@ -30,15 +29,6 @@ class ShareReport:
     size: int  # bytes that it owns
     bytes_read: int  # bytes that it would fetch
     files: int
-
-
-@dataclass(frozen=True)
-class SourceReport:
-    name: str
-    weight: float
-    rows: int
-    rows_used: int
-    repeats: float
 
 
 @dataclass(frozen=True)
@@ -65,6 +55,7 @@ class Explanation:
     sources: list[SourceReport]
     sample: SampleReport | None
     planned: list[str]  # the steps that really run, in the order in which a row passes them
+    stages: list[StageReport]  # of a blend that has a schedule, or no end
 
     @property
     def bytes_read(self) -> int:
@@ -100,8 +91,8 @@ class Explanation:
             start += one.size
         return bars
 
-    def _source_rows(self) -> list[list[str]]:
-        return [[s.name, f"{s.weight:.4g}", str(s.rows), str(s.rows_used), f"{s.repeats:.2f}x"] for s in self.sources]
+    def _tables(self) -> list[tuple[list[str], list[list[str]]]]:
+        return [table for table in (source_table(self.sources), stage_table(self.stages)) if table[1]]
 
     def _rest(self) -> list[str]:
         return [f"... and {len(self.shares) - _SHOWN} more consumers"] if len(self.shares) > _SHOWN else []
@@ -112,10 +103,10 @@ class Explanation:
         lines += [
             f"  {label:<20} {'#' * round(30 * width / widest):<30} {caption}" for label, _, width, caption in bars
         ]
-        return "\n".join(lines + self._rest() + [text_table(_SOURCE_HEADER, self._source_rows())] * bool(self.sources))
+        return "\n".join(lines + self._rest() + [f"\n{text_table(*table)}" for table in self._tables()])
 
     def _repr_html_(self) -> str:
-        sources = html_table(_SOURCE_HEADER, self._source_rows()) if self.sources else ""
+        sources = "".join(html_table(*table) for table in self._tables())
         summary = "<br>".join(map(html_text, self._summary()))
         return f"<p>{summary}</p>{html_bars(self._bars())}{''.join(self._rest())}{sources}"
 
@@ -130,6 +121,7 @@ def explain(plan: ReadPlan, world_size: int, workers: int, measure: bool = True)
     scans += [f"even={plan.node.even!r} counts all rows"] if plan.node.even else []
     sample = next((step for step in reversed(steps) if isinstance(step, Sample) and measure), None)
     drawn = sample and sample.result(context)
+    blend = blend_report(trunk(op), context) if measure and not drawn else BlendReport([], [])
     return Explanation(
         steps=[step.describe()[:200] for step in trunk(op)],
         planned=[step.describe()[:200] for step in steps],
@@ -141,9 +133,8 @@ def explain(plan: ReadPlan, world_size: int, workers: int, measure: bool = True)
         if measure
         else [ShareReport(0, 0, op.size, op.size, sum(len(s.files.files) for s in sources))],
         scans=list(dict.fromkeys(scans)),
-        sources=_blended(steps[0], context)
-        if isinstance(steps[0], Blend) and measure and not drawn and not steps[0].endless
-        else [],
+        sources=blend.sources,
+        stages=blend.stages,
         sample=SampleReport(drawn.method, len(drawn.rows), drawn.bytes_read, drawn.requests, drawn.files, drawn.places)
         if drawn
         else None,
@@ -165,13 +156,3 @@ def _shares(op: Op, sources: list[Source], context: ReadContext, world_size: int
         return ShareReport(rank, worker, size >> SHIFT, cost >> SHIFT, files)
 
     return list(ahead(one, range(world_size * workers), 8 * any(source.files.remote for source in sources)))
-
-
-def _blended(blend: Blend, context: ReadContext) -> list[SourceReport]:
-    totals = blend.source_totals(context)
-    rows = [blend.rows(context, number) for number in range(len(totals))]
-    weights = blend.weights or [count / max(sum(rows), 1) for count in rows]
-    return [
-        SourceReport(name, weight, count, total, total / max(count, 1))
-        for name, weight, count, total in zip(blend.names, weights, rows, totals, strict=True)
-    ]

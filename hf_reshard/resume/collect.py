@@ -44,5 +44,5 @@ def complete_set(saved: Any) -> list[State]:
 def _shared(state: State) -> dict[str, Any]:
     """What all the states of one run have in common."""
     files, steps = state.identity
-    layouts = {"layout": state.layout, "origin": state.origin}
+    layouts = {"layout": state.layout, "origin": state.position.origin}
     return {"files": files, "steps": steps, "epoch": state.epoch, **layouts, "algorithms": state.algorithms}

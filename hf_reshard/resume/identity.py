@@ -38,9 +38,9 @@ class Identity(NamedTuple):
         """Of the chain's first `count` steps."""
         return self._replace(steps=self.steps[:count])
 
-    def require(self, here: Identity) -> None:
+    def require(self, here: Identity, advice: str | None = None) -> None:
         """Of a saved identity: refuse any other, saying what differs."""
-        advice = "a state fits only the files and steps it was saved from (resume_from() changes the layout alone)"
+        usual = "a state fits only the files and steps it was saved from (resume_from() changes the layout alone)"
         if self.files != here.files:
             cause = f"other files: their names or sizes differ ({_against(self.files, here.files)})"
             if isinstance(self.files, str):
@@ -52,7 +52,7 @@ class Identity(NamedTuple):
             cause = f"another chain of operations: {_difference(self.steps, here.steps)}"
         else:
             return
-        raise StateError(printable(f"the state is from {cause}; {advice}"))
+        raise StateError(printable(f"the state is from {cause}; {advice or usual}"))
 
 
 def unsplit(op: Op) -> list[Op]:

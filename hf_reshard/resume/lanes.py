@@ -1,30 +1,40 @@
-"""resume_from for a chain with lanes. Lanes are fixed, so they move to a new layout whole."""
+"""States of a chain with lanes. Lanes are fixed, so they move to a new layout whole."""
 
 from collections.abc import Sequence
 
-from hf_reshard.errors import StateError
 from hf_reshard.ops.base import Op
 from hf_reshard.ops.node import Lanes
 from hf_reshard.plan.shares import share
+from hf_reshard.resume.position import Lane, Piece
 from hf_reshard.resume.state import State
-from hf_reshard.streams.chunk import Cursor
+from hf_reshard.streams.merge import MergeCursor
 
 
-def lane_cursors(steps: Sequence[Op], states: Sequence[State]) -> dict[int, tuple[Cursor, int]] | None:
-    """Each lane's cursor and number of rows given, by its number; None if `steps` have no lanes."""
-    lanes = next((step for step in steps if isinstance(step, Lanes)), None)
-    if lanes is None:
+def lanes_among(steps: Sequence[Op]) -> Lanes | None:
+    return next((step for step in steps if isinstance(step, Lanes)), None)
+
+
+def lanes_left(steps: Sequence[Op], states: Sequence[State]) -> dict[int, Lane] | None:
+    """What each lane has left, by its number. None without lanes, or if later steps have cut them up."""
+    lanes = lanes_among(steps)
+    if lanes is None or not all(step.keeps_cursors for step in steps[steps.index(lanes) + 1 :]):
         return None
-    if not all(step.keeps_cursors for step in steps[steps.index(lanes) + 1 :]):
-        raise StateError(
-            "with lanes, resume_from() can't follow a step after split_by_node() that counts this rank's rows, such as "
-            "take(), skip() or with_indices=True; put that step before the split"
-        )
-    found: dict[int, tuple[Cursor, int]] = {}
+    found: dict[int, Lane] = {}
     for state in states:
+        position = state.position
+        if position.lanes:
+            found |= position.lanes
+            continue
+        if position.added_at is not None or len(position.left) != 1 or position.left[0].basis:
+            return None
         numbers = lanes.numbers(state.rank, state.layout.world_size, share((state.worker, state.layout.workers)))
-        for piece in state.left:
-            if piece.start is not None:
-                cursors, taken, _ = piece.start
-                found.update(zip(numbers, zip(cursors, taken, strict=True), strict=True))
-    return found
+        [(_, _, start, stop, _)] = position.left
+        for place, number in enumerate(numbers):
+            if start is None:
+                found[number] = Lane(0, [Piece(number, 0)])
+            else:
+                cursors, taken, _ = start
+                found[number] = Lane(
+                    taken[place], [Piece(number, 0, cursors[place], MergeCursor(*stop).cursors[place])]
+                )
+    return dict(sorted(found.items()))

@@ -4,32 +4,32 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from fractions import Fraction
-from functools import cached_property, lru_cache
-from itertools import accumulate
+from functools import cached_property, partial
 from typing import Any
 
+from hf_reshard.errors import StateError
 from hf_reshard.ops.base import Op
-from hf_reshard.ops.context import ReadContext
-from hf_reshard.ops.node import Split
+from hf_reshard.ops.blend.operation import Blend
+from hf_reshard.ops.context import ReadContext, Resolved
+from hf_reshard.ops.node import Lanes, Split
+from hf_reshard.ops.repeat import Repeat
 from hf_reshard.ops.step import Step
 from hf_reshard.plan.seeds import derive
-from hf_reshard.plan.shares import Rank, Share, narrow_rows, share, wrapped
+from hf_reshard.plan.shares import Share, Turn, share, wrapped
 from hf_reshard.planner import planned, skipping_unpermuted
+from hf_reshard.resume.by_source import BySource
+from hf_reshard.resume.chains import TANGLED, can_go_on_by_source, rebuilt, repeats_for_ever
+from hf_reshard.resume.identity import unsplit
+from hf_reshard.resume.opening import Opener
 from hf_reshard.resume.pieces import Pieces
-from hf_reshard.resume.state import Layout, Piece, State
-from hf_reshard.streams.base import CutPolicy, Stream, SubStream
+from hf_reshard.resume.position import Basis, Layout, Piece, Remains, Spare
+from hf_reshard.resume.unfolding import Tangled, Unfolded
+from hf_reshard.streams.base import Stream
+from hf_reshard.streams.leftovers import cached_by_id, dealt, owed
 from hf_reshard.streams.locator import RowLocator
+from hf_reshard.streams.tally import Tally
 
-
-def rebuilt(steps: Sequence[Op], split_at: int | None) -> Op:
-    """A chain of `steps`, with its split after `split_at` of them."""
-    op = steps[0]
-    for number, step in enumerate(steps[1:], 1):
-        assert isinstance(step, Step)
-        parent = Split(op) if number == split_at else op
-        op = step if parent is step.parent else step.on(parent)
-    return Split(op) if split_at == len(steps) else op
+RESUMED_IN_VERSION_1 = "resumed"  # the `where` of the steps that 0.1.0 ran after resume_from()
 
 
 @dataclass(frozen=True, eq=False)
@@ -37,94 +37,182 @@ class Rest(Step):
     """The rows that are left of `parent`, which is the chain as it was split when the epoch began."""
 
     epoch: int
-    origin: Layout
-    pieces: list[Piece]
-    resolved: dict[str, Any]
-    where: str = ""  # of `parent`'s context
+    remains: Remains
 
     name = "resume_from"
     per_rank = False  # it holds what all ranks had left
 
-    @staticmethod
-    def of(chain: Op, states: Sequence[State], where: str = "") -> Rest:
-        pieces = [piece for state in states for piece in state.left]
-        return Rest(chain, states[0].epoch, states[0].origin, pieces, resolved_in(states), where)
-
     def settings(self) -> dict[str, Any]:
-        return {"pieces": len(self.pieces)}
+        return {"pieces": len(self.remains.all_pieces)}
+
+    @property
+    def endless(self) -> bool:
+        slices = (one for piece in self.remains.all_pieces if piece.basis for one in piece.basis.slices)
+        return self.parent.endless and all(stop is None for _, _, stop in slices)
 
     @cached_property
     def hash(self) -> str:
-        return f"{derive(self.pieces):016x}"
+        return f"{derive(self.remains.dumped()):x}"
 
-    def _opener(self, chain: Op, context: ReadContext) -> Callable[[Piece], Stream]:
-        """A function from a piece to its stream, which opens each consumer of the first layout once."""
-        origin = self.origin
+    def _opener(self, context: ReadContext, plan: Callable[[Op], Op] = planned) -> Opener:
         # The spans are of the saved epoch's order, even beneath a step that selects its rows in epoch 0.
-        context = context.but(epoch=self.epoch, where=self.where, resolved=context.resolved.resuming(self.resolved))
+        over_rest = partial(_chain_of, self.epoch)
+        return Opener(unsplit(self.parent), self.remains, context.but(epoch=self.epoch), plan, over_rest)
 
-        @lru_cache(maxsize=64)
-        def consumer(rank: int, worker: int) -> Stream:
-            own = context.but(node=Rank(rank, origin.world_size, origin.even))
-            return chain.open(own, share((worker, origin.workers)))
+    def stream(self, context: ReadContext, pieces: list[Piece], spare: Spare) -> Pieces:
+        return Pieces(pieces, list(map(self._opener(context), pieces)), spare)
 
-        def open_piece(piece: Piece) -> Stream:
-            stream = consumer(piece.rank, piece.worker)
-            return stream if piece.start is None else SubStream(stream, (piece.start, piece.stop))
+    def given(self, context: ReadContext) -> Tally | None:
+        """Of a blend: how many rows each source had given; None if that can't be told."""
+        if self.remains.given is not None:
+            return self.remains.given
+        opener, found = self._opener(context.quietly().but(resolved=Resolved())), Tally()
+        for piece in self.remains.all_pieces:
+            stream = opener(piece)
+            if (own := stream.tally(stream.span[0])) is None:
+                return None
+            found += own
+        return found
 
-        return open_piece
-
-    def stream(self, context: ReadContext, pieces: list[Piece]) -> Pieces:
-        return Pieces(pieces, list(map(self._opener(planned(self.parent), context), pieces)))
+    # Dealing by size.
 
     def open(self, context: ReadContext, levels: Share) -> Stream:
-        """The pieces are laid end to end by size, and cut for the rank, and then again for its worker."""
-        pieces, open_piece = self.pieces, self._opener(planned(self.parent), context.quietly())
+        remains = self.remains
+        if (own := self._own_pieces(levels)) is not None:
+            return self.stream(context, own, remains.spare)
+        if by_source := self._by_source(context):
+            return self.stream(context, by_source.pieces(levels), by_source.spare)
+        open_piece = cached_by_id(self._opener(context.quietly()))
+        if remains.version == 1:
+            return self.stream(context, dealt(remains.all_pieces, open_piece, levels), remains.spare)
+        left = owed(remains.all_pieces, open_piece)
+        mine = [piece for group in left.groups for piece in dealt(group, open_piece, levels)]
+        if left.furthest and not left.unending:
+            later = self._whole_share(levels)
+            stream = open_piece(later)
+            start = stream.at_lap(stream.span[0], left.next_lap)
+            mine.append(later if start is None else later.between(start, stream.span[1]))
+        return self.stream(context, mine, remains.spare)
+
+    def _own_pieces(self, levels: Share) -> list[Piece] | None:
+        """If nothing has changed, a consumer goes on as it would have."""
+        remains = self.remains
+        if remains.earlier_mix or remains.version == 1 and remains.lanes is None:
+            return None
+        if [count for _, count in levels] != [count for count in (remains.ranks, remains.workers) if count > 1]:
+            return None
+        number = 0
         for index, count in levels:
-            sizes = [max(stream.size(*stream.span), 1) for stream in map(open_piece, pieces)]
-            lo, hi = narrow_rows(0, sum(sizes), ((index, count),))
-            mine = []
-            for piece, size, end in zip(pieces, sizes, accumulate(sizes), strict=True):
-                first, last = max(lo - (end - size), 0), min(hi - (end - size), size)
-                if first < last:
-                    stream, policy = open_piece(piece), CutPolicy(sum(sizes) // count)
-                    span = stream.cut(*stream.span, Fraction(first, size), Fraction(last, size), policy)
-                    mine.append(Piece(piece.rank, piece.worker, *span))
-            pieces = mine
-        return self.stream(context, pieces)
+            number = number * count + index
+        return remains.pieces[number]
+
+    def _whole_share(self, levels: Share) -> Piece:
+        """What a new run would give to a consumer."""
+        ranks = 1 if self.parent.per_rank else 0
+        rank, worker = Turn.of(levels[:ranks]), Turn.of(levels[ranks:])
+        layout = Layout(rank.consumers, worker.consumers, None, self.remains.origin.split_at)
+        return Piece(rank.number, worker.number, basis=Basis(layout, self.remains.version))
 
     def open_scattered(
         self, context: ReadContext, levels: Share, seed: int, scatter: Callable[[Stream, Share], Stream]
     ) -> Stream:
         return scatter(self.open(context, levels), ())
 
-    def _locators(self, context: ReadContext) -> list[RowLocator]:
-        """One for each piece."""
-        open_piece = self._opener(skipping_unpermuted(self.parent), context.quietly())
+    # Dealing a blend by source.
+
+    @cached_property
+    def _found(self) -> dict[str, BySource | None]:
+        return {}
+
+    def _by_source(self, context: ReadContext) -> BySource | None:
+        if "by source" not in self._found:
+            self._found["by source"] = self._taken_apart(context.quietly().but(resolved=Resolved()))
+        return self._found["by source"]
+
+    def _taken_apart(self, context: ReadContext) -> BySource | None:
+        (blend, *above), remains = unsplit(self.parent), self.remains
+        if not isinstance(blend, Blend) or remains.version == 1 and not remains.earlier_mix:
+            return None
+        begins_again = any(map(repeats_for_ever, above)) and not blend.can_repeat_sources
+        has_gone_on = any(piece.basis and piece.basis.onward for piece in remains.all_pieces)
+        if begins_again and not has_gone_on and not remains.earlier_mix:
+            return None
+        try:
+            if all(map(can_go_on_by_source, above)) and (given := self.given(context)) is not None:
+                return BySource(remains, self._opener(context), given)
+        except Tangled:
+            pass
+        if remains.earlier_mix:
+            raise StateError(TANGLED)
+        return None
+
+    # Dealing by row number, for even=.
+
+    def _located(self, context: ReadContext) -> list[tuple[Piece, RowLocator]]:
+        """All that is left, as pieces whose rows can be counted."""
+        pieces, ranks = self.remains.all_pieces, context.node.world_size if context.node.even else 1
+        if by_source := self._by_source(context):
+            pieces = [piece for rank in range(ranks) for piece in by_source.pieces(share((rank, ranks)))]
+        open_piece = self._opener(context.quietly(), skipping_unpermuted)
 
         def locator(number: int) -> RowLocator:
             def keep(name: str, compute: Any) -> Any:
-                return context.scan_cache.get(f"rest-{self.hash}-{number}-{name}", compute)
+                return context.scan_cache.get(f"rest-{self.hash}-{ranks}-{number}-{name}", compute)
 
-            return RowLocator(lambda: open_piece(self.pieces[number]), None, keep, keep)
+            return RowLocator(lambda: open_piece(pieces[number]), None, keep, keep)
 
-        return [locator(number) for number in range(len(self.pieces))]
+        return [(piece, locator(number)) for number, piece in enumerate(pieces)]
 
     def derived_count(self, context: ReadContext, limit: int | None) -> int | None:
-        return sum(locator.total() for locator in self._locators(context)) if limit is None else None
+        if limit is not None:
+            return None
+        if not context.node.even and (own := self._own_pieces(())) is not None:
+            return sum(stream.advance(*stream.span, None)[1] for stream in map(self._opener(context.quietly()), own))
+        return sum(locator.total() for _, locator in self._located(context))
 
     def open_wrapping(self, context: ReadContext, lo: int, hi: int, total: int) -> Stream:
         """As pieces, so that the states of this run can be dealt again."""
-        locators, mine = self._locators(context), []
+        located, mine = self._located(context), []
         for first, last in wrapped(lo, hi, total):
             before = 0
-            for piece, locator in zip(self.pieces, locators, strict=True):
+            for piece, locator in located:
                 start, stop = max(first - before, 0), min(last - before, locator.total())
                 if start < stop:
-                    mine.append(Piece(piece.rank, piece.worker, locator.locate(start), locator.locate(stop)))
+                    mine.append(piece.between(locator.locate(start), locator.locate(stop)))
                 before += locator.total()
-        return self.stream(context, mine)
+        if not (by_source := self._by_source(context)):
+            return self.stream(context, mine, self.remains.spare)
+        beyond = Unfolded()  # what the sources still hold where a blend ends
+        for piece, locator in located:
+            if piece.basis and not piece.basis.is_held_group:
+                beyond.add(locator.stream, locator.locate(locator.total()), locator.stream.span[1])
+        return self.stream(context, mine, by_source.spare + beyond.sources)
 
 
-def resolved_in(states: Sequence[State]) -> dict[str, Any]:
-    return {key: value for state in states for key, value in state.resolved.items()}
+def resumed_chain(
+    steps: Sequence[Op], count: int, split_at: int | None, epoch: int, remains: Remains, as_version_1: bool = False
+) -> tuple[Op, Rest]:
+    """`steps` with a `Rest` in place of the first `count`, and that `Rest`."""
+    if remains.lanes is not None:  # they stay, and each is given its own pieces
+        count = next(number for number, step in enumerate(steps) if isinstance(step, Lanes))
+    rest = Rest(rebuilt(steps[:count], remains.origin.split_at), epoch, remains)
+    if not as_version_1:
+        rest = rest.variant(shuffle=None)  # its order is that of one epoch
+    splits_after = count if split_at is None and steps[0].per_rank else split_at and max(split_at, count)
+    op: Op = rest
+    for number in range(count, len(steps) + 1):
+        if number == splits_after:
+            op = Split(op, is_even_already=remains.lanes is not None and not remains.earlier_mix)
+        for step in steps[number : number + 1]:
+            assert isinstance(step, Step)
+            if isinstance(step, Repeat) and not as_version_1:
+                op = Repeat(rebuilt(steps[:number], split_at), step.times, resumed=op)
+            else:
+                op = step.on(op)
+    return op, rest
+
+
+def _chain_of(epoch: int, steps: Sequence[Op], basis: Basis) -> Op:
+    assert basis.beneath
+    is_old = basis.where == RESUMED_IN_VERSION_1
+    return resumed_chain(steps, basis.steps_beneath, basis.layout.split_at, epoch, basis.beneath, is_old)[0]

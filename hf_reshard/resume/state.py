@@ -6,73 +6,52 @@ import json
 import operator
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple
+from typing import Any
 
 import xxhash
 
 from hf_reshard.errors import StateError
+from hf_reshard.ops.context import BLEND_VERSION
 from hf_reshard.resume import version1
 from hf_reshard.resume.identity import Identity
-from hf_reshard.streams.chunk import Cursor
+from hf_reshard.resume.position import Layout, Position
 
 FORMAT_KEY, FORMAT_VERSION = "hf_reshard_state", 2
 # The newest version of each algorithm that decides order. A run keeps the versions that it began with; format 1
 # names none, and means 1 of each. docs/architecture.md says what each covers, and how to add a version.
-ALGORITHMS = {"positions": 1, "shares": 1, "shuffle": 1, "blend": 1, "pack": 1, "sample": 1, "splits": 1}
+ALGORITHMS = {"positions": 1, "shares": 1, "shuffle": 1, "blend": BLEND_VERSION, "pack": 1, "sample": 1, "splits": 1}
 
-_FIELDS = ("algorithms", "files", "steps", "after_resume", "epoch", "layout", "rank", "worker", "position")
-
-
-class Layout(NamedTuple):
-    """How an epoch's rows were shared out."""
-
-    world_size: int
-    workers: int
-    even: str | None
-    split_at: int | None  # how many steps come before split_by_node
-
-
-class Piece(NamedTuple):
-    """A span of the stream that one consumer of the epoch's first layout had. With no cursors, all of that stream."""
-
-    rank: int
-    worker: int
-    start: Cursor = None
-    stop: Cursor = None
+_FIELDS = ("algorithms", "files", "steps", "epoch", "layout", "rank", "worker", "position")
 
 
 @dataclass(frozen=True)
 class State:
-    """Resuming on other layouts only ever cuts the pieces that are `left`, so a state stays small however often."""
+    """Resuming on other layouts only ever cuts the pieces that are left, so a state stays small however often."""
 
     identity: Identity
     epoch: int
     layout: Layout
     rank: int
     worker: int
-    origin: Layout  # the epoch's first layout, which `left` refers to
-    left: list[Piece]
-    resolved: dict[str, Any]  # see `Resolved`
+    position: Position
     algorithms: Mapping[str, int]
+    # Of a state of format 1, whose identity is still text:
+    as_saved: Any = field(default=None, compare=False)
     after_resume: str | None = None  # if steps were added after resume_from(): a hash of the pieces that it was given
-    as_saved: Any = field(default=None, compare=False)  # of a state of format 1, whose identity is still text
 
     def dump(self) -> dict[str, Any]:
         if self.as_saved:
             return self.as_saved
-        position = {"origin": self.origin, "left": self.left, "resolved": self.resolved}
         fields = {
             FORMAT_KEY: FORMAT_VERSION,
             "algorithms": self.algorithms,
             "files": self.identity.files,
             "steps": self.identity.steps,
-            "after_resume": self.after_resume,
             "epoch": self.epoch,
             "layout": self.layout._asdict(),
             "rank": self.rank,
             "worker": self.worker,
-            # As text: positions are wider than 64 bits, which many JSON tools round.
-            "position": json.dumps(position, separators=(",", ":")),
+            "position": self.position.dump(),
         }
         return json.loads(json.dumps({**fields, "checksum": _checksum(fields)}))  # the caller may change its copy
 
@@ -117,18 +96,15 @@ def _from_version1(saved: Mapping[str, Any]) -> State:
 
 def _from_fields(saved: Mapping[str, Any], as_saved: Any) -> State:
     own = json.loads(json.dumps({name: saved[name] for name in _FIELDS}, default=operator.index))
-    position = json.loads(own["position"])
     return State(
         identity=Identity(own["files"], own["steps"]),
         epoch=int(own["epoch"]),
         layout=Layout(**own["layout"]),
         rank=int(own["rank"]),
         worker=int(own["worker"]),
-        origin=Layout(*position["origin"]),
-        left=[Piece(*piece) for piece in position["left"]],
-        resolved=dict(position["resolved"]),
+        position=Position.load(own["position"]),
         algorithms={**dict.fromkeys(ALGORITHMS, 1), **own["algorithms"]},
-        after_resume=own["after_resume"],
+        after_resume=saved["after_resume"] if as_saved else None,
         as_saved=as_saved,
     )
 

@@ -32,8 +32,12 @@ def upgraded(saved: Mapping[str, Any]) -> dict[str, Any]:
 def identity_of(op: Op) -> Identity:
     """As 0.1.0 would have written it."""
     files = Identity.of(op).files
-    steps = [text if len(text) <= 200 else f"{text[:170]}... {derive(text):016x}" for text in map(_text, unsplit(op))]
+    steps = [shortened(_text(step)) for step in unsplit(op)]
     return Identity(f"{files['count']} files, {files['bytes']} bytes, {files['hash']}", steps)
+
+
+def shortened(text: str) -> str:
+    return text if len(text) <= 200 else f"{text[:170]}... {derive(text):016x}"
 
 
 def _text(op: Any) -> str:
@@ -87,15 +91,19 @@ def _text(op: Any) -> str:
         case "sample":
             return f"sample({op.n}, seed={op.seed}, per_file={op.per_file}, max_bytes={op.max_bytes})"
         case "concatenate" | "side_by_side":
-            return f"{op.name}({_sources_text(op)})"
+            return f"{op.name}({sources_text(op)})"
         case "blend":
-            how = "in sequence" if op.in_sequence else f"weights={op.weights and list(op.weights)}"
-            end = op.strategy if op.rows_wanted is None else f"size={op.rows_wanted}, margin={op.margin}"
-            return f"blend({_sources_text(op)}, {how}, {end})"
+            options = blend_options_text(op.weights, op.in_sequence, op.strategy, op.rows_wanted, op.margin)
+            return f"blend({sources_text(op)}, {options}" + (f" {op.schedule}" if op.schedule else "")
     return f"{op.name}()"  # newer than this format, so it matches none of its states
 
 
-def _sources_text(op: Op) -> str:
+def blend_options_text(weights: Any, in_sequence: bool, strategy: str, rows_wanted: int | None, margin: Any) -> str:
+    how = "in sequence" if in_sequence else f"weights={weights and list(weights)}"
+    return f"{how}, {strategy})" if rows_wanted is None else f"{how}, size={rows_wanted}, margin={margin})"
+
+
+def sources_text(op: Op) -> str:
     return "[" + "; ".join(".".join(map(_text, trunk(source))) for source in op.inputs) + "]"
 
 

@@ -3,21 +3,23 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator
+from dataclasses import replace
 from functools import partial
 from itertools import compress, repeat
 from operator import length_hint
 from typing import Any
 
-from hf_reshard.errors import StateError
-from hf_reshard.ops.context import ReadContext, Resolved
+from hf_reshard.formats.problems import ProblemLog
+from hf_reshard.ops.context import Resolved
 from hf_reshard.plan.shares import share
-from hf_reshard.resume.identity import unsplit
-from hf_reshard.resume.pieces import Pieces
-from hf_reshard.resume.rest import Rest, rebuilt
-from hf_reshard.resume.state import ALGORITHMS, Piece, State
+from hf_reshard.resume import tracking
+from hf_reshard.resume.position import Piece, Position
+from hf_reshard.resume.resumption import Resumption
+from hf_reshard.resume.state import State
 from hf_reshard.runtime.formatter import RowFormatter
 from hf_reshard.runtime.read_plan import ReadPlan
 from hf_reshard.streams.chunk import Chunk, Cursor, Feed
+from hf_reshard.streams.tally import Tally
 
 
 class ConsumerPass:
@@ -26,45 +28,37 @@ class ConsumerPass:
     def __init__(self, plan: ReadPlan, epoch: int, worker: tuple[int, int], saved: State | None = None) -> None:
         """`worker` is this worker's index and their number. `saved` is this consumer's own state, to go on from."""
         self._plan, self.epoch, self._worker, self._saved = plan, epoch, worker, saved
-        self._layout = self._origin = plan.layout(worker[1])
-        self._after_resume: str | None = None
-        self._resolved = Resolved()
-        self._stream: Pieces | None = None
+        self._algorithms = saved.algorithms if saved else plan.algorithms
+        self._resolved, self._problems = Resolved(), ProblemLog()
+        self._tracked: tracking.Tracked | None = None
         self._cursor: Callable[[], Cursor] = self._start
+        self.on_end: Callable[[], None] = lambda: None  # called once the last row has been read
 
-    def _open(self, arrow: bool) -> tuple[Pieces, ReadContext]:
-        plan, saved = self._plan, self._saved
-        op, context = plan.bind(self.epoch, arrow=arrow, resolved=self._resolved)
-        steps = unsplit(plan.chain(self.epoch))
-        rest = next((step for step in reversed(steps) if isinstance(step, Rest)), None)
-        if rest and rest is not steps[-1]:
-            # Steps were added after resume_from(), so cursors mean something only beside the same states.
-            self._after_resume, rest = rest.hash, None
-        if saved is not None:
-            if saved.after_resume != self._after_resume:
-                raise StateError(
-                    "the state is from another chain of operations: where steps follow resume_from(), a state fits "
-                    "only those steps after resume_from() of the same states"
-                )
-            self._origin = saved.origin
-            if self._after_resume:
-                return Rest.of(op, [saved], context.where).stream(context, saved.left), context
-            return Rest.of(rebuilt(unsplit(plan.op), saved.origin.split_at), [saved]).stream(
-                context, saved.left
-            ), context
-        stream = op.open(context, share(self._worker))
-        if rest:
-            self._origin = rest.origin
-            assert isinstance(stream, Pieces)
-            return stream, context
-        return Pieces([Piece(plan.node.rank, self._worker[0])], [stream]), context
+    def _unread(self) -> Position:
+        """Of a consumer that begins an epoch."""
+        plan, mix = self._plan, self._plan.matcher.mix
+        left, given = [Piece(plan.node.rank, self._worker[0])], Tally() if mix else None
+        return Position(plan.layout(self._worker[1]), left, self._resolved.used, mix=mix, given=given)
+
+    def _open(self, arrow: bool) -> tracking.Tracked:
+        plan, worker, unread = self._plan, self._worker, self._unread()
+        settings = {"arrow": arrow, "resolved": self._resolved, "problems": self._problems}
+        start = replace(unread, left=[])
+        if self._saved:
+            context = plan.context(self.epoch, blend_version=self._algorithms["blend"], **settings)
+            return tracking.loaded(Resumption(plan.matcher.steps, plan.split_at, [self._saved]), context, worker, start)
+        if plan.resumes_in(self.epoch):
+            return tracking.resumed(plan.resumption, plan.context(self.epoch, **settings), worker, start)
+        op, context = plan.bind(self.epoch, **settings)
+        return tracking.whole(op.open(context, share(worker)), unread.left[0], start)
 
     def chunks(self, arrow: bool) -> Iterator[Chunk]:
-        self._stream, context = self._open(arrow)
+        self._tracked = self._open(arrow)
         try:
-            yield from self._stream.read(*self._stream.span)
+            yield from self._tracked.stream.read(*self._tracked.stream.span)
+            self.on_end()
         finally:
-            context.problems.report()
+            self._problems.report()
 
     def rows(self, formatter: RowFormatter) -> Iterator[Any]:
         before = self._start
@@ -79,8 +73,8 @@ class ConsumerPass:
             del shown
 
     def _start(self) -> Cursor:
-        assert self._stream
-        return self._stream.span[0]
+        assert self._tracked
+        return self._tracked.stream.span[0]
 
     def batches(self, formatter: RowFormatter, size: int, drop_last: bool) -> Iterator[Any]:
         feed = Feed(self.chunks(formatter.is_table))
@@ -91,25 +85,16 @@ class ConsumerPass:
 
     def state(self) -> dict[str, Any]:
         """What is left after the rows that have been given."""
-        plan, (worker, _) = self._plan, self._worker
-        if self._stream is None and self._saved is not None:
+        plan, (worker, workers) = self._plan, self._worker
+        if self._tracked is None and self._saved is not None:
             return self._saved.dump()
-        if self._stream is None and plan.resumes:
-            self._stream = self._open(False)[0]
+        if self._tracked is None and plan.resumes_in(self.epoch):
+            self._tracked = self._open(False)
         # Before the first row nothing is opened, since that may need a scan.
-        left = [Piece(plan.node.rank, worker)] if self._stream is None else self._stream.left(self._cursor())
-        earlier = self._saved or next(iter(plan.resumes), None)
+        position = self._tracked.position(self._cursor()) if self._tracked else self._unread()
+        layout = plan.layout(workers)
         return State(
-            identity=plan.identity,
-            epoch=self.epoch,
-            layout=self._layout,
-            rank=plan.node.rank,
-            worker=worker,
-            origin=self._origin,
-            left=left,
-            resolved=self._resolved.used,
-            algorithms=earlier.algorithms if earlier else ALGORITHMS,
-            after_resume=self._after_resume,
+            plan.matcher.identity, self.epoch, layout, plan.node.rank, worker, position, self._algorithms
         ).dump()
 
 

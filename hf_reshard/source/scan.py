@@ -65,6 +65,10 @@ class Scan(Stream):
             if intervals:
                 yield number, intervals
 
+    def intervals(self) -> Iterator[tuple[int, Interval]]:
+        """Each file's number, with each interval of it that counts."""
+        return ((number, one) for number, intervals in self._work([self.span]) for one in intervals)
+
     def _readings(self, number: int, intervals: list[Interval]) -> list[list[Interval]]:
         """Intervals grouped where reading through the gaps is cheaper than skipping them."""
         reader = self.files.reader(number)

@@ -7,9 +7,12 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from fractions import Fraction
 from typing import Any, NamedTuple
 
+import numpy as np
+
 from hf_reshard.pinned import Pinned
 from hf_reshard.plan.shares import Share
 from hf_reshard.streams.chunk import Chunk, Cursor, Span
+from hf_reshard.streams.tally import Tally
 
 PROFILED_STREAMS: Pinned[int] = 16  # of several streams, the first this many stand for all
 
@@ -88,6 +91,32 @@ class Stream(ABC):
         """The stream that this one's cursors come from."""
         return self
 
+    def lap(self, cursor: Cursor) -> int | None:
+        """Of a stream that goes over its rows again and again: the number of the pass that a cursor is in."""
+        return None
+
+    def at_lap(self, cursor: Cursor, lap: int) -> Cursor | None:
+        """Where a reading from `cursor` would begin that pass; None if its passes can't be told apart."""
+        return None
+
+    def tally(self, cursor: Cursor) -> Tally | None:
+        """Of a blend, or a stream above one: the rows of each source that lie before a cursor. None if unknown."""
+        return None
+
+    def tally_between(self, a: Cursor, b: Cursor) -> Tally | None:
+        if (after := self.tally(b)) is None or (before := self.tally(a)) is None:
+            return None
+        return after - before
+
+    def source_names(self, a: Cursor, b: Cursor, rows: int) -> np.ndarray | None:
+        """Of a blend: the source of each row in a span that was read. None unless it has `rows` rows."""
+        return None
+
+    def beneath(self, a: Cursor, b: Cursor) -> tuple[Stream, Cursor, Cursor]:
+        """The same span in the lowest stream that holds it whole."""
+        origin = self.origin()
+        return (self, a, b) if origin is self else origin.beneath(a, b)
+
 
 class SubStream(Stream):
     """Another stream's rows, or those in a span of it, under the same cursors."""
@@ -128,6 +157,15 @@ class SubStream(Stream):
     def origin(self) -> Stream:
         return self.parent.origin()
 
+    def lap(self, cursor: Cursor) -> int | None:
+        return self.parent.lap(cursor)
+
+    def at_lap(self, cursor: Cursor, lap: int) -> Cursor | None:
+        return self.parent.at_lap(cursor, lap)
+
+    def tally(self, cursor: Cursor) -> Tally | None:
+        return self.parent.tally(cursor)
+
 
 class Joined(SubStream):
     """The base of streams that make each row from several of their parent's, and so can count only by reading."""
@@ -147,6 +185,15 @@ def narrow(stream: Stream, share: Share) -> Stream:
         policy = CutPolicy(-(-stream.size(*span) // count))
         span = stream.cut(*span, Fraction(index, count), Fraction(index + 1, count), policy)
     return SubStream(stream, span) if share else stream
+
+
+def within(stream: Stream, start: Cursor, stop: Cursor) -> Stream:
+    """A span of a stream, which has an end if it stops at some pass. Without a `start`, the whole stream."""
+    if start is None:
+        return stream
+    span = SubStream(stream, (start, stop))
+    span.endless = stream.endless and (stop == stream.span[1] or stream.at_lap(start, 0) is None)
+    return span
 
 
 def between(lo: int, hi: int, fraction: Fraction) -> int:

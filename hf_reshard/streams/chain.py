@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from bisect import bisect_right
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from fractions import Fraction
 from functools import cached_property, lru_cache, partial
 from itertools import accumulate
@@ -11,6 +11,7 @@ from typing import NamedTuple
 
 from hf_reshard.streams.base import PROFILED_STREAMS, CutPolicy, SizeEstimate, Stream, between
 from hf_reshard.streams.chunk import Chunk, Cursor, Span
+from hf_reshard.streams.tally import FinishedParts, Tally
 
 _MOST_OFFSETS = 2048
 
@@ -35,7 +36,7 @@ class Chain(Stream):
     def __init__(self, count: int, piece: Callable[[int], Stream], like: Sequence[Stream], nominal: int = 0) -> None:
         """`like` are streams that stand for the pieces' traits."""
         self.count, self.piece, self._like, self._nominal = count, lru_cache(maxsize=256)(piece), like, nominal
-        self.span = [0], [count]
+        self.span, self._finished = ([0], [count]), FinishedParts()
         self._offsets: dict[int, tuple[int, Cursor]] = {}  # by a cursor's id, which stays its own while it is held here
         self.cursors_comparable, self.countable, self.seekable = (
             all(getattr(stream, trait) for stream in like) for trait in ("cursors_comparable", "countable", "seekable")
@@ -58,6 +59,10 @@ class Chain(Stream):
         start, stop = ChainCursor(*a), ChainCursor(*b)
         return range(start.piece, stop.piece + (stop.inner is not None))
 
+    def with_rows(self, a: Cursor, b: Cursor) -> Iterable[int]:
+        """Those of them that may hold a row."""
+        return self.numbers(a, b)
+
     def inner(self, number: int, a: Cursor, b: Cursor) -> Span:
         """The part of a piece that lies in a span."""
         (first, last), start, stop = self.piece(number).span, ChainCursor(*a), ChainCursor(*b)
@@ -66,9 +71,20 @@ class Chain(Stream):
         return first, stop.inner if stop.piece == number else last
 
     def read(self, a: Cursor, b: Cursor) -> Iterator[Chunk]:
-        for number in self.numbers(a, b):
-            for chunk in self.piece(number).read(*self.inner(number, a, b)):
+        for number in self.with_rows(a, b):
+            piece, chunk = self.piece(number), None
+            for chunk in piece.read(*self.inner(number, a, b)):
                 yield Chunk(chunk.data, partial(in_piece, number, chunk.after))
+            if chunk:
+                self._finished.note(number, piece.tally_between(piece.span[0], chunk.end))
+
+    def tally(self, cursor: Cursor) -> Tally | None:
+        number, inner = ChainCursor(*cursor)
+        if not self.count:
+            return Tally()
+        piece = self.piece(min(number, self.count - 1))
+        own = piece.tally_between(piece.span[0], piece.span[0] if inner is None else inner)
+        return None if own is None else self._finished.before(number) + own
 
     def _offset(self, cursor: Cursor) -> int:
         """The size of all before a cursor."""
@@ -113,7 +129,7 @@ class Chain(Stream):
 
     def advance(self, a: Cursor, b: Cursor, limit: int | None) -> tuple[Cursor, int]:
         total = 0
-        for number in self.numbers(a, b) if limit != 0 else ():
+        for number in self.with_rows(a, b) if limit != 0 else ():
             cursor, rows = self.piece(number).advance(*self.inner(number, a, b), limit and limit - total)
             if (total := total + rows) == limit:
                 return [number, cursor], total

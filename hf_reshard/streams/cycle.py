@@ -1,6 +1,7 @@
 """Pass after pass over a stream, without end."""
 
 from collections.abc import Callable, Iterator
+from dataclasses import dataclass
 from fractions import Fraction
 from functools import lru_cache, partial
 from typing import NamedTuple
@@ -8,8 +9,8 @@ from typing import NamedTuple
 from hf_reshard.streams.base import CutPolicy, SizeEstimate, Stream, SubStream
 from hf_reshard.streams.chain import Chain
 from hf_reshard.streams.chunk import Chunk, Cursor, Span
+from hf_reshard.streams.tally import FinishedParts, Tally
 
-_PASSES = 2**40
 _MOST_EMPTY_PASSES = 16  # in a row, before a share counts as having no rows; a shuffled one may be empty by chance
 
 
@@ -17,7 +18,7 @@ class CycleCursor(NamedTuple):
     """The open end of a cycle is None instead."""
 
     lap: int  # the number of the pass
-    inner: Cursor
+    inner: Cursor  # None before the pass has begun
     lap_end: Cursor  # where this part of this pass ends
     lo: str = "0"  # of each later pass, it reads the part between these two fractions
     hi: str = "1"
@@ -30,64 +31,116 @@ class CycleCursor(NamedTuple):
         return [lap, inner, lap_end, self.lo, self.hi]
 
 
+@dataclass
+class Lap:
+    """What a reading takes of one pass."""
+
+    stream: Stream
+    span: Span
+    at: CycleCursor  # its start
+    has_rows: bool = False  # set by whoever reads it
+
+    def cursor(self, inner: Cursor) -> Cursor:
+        return self.at.moved(self.at.lap, inner, self.at.lap_end)
+
+
 class Cycle(Stream):
     """An endless span can't be cut at a point, so it is cut lengthwise: each part takes a fraction of every pass."""
 
     endless = True
 
-    def __init__(self, open_pass: Callable[[int], Stream]) -> None:
-        self._pass = lru_cache(maxsize=4)(open_pass)
+    def __init__(
+        self, open_pass: Callable[[int], Stream], require_rows: Callable[[], None] | None = None, uneven: bool = False
+    ) -> None:
+        """After many empty passes it ends, or if it has `require_rows`, calls that and goes on.
+
+        `uneven` says that later passes may be much larger than the first.
+        """
+        self._pass, self._require_rows, self._uneven = lru_cache(maxsize=4)(open_pass), require_rows, uneven
         first = self._pass(0)
         self.span = list(CycleCursor(0, *first.span)), None
-        self.joins_rows, self.seekable = first.joins_rows, first.seekable
+        self.joins_rows, self.seekable, self._has_laps = first.joins_rows, first.seekable, not first.endless
+        self._finished = FinishedParts()
+
+    def tally(self, cursor: Cursor) -> Tally | None:
+        at = self._begun(cursor)
+        stream = self._pass(at.lap)
+        own = stream.tally_between(stream.span[0], at.inner)
+        return None if own is None else self._finished.before(at.lap) + own
+
+    def beneath(self, a: Cursor, b: Cursor) -> tuple[Stream, Cursor, Cursor]:
+        start, stop = self._begun(a), self._begun(b)
+        return self._pass(start.lap).beneath(start.inner, stop.inner) if start.lap == stop.lap else (self, a, b)
+
+    def lap(self, cursor: Cursor) -> int | None:
+        return CycleCursor(*cursor).lap if self._has_laps else None
+
+    def at_lap(self, cursor: Cursor, lap: int) -> Cursor | None:
+        return CycleCursor(*cursor).moved(lap, None, None) if self._has_laps else None
 
     def _part(self, lap: int, start: CycleCursor) -> Span:
         """What a reading from `start` takes of a pass."""
-        if lap == start.lap:
+        if lap == start.lap and start.inner is not None:
             return start.inner, start.lap_end
         stream = self._pass(lap)
         return stream.span if start.fractions == (0, 1) else stream.cut(*stream.span, *start.fractions, CutPolicy())
 
-    def _passes(self, start: CycleCursor, b: Cursor) -> Iterator[tuple[int, Span, Cursor]]:
-        """Each pass up to `b`: its number, the span to read, and its `lap_end`."""
-        stop = CycleCursor(_PASSES, None, None) if b is None else CycleCursor(*b)
-        for lap in range(start.lap, stop.lap + 1):
-            first, lap_end = self._part(lap, start)
-            yield lap, (first, stop.inner if lap == stop.lap else lap_end), lap_end
+    def _begun(self, cursor: Cursor) -> CycleCursor:
+        """The same point, with its `inner`."""
+        at = CycleCursor(*cursor)
+        return CycleCursor(*at.moved(at.lap, *self._part(at.lap, at)))
+
+    def laps(self, a: Cursor, b: Cursor) -> Iterator[Lap]:
+        """Each pass of a span."""
+        start, stop = CycleCursor(*a), None if b is None else CycleCursor(*b)
+        number = last_with_rows = start.lap
+        while stop is None or number < stop.lap + (stop.inner is not None):
+            at = self._begun(start if number == start.lap else start.moved(number, None, None))
+            end = stop.inner if stop and number == stop.lap else at.lap_end
+            yield (lap := Lap(self._pass(number), (at.inner, end), at))
+            last_with_rows, number = number if lap.has_rows else last_with_rows, number + 1
+            is_starved = number - last_with_rows > _MOST_EMPTY_PASSES + 1
+            if is_starved and (stop is None or stop.fractions != start.fractions):
+                if self._require_rows is None:
+                    return
+                self._require_rows()
+                # No row lies in this fraction of a pass. It goes on from there with whole passes.
+                whole = self._pass(number)
+                rest = whole.cut(*whole.span, start.fractions[0], Fraction(1), CutPolicy())
+                start, last_with_rows = CycleCursor(number, *rest), number
 
     def read(self, a: Cursor, b: Cursor) -> Iterator[Chunk]:
-        start, empty = CycleCursor(*a), 0
-        for lap, span, lap_end in self._passes(start, b):
-            empty += 1
-            for chunk in self._pass(lap).read(*span):
-                empty = 0
-                yield Chunk(chunk.data, partial(_after, start, lap, lap_end, chunk.after))
-            if empty > _MOST_EMPTY_PASSES and b is None:
-                return
+        for lap in self.laps(a, b):
+            for chunk in lap.stream.read(*lap.span):
+                lap.has_rows = True
+                yield Chunk(chunk.data, partial(_after, lap.at, chunk.after))
+            if lap.has_rows:
+                self._finished.note(lap.at.lap, lap.stream.tally_between(lap.stream.span[0], chunk.end))
 
     def advance(self, a: Cursor, b: Cursor, limit: int | None) -> tuple[Cursor, int]:
-        start, total, empty = CycleCursor(*a), 0, 0
-        for lap, span, lap_end in self._passes(start, b) if limit != 0 else ():
-            inner, rows = self._pass(lap).advance(*span, limit and limit - total)
-            total, empty = total + rows, 0 if rows else empty + 1
-            if total == limit or empty > _MOST_EMPTY_PASSES and b is None:
-                return start.moved(lap, inner, lap_end), total
-        return (a if limit == 0 else b), total
+        total, cursor = 0, a
+        for lap in self.laps(a, b) if limit != 0 else ():
+            inner, rows = lap.stream.advance(*lap.span, limit and limit - total)
+            total, cursor, lap.has_rows = total + rows, lap.cursor(inner), bool(rows)
+            if total == limit:
+                return cursor, total
+        return (cursor if limit == 0 or b is None else b), total
 
     def size(self, a: Cursor, b: Cursor) -> int:
-        start, first = CycleCursor(*a), self._pass(0)
+        start, usual = self._begun(a), self._pass(int(self._uneven))
         lo, hi = start.fractions
-        one_pass = int(first.size(*first.span) * (hi - lo))
+        one_pass = int(usual.size(*usual.span) * (hi - lo))
         if b is None:
             return one_pass
-        stop = CycleCursor(*b)
+        stop = self._begun(b)
         if start.lap == stop.lap:
             return self._pass(start.lap).size(start.inner, stop.inner)
         left_at_start, left_at_stop = (self._pass(at.lap).size(at.inner, at.lap_end) for at in (start, stop))
-        return left_at_start + one_pass * (stop.lap - start.lap) - left_at_stop
+        last_pass = self._pass(stop.lap).size(*self._part(stop.lap, start)) if self._uneven else one_pass
+        return left_at_start + one_pass * (stop.lap - start.lap - 1) + last_pass - left_at_stop
 
     def cut(self, a: Cursor, b: Cursor, lo: Fraction, hi: Fraction, policy: CutPolicy) -> Span:
-        start = CycleCursor(*a)
+        start = self._begun(a)
         if b is None:
             first, last = start.fractions
             inner, lap_end = self._pass(start.lap).cut(start.inner, start.lap_end, lo, hi, policy)
@@ -97,9 +150,11 @@ class Cycle(Stream):
         def piece(number: int) -> Stream:
             return SubStream(self._pass(start.lap + number), self._part(start.lap + number, start))
 
-        stop = CycleCursor(*b)
+        stop = self._begun(b)
         later = stop.lap - start.lap
-        passes = Chain(later + 1, piece, [], max(self.size(a, None), 1))
+        # Measuring each pass is the only way to weigh a consumer's first share against whole passes.
+        nominal = 0 if self._uneven and later <= _MOST_EMPTY_PASSES else max(self.size(a, None), 1)
+        passes = Chain(later + 1, piece, [], nominal)
         points = passes.cut([0, start.inner], [later, stop.inner], lo, hi, policy)
         begin, end = (start.moved(start.lap + number, inner, passes.piece(number).span[1]) for number, inner in points)
         return begin, end
@@ -108,10 +163,5 @@ class Cycle(Stream):
         return self._pass(0).size_estimate()
 
 
-def _after(start: CycleCursor, lap: int, lap_end: Cursor, after: Callable[[int], Cursor], row: int) -> Cursor:
-    return start.moved(lap, after(row), lap_end)
-
-
-def lap_of(cursor: Cursor) -> int:
-    """The number of the pass that a cycle's cursor is in."""
-    return CycleCursor(*cursor).lap
+def _after(at: CycleCursor, after: Callable[[int], Cursor], row: int) -> Cursor:
+    return at.moved(at.lap, after(row), at.lap_end)

@@ -8,10 +8,13 @@ from collections.abc import Iterator
 from fractions import Fraction
 from typing import NamedTuple
 
+import numpy as np
+
 from hf_reshard.errors import StateError
 from hf_reshard.rows import Rows
 from hf_reshard.streams.base import CutPolicy, SizeEstimate, Stream, between
 from hf_reshard.streams.chunk import Chunk, Cursor, Feed, Span
+from hf_reshard.streams.tally import Tally
 
 
 class GroupCursor(NamedTuple):
@@ -33,6 +36,11 @@ class GroupCursor(NamedTuple):
         """Whether the next group starts where this one ends, as it does unless the span was cut there."""
         return self.inside and self.onward is None
 
+    @property
+    def following(self) -> Cursor:
+        """The parent's cursor at which the next group starts."""
+        return self.end if self.reads_on else self.onward
+
     def with_given(self, given: int) -> Cursor:
         return list(self._replace(given=given))
 
@@ -41,16 +49,37 @@ class GroupCursor(NamedTuple):
 
     def whole_groups_until(self, stop: GroupCursor) -> Span:
         """The parent's span between the groups that this cursor and `stop` are in."""
-        return self.end if self.reads_on else self.onward, stop.start if stop.inside else stop.onward
+        return self.following, stop.start if stop.inside else stop.onward
 
 
-class Grouped(Stream):
+class InGroups(Stream):
+    """The base of streams whose cursors are `GroupCursor`s."""
+
+    parent: Stream
+
+    def origin(self) -> Stream:
+        return self
+
+    def lap(self, cursor: Cursor) -> int | None:
+        return self.parent.lap(GroupCursor(*cursor).following)
+
+    def at_lap(self, cursor: Cursor, lap: int) -> Cursor | None:
+        inner = self.parent.at_lap(GroupCursor(*cursor).following, lap)
+        return None if inner is None else [inner]
+
+    def tally(self, cursor: Cursor) -> Tally | None:
+        place = GroupCursor(*cursor)
+        return self.parent.tally(place.end if place.inside else place.onward)
+
+
+class Grouped(InGroups):
     """A group is made anew from the parent's rows whenever a reading starts inside it, so no cursor holds rows."""
 
     def __init__(self, parent: Stream, remembers: int = 0) -> None:
         """It `remembers` this many of the groups that it made anew, for a reader that cuts it in many spans."""
         self.parent = parent
         self._recent: deque[tuple[GroupCursor, Chunk]] = deque(maxlen=remembers)
+        self._named: tuple[GroupCursor, np.ndarray | None] | None = None  # a group, and the source of each row
         self.span = [parent.span[0]], [parent.span[1]]
         self.joins_rows, self.endless = parent.joins_rows, parent.endless
 
@@ -61,6 +90,23 @@ class Grouped(Stream):
     @abstractmethod
     def apply(self, group: Chunk, start: Cursor) -> Rows:
         """The rows that a group gives."""
+
+    def places(self, place: GroupCursor) -> np.ndarray:
+        """Which of the rows that a group took are gone after each row that it gives."""
+        return np.arange(place.taken)
+
+    def tally(self, cursor: Cursor) -> Tally | None:
+        place = GroupCursor(*cursor)
+        if not place.inside or (before := self.parent.tally(place.start)) is None:
+            return super().tally(cursor)
+        if self._named is None or not place.in_group_of(self._named[0]):
+            stream, a, b = self.parent.beneath(place.start, place.end)
+            names = stream.source_names(a, b, place.taken)
+            self._named = place, None if names is None else names[self.places(place)]
+        if (names := self._named[1]) is not None:
+            return before + Tally(names[: place.given * place.taken // place.made].tolist())
+        held = self.parent.tally_between(place.start, place.end) or Tally()
+        return before + Tally({name: round(rows * place.given / place.made) for name, rows in held.items()})
 
     def _made(self, group: Chunk, start: Cursor, onward: Cursor = None) -> Chunk:
         data = self.apply(group, start)

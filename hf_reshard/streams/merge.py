@@ -14,7 +14,7 @@ from hf_reshard.sizes import MIB
 from hf_reshard.storage.files import SHIFT
 from hf_reshard.streams.base import PROFILED_STREAMS, CutPolicy, SizeEstimate, Stream
 from hf_reshard.streams.chunk import Chunk, Cursor, Feed, Span, joined
-from hf_reshard.streams.cycle import lap_of
+from hf_reshard.streams.tally import Tally
 
 _MOST_STEPS = 8192  # in one chunk
 _CHUNK_BYTES = 16 * MIB
@@ -33,11 +33,19 @@ class MergeCursor(NamedTuple):
         return self.taken is None
 
 
+class Shortfall(NamedTuple):
+    """Where a merge can no longer follow its order."""
+
+    dry: int | None  # the stream that lacked a row; None at the end of a "lapped" merge
+    taken: list[int]
+    left: list[float]  # the fraction of each stream that is unread
+
+
 class Merge(Stream):
     """`until` says when a reading to an open end stops.
 
     "drained": when every stream has ended. "first": when one is asked for a row that it lacks. "lapped": when every
-    stream, each a `Cycle`, has finished its first pass.
+    stream, each of which repeats, has finished its first pass.
     """
 
     def __init__(
@@ -45,14 +53,11 @@ class Merge(Stream):
         streams: Sequence[Stream],
         order: Order,
         until: str = "drained",
-        on_stop: Callable[[int, list[float]], None] | None = None,
+        on_shortfall: Callable[[Shortfall], None] | None = None,
         taken: list[int] | None = None,
     ) -> None:
-        """`on_stop` hears which stream ended a "first" merge, and what fraction of each is left.
-
-        `taken` is how many rows each stream gave before its span began, if any did.
-        """
-        self.streams, self._order, self._until, self._on_stop = streams, order, until, on_stop
+        """`taken` is how many rows each stream gave before its span began, if any did."""
+        self.streams, self._order, self._until, self._on_shortfall = streams, order, until, on_shortfall
         start = MergeCursor([stream.span[0] for stream in streams], taken or [0] * len(streams), [])
         self.span = list(start), [[stream.span[1] for stream in streams]]
         self.joins_rows = any(stream.joins_rows for stream in streams)
@@ -60,7 +65,8 @@ class Merge(Stream):
         self.countable = until == "drained" and all(stream.countable for stream in streams)
 
     def read(self, a: Cursor, b: Cursor) -> Iterator[Chunk]:
-        until = self._until if MergeCursor(*b).is_open_end else "drained"
+        is_open = MergeCursor(*b).is_open_end
+        until = self._until if is_open else "drained"
         cursors, taken, dry = a
         feeds = [Feed(stream.read(*span)) for stream, span in self._spans(a, b)]
         spare: list[Chunk | None] = [None] * len(feeds)  # rows fetched for steps that a dry stream cut short
@@ -80,7 +86,7 @@ class Merge(Stream):
                     parts[number] = part
                 if len(part or ()) < count and (at := _nth(order, number, len(part or ()))) < cut:
                     cut, short = at, number
-            if until == "lapped" and (at := _lapped(order, live, parts, spare, feeds)) <= cut:
+            if until == "lapped" and (at := _lapped(order, live, parts, spare, feeds, self.streams)) <= cut:
                 cut, short = at, -1
             if cut < len(order):
                 order, used = order[:cut], _counts(order[:cut])
@@ -96,12 +102,10 @@ class Merge(Stream):
                 del given, parts, have, more, part  # each may keep a source's whole window while its next one fills
                 yield chunk
                 del chunk
-            if short == -1:
-                return
-            if short is not None and until == "first":
-                if self._on_stop:
-                    left = self._spans([cursors], b)
-                    self._on_stop(short, [s.size(*span) / max(s.size(*s.span), 1) for s, span in left])
+            if short is not None and is_open and self._on_shortfall:
+                left = [s.size(*span) / max(s.size(*s.span), 1) for s, span in self._spans([cursors], b)]
+                self._on_shortfall(Shortfall(None if short == -1 else short, taken, left))
+            if short == -1 or short is not None and until == "first":
                 return
             if short is not None:
                 dry, planned = [*dry, short], planned[:0]
@@ -110,6 +114,14 @@ class Merge(Stream):
         """Each stream, and its part of a span."""
         spans = zip(MergeCursor(*a).cursors, MergeCursor(*b).cursors, strict=True)
         return list(zip(self.streams, spans, strict=True))
+
+    def tally(self, cursor: Cursor) -> Tally | None:
+        found = Tally()
+        for stream, span in self._spans(self.span[0], cursor):
+            if (own := stream.tally_between(*span)) is None:
+                return None
+            found += own
+        return found
 
     def size(self, a: Cursor, b: Cursor) -> int:
         return sum(stream.size(*span) for stream, span in self._spans(a, b))
@@ -147,15 +159,20 @@ def _nth(order: np.ndarray, number: int, n: int) -> int:
 
 
 def _lapped(
-    order: np.ndarray, live: list[int], parts: dict[int, Chunk], spare: list[Chunk | None], feeds: list[Feed]
+    order: np.ndarray,
+    live: list[int],
+    parts: dict[int, Chunk],
+    spare: list[Chunk | None],
+    feeds: list[Feed],
+    streams: Sequence[Stream],
 ) -> int:
     """The number of steps after which every stream has given its first pass; more than `order` has if one hasn't."""
     steps = 0
     for number in live:
-        held = parts.get(number) or spare[number]
-        left = bisect_left(range(len(held)), 1, key=lambda i: lap_of(held.after(i))) if held else 0
+        held, lap = parts.get(number) or spare[number], streams[number].lap
+        left = bisect_left(range(len(held)), 1, key=lambda i: lap(held.after(i)) or 0) if held else 0
         following = feeds[number].next_cursor() if left == len(held or ()) else None
-        if left > np.count_nonzero(order == number) or following and lap_of(following) == 0:
+        if left > np.count_nonzero(order == number) or following and not lap(following):
             return len(order) + 1
         steps = max(steps, _nth(order, number, left - 1) + 1 if left else 0)
     return steps

@@ -8,6 +8,7 @@ from typing import NamedTuple
 from hf_reshard.streams.base import CutPolicy, SizeEstimate, Stream, between
 from hf_reshard.streams.chunk import Chunk, Cursor, Span
 from hf_reshard.streams.locator import RowLocator
+from hf_reshard.streams.tally import Tally
 
 
 class NumberedCursor(NamedTuple):
@@ -35,7 +36,7 @@ class Numbered(Stream):
     def __init__(self, parent: Stream, locator: RowLocator, start: int = 0, stop: int | None = None) -> None:
         """It holds `parent`'s rows `start` to `stop`, which `locator` finds."""
         self.parent, self._locator = parent, locator
-        self.span = at_row(start), at_row(stop)
+        self.span, self._located = (at_row(start), at_row(stop)), dict[int, Cursor]()
         self.endless = parent.endless and stop is None
 
     def read(self, a: Cursor, b: Cursor) -> Iterator[Chunk]:
@@ -67,6 +68,14 @@ class Numbered(Stream):
         if limit is None or limit > len(rows):
             return b, len(rows)
         return at_row(rows.start + limit) if limit else a, limit
+
+    def tally(self, cursor: Cursor) -> Tally | None:
+        row, inner = NumberedCursor(*cursor)
+        if (start := self.parent.tally(self.parent.span[0])) is None or not row:
+            return start
+        if inner is None and row not in self._located:
+            self._located[row] = self._locator.locate(row)
+        return self.parent.tally(self._located[row] if inner is None else inner)
 
     def size(self, a: Cursor, b: Cursor) -> int:
         return len(self.rows(a, b)) * self.size_estimate().row

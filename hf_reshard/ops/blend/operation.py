@@ -1,26 +1,33 @@
 """blend: sources merged by weight, in Megatron's order, inside every consumer."""
 
 import math
-from dataclasses import dataclass
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
 from fractions import Fraction
-from functools import cached_property
+from functools import cached_property, partial
+from itertools import accumulate
 from typing import Any
 
 from datasets import Features, Value
 
-from hf_reshard.errors import DataError, warn
 from hf_reshard.ops.base import Op
+from hf_reshard.ops.blend.ending import warn_of
+from hf_reshard.ops.blend.portions import Portion, rows_in_a_pass
+from hf_reshard.ops.blend.stream import Blended, Left, Strand
+from hf_reshard.ops.blend.supply import Absent, SourcePiece, Supply
 from hf_reshard.ops.combine import Combination
-from hf_reshard.ops.context import ReadContext
+from hf_reshard.ops.context import Address, ReadContext
+from hf_reshard.ops.endless import no_rows
+from hf_reshard.ops.pack.quotas import MOST_SCANNED_TOKENS
 from hf_reshard.ops.step import Step
-from hf_reshard.plan import orders
+from hf_reshard.plan import orders, schedule
 from hf_reshard.plan.blocks import Part
+from hf_reshard.plan.schedule import Stage, Weights
 from hf_reshard.plan.seeds import derive
-from hf_reshard.plan.shares import Share, narrow_rows, wrapped
+from hf_reshard.plan.shares import Rank, Share, Turn, narrow_rows
 from hf_reshard.streams.base import Stream
-from hf_reshard.streams.chain import Chain
-from hf_reshard.streams.cycle import Cycle
-from hf_reshard.streams.merge import Merge
+from hf_reshard.streams.merge import Merge, Shortfall
+from hf_reshard.streams.staged import Staged
 
 STRATEGIES = {"first_exhausted": "first", "all_exhausted": "lapped", "all_exhausted_without_replacement": "drained"}
 
@@ -30,21 +37,29 @@ class Blend(Combination):
     """Each consumer merges its own share of every source, so any layout has the weights."""
 
     names: tuple[str, ...]
-    weights: tuple[float, ...] | None  # they add up to 1; None for by row count
+    weights: Weights | None  # None for by row count
     strategy: str
     in_sequence: bool = False
     source_column: str | None = None
     rows_wanted: int | None = None  # the size of a sized blend
     margin: float | None = None
     shares: tuple[Fraction, ...] | None = None  # the weights, exactly
+    schedule: tuple[Stage, ...] = ()  # the stages after the first
+    idle: tuple[tuple[str, Op], ...] = ()  # sources that never have a weight, by name. A resumed run keeps their place.
+    listed: tuple[str, ...] = ()  # the names of all sources, in the order in which they were given
+    seed: int | None = None  # with which it has shuffled the sources
+    packs: bool = False  # whether it has then packed them
+    absent: frozenset[int] = frozenset()  # in a saved run's blend: sources that were dropped since, and stand empty
 
     lets_shuffles_through = deals_its_rows = True
     ordered = False
+    name = "blend"
 
     def settings(self) -> dict[str, Any]:
         """Without the sources' names, which may be paths on one machine."""
         end = {"stopping_strategy": self.strategy} if self.rows_wanted is None else {"size": self.rows_wanted}
-        return {"weights": self.weights, "in_sequence": self.in_sequence, **end, "margin": self.margin}
+        found = {"weights": self.weights, "in_sequence": self.in_sequence, **end, "margin": self.margin}
+        return {**found, "schedule": dict(self.schedule)}
 
     @property
     def counting_packs_all(self) -> bool:
@@ -55,47 +70,37 @@ class Blend(Combination):
         hints = super().hints
         return Features({**hints, self.source_column: Value("string")}) if self.source_column else hints
 
+    @property
+    def endless(self) -> bool:
+        sources = self.sources[: len(self.names)]
+        if self.schedule and STRATEGIES[self.strategy] == "drained":
+            sources = tuple(op for op, weight in zip(sources, self.schedule[-1].weights, strict=True) if weight)
+        every = all if self.strategy == "first_exhausted" else any
+        return self.rows_wanted is None and every(op.endless for op in sources)
+
+    def scan(self, consumers: int) -> str | None:
+        if self.rows_wanted is not None:
+            packed = f", but packs no more than {MOST_SCANNED_TOKENS:,} tokens of one for that" * self.packs
+            return f"counts each source's rows, up to its total{packed}"
+        return "counts all rows, to weigh the sources" if self.weights is None and not self.in_sequence else None
+
+    def with_blocks(self, part: Part) -> Op | None:
+        blocks = self.blocks_of_sources(part) if self.rows_wanted is None else None
+        idle = tuple((name, op.with_blocks(part) or op) for name, op in self.idle)
+        return blocks and replace(blocks, idle=idle)  # type: ignore[call-arg]
+
+    # Its sources.
+
     def of_source(self, context: ReadContext, number: int) -> ReadContext:
-        count = 1 if self.in_sequence else len(self.sources)
-        changes = {"sources": context.sources * count, "streams": context.streams * count}
-        return super().of_source(context, number).but(shuffle_seed=context.seed_for(number), **changes)
+        count = 1 if self.in_sequence else len(self.names)
+        changes = {"sources": context.sources * count, "streams": context.streams * count, "lap": 0, "endless": False}
+        context = super().of_source(context, number)
+        return context.but(shuffle_seed=context.seed_for(number), source_name=self.names[number], **changes)
 
-    def rows(self, context: ReadContext, number: int, limit: int | None = None) -> int:
-        """In one pass over a source."""
-        return self.sources[number].count(self.of_source(context, number).but(epoch=0), limit)
-
-    def _weights(self, context: ReadContext) -> tuple[float, ...]:
-        if self.weights is not None:
-            return self.weights
-        rows = [self.rows(context, number) for number in range(len(self.sources))]
-        return tuple(max(count, 1e-9) / max(sum(rows), 1) for count in rows)
-
-    def source_totals(self, context: ReadContext) -> list[int]:
-        """How many rows each source gives to one process that reads the whole blend."""
-        if (size := self.rows_wanted) is not None and self.margin is not None:
-            shares = self.shares or map(Fraction, self._weights(context))
-            return [math.ceil(size * share * Fraction(str(self.margin))) for share in shares]
-        if size is not None:
-            return list(orders.deficit_counts(self._weights(context), size))
-        rows = [self.rows(context, number) for number in range(len(self.sources))]
-        if STRATEGIES[self.strategy] == "drained":
-            return rows
-        for number, count in enumerate(rows):
-            self._require_rows(number, count)
-        return orders.steps_until_dry(self._weights(context), rows, STRATEGIES[self.strategy] == "lapped")
-
-    def _require_rows(self, number: int, rows: int) -> None:
-        if not rows:
-            raise DataError(
-                f"blend source {self.names[number]!r} has a weight but no rows (in this split); "
-                'give the split a larger share, use split_by="rows", or drop the source'
-            )
-
-    def derived_count(self, context: ReadContext, limit: int | None) -> int | None:
-        if self.rows_wanted is None and limit is not None:
-            return None
-        total = sum(self.source_totals(context))
-        return total if limit is None else min(total, limit)
+    def supply(self, context: ReadContext, number: int, form: str, share: Share = (), portion: Any = None) -> Supply:
+        own, node = self.of_source(context, number), context.node if self.per_rank else Rank()
+        fields = own.epoch, own.shuffle_seed, own.sources, own.where, own.blend_version
+        return Supply(form, (number, len(self.names)), share, portion, node, *fields, context.lap)
 
     def labelled(self, stream: Stream, number: int, context: ReadContext) -> Stream:
         """A source's rows with the blend's columns, and its name in `source_column`."""
@@ -103,96 +108,169 @@ class Blend(Combination):
             stream, number, context, {self.source_column: self.names[number]} if self.source_column else None
         )
 
+    def _strand(self, context: ReadContext, number: int, supply: Supply, stage: int = 0) -> Strand:
+        op = self.sources[number]
+        stream = Absent() if number in self.absent else supply.open(op, self.of_source(context, number))
+        return Strand(self.names[number], self.labelled(stream, number, context), [SourcePiece(supply, stage)])
+
     def selection(self, context: ReadContext, number: int) -> Op:
         """The rows that a source gives, each once."""
         if self.rows_wanted is None:
             return self.sources[number]
-        return _Selection(self.sources[number], self.rows(context, number, self.source_totals(context)[number]))
+        wanted = self.source_totals(context)[number]
+        op = self.supply(context, number, "portion", (), Portion(wanted)).op(self.sources[number])
+        return _Selection(op, op.count(self.of_source(context, number).but(epoch=0), wanted))
 
-    def _merge(self, context: ReadContext, streams: list[Stream], until: str) -> Stream:
-        def on_stop(dry: int, left: list[float]) -> None:
-            if not self.rows(context, dry, 1):
-                self._require_rows(dry, 0)
-            unread = [f"{part:.0%} of {self.names[n]!r}" for n, part in enumerate(left) if part >= 0.005 and n != dry]
-            if unread and not context.problems.quiet:
-                warn(
-                    f"the blend ended with source {self.names[dry]!r}, leaving about {', '.join(unread[:8])} unread; "
-                    'pass sizes=, or stopping_strategy="all_exhausted"'
-                )
+    # Its numbers of rows.
 
-        streams = [self.labelled(stream, number, context) for number, stream in enumerate(streams)]
-        return Merge(
-            streams, orders.in_sequence if self.in_sequence else orders.deficit(self._weights(context)), until, on_stop
-        )
+    def rows(self, context: ReadContext, number: int, limit: int | None = None) -> int:
+        """In one pass over a source."""
+        return self.sources[number].count(self.of_source(context, number).but(epoch=0), limit)
+
+    def _kept(self, context: ReadContext, name: str, compute: Callable[[], Any]) -> Any:
+        """For the saved state, so that this blend can still be opened when one of its sources is gone."""
+        return context.resolved.get(Address(0, False, self.per_rank).key(context, name), compute)
+
+    def stages(self, context: ReadContext) -> list[Stage]:
+        def by_rows() -> list[float]:
+            rows = [self.rows(context, number) for number in range(len(self.names))]
+            return [max(count, 1e-9) / max(sum(rows), 1) for count in rows]
+
+        return [Stage(0, self.weights or tuple(self._kept(context, "weights", by_rows))), *self.schedule]
+
+    def stage_totals(self, context: ReadContext) -> list[list[int]]:
+        """In each stage, how many rows each source gives to one process that reads the whole blend."""
+        if self.rows_wanted is not None:
+            return self.sized_totals(self.stages(context))
+
+        def until_dry() -> list[list[int]]:
+            rows, until = [self.rows(context, n) for n in range(len(self.names))], STRATEGIES[self.strategy]
+            if until == "drained" and not self.schedule:
+                return [rows]
+            for number in range(len(rows)) if until != "drained" else ():
+                self._require_rows(context, number, rows[number])
+            return schedule.unsized_totals(self.stages(context), rows, until)
+
+        return self._kept(context, "totals", until_dry)
+
+    def sized_totals(self, stages: list[Stage]) -> list[list[int]]:
+        size = self.rows_wanted or 0
+        if self.margin is None:
+            return schedule.sized_totals(stages, size)
+        shares = self.shares or map(Fraction, stages[0].weights)
+        return [[math.ceil(size * share * Fraction(str(self.margin))) for share in shares]]
+
+    def source_totals(self, context: ReadContext) -> list[int]:
+        return list(map(sum, zip(*self.stage_totals(context), strict=True)))
+
+    def _require_rows(self, context: ReadContext, number: int, rows: int) -> None:
+        if not rows:
+            raise no_rows(self.of_source(context, number))
+
+    def derived_count(self, context: ReadContext, limit: int | None) -> int | None:
+        if self.rows_wanted is None and limit is not None:
+            return None
+        total = sum(self.source_totals(context))
+        return total if limit is None else min(total, limit)
+
+    # Reading it.
+
+    @property
+    def can_repeat_sources(self) -> bool:
+        """Whether, repeated without end, it keeps going with its weights rather than begin again."""
+        return self.rows_wanted is None and STRATEGIES[self.strategy] != "drained"
+
+    def repeats_inside(self, context: ReadContext, alone: bool) -> bool:
+        inside = (op.repeats_inside(self.of_source(context, n), alone) for n, op in enumerate(self.sources))
+        return self.can_repeat_sources and (not alone or bool(self.schedule) or any(inside))
 
     def open(self, context: ReadContext, share: Share) -> Stream:
+        turn = self.turn(context, share)
         if self.rows_wanted is not None:
-            return self.open_rows(
-                context, *narrow_rows(0, sum(self.source_totals(context)), share), None, context.epoch
-            )
+            rows = narrow_rows(0, sum(self.source_totals(context)), share)
+            return self.open_rows(context.but(turn=turn), *rows, None, context.epoch)
         until = STRATEGIES[self.strategy]
+        is_spread = context.blend_version > 1 and (turn.consumers > 1 or bool(self.schedule))
+        is_endless = context.endless or until == "lapped" and self.endless and is_spread
 
-        def source(number: int) -> Stream:
-            inner, op = self.of_source(context, number), self.sources[number]
-            return Cycle(lambda n: op.open(inner.for_pass(n), share)) if until == "lapped" else op.open(inner, share)
+        def form(op: Op) -> str:
+            if is_endless:
+                return "share" if op.endless else "endless"
+            return "passes" if until == "lapped" else "share"
 
-        return self._merge(context, [source(number) for number in range(len(self.sources))], until)
+        strands = [
+            self._strand(context, n, self.supply(context, n, form(op), share)) for n, op in enumerate(self.sources)
+        ]
+        return self.merged(context, strands, turn, "drained" if is_endless else until)
+
+    def merged(
+        self, context: ReadContext, strands: list[Strand], turn: Turn, until: str, row: int = 0, stop: int | None = None
+    ) -> Blended:
+        """For the blend's rows from `row` on, up to `stop` if it has a size."""
+        stages = [] if self.in_sequence else self.stages(context)
+        phase = turn if context.blend_version > 1 else Turn()
+
+        def on_shortfall(shortfall: Shortfall) -> None:
+            if until == "first" and shortfall.dry is not None:
+                self._require_rows(context, shortfall.dry, self.rows(context, shortfall.dry, 1))
+            has_promised = until == "first" or self.shares and not self.in_sequence
+            if has_promised and not context.problems.quiet:
+                warn_of(shortfall, self.names, until, turn.consumers)
+
+        def merge(streams: Sequence[Stream]) -> Stream:
+            if len(stages) <= 1 and stop is None:
+                order = schedule.staggered(stages[0].weights, phase) if stages else orders.in_sequence
+                return Merge(streams, order, until, on_shortfall)
+            steps = schedule.steps_by_stage(stages, row, stop, turn)
+            return Staged(
+                streams, list(zip((s.weights for s in stages), steps, strict=True)), phase, until, on_shortfall
+            )
+
+        return Blended(strands, merge)
 
     def open_rows(self, context: ReadContext, lo: int, hi: int, limit: int | None, pick: int) -> Stream:
         """Each source's total is dealt in proportion, so the consumers' rows together are the same in any layout."""
-        totals = self.source_totals(context)
-        starts, stops = orders.apportion(totals, lo), orders.apportion(totals, hi)
-        streams = []
-        for number, (total, start, stop) in enumerate(zip(totals, starts, stops, strict=True)):
-            if pick and (self.sources[number].shuffle or context.shuffle_seed is not None):
-                shift = derive(pick, number) % max(total, 1)  # a later epoch hands a consumer other rows
-                start, stop = start + shift, stop + shift
-            streams.append(Chain.of([self._portion(context, number, total, *r) for r in wrapped(start, stop, total)]))
-        return self._merge(context, streams, "drained")
+        by_stage, wanted, strands = self.stage_totals(context), self.source_totals(context), []
+        los, his = (orders.apportion(list(map(sum, by_stage)), min(row, sum(wanted))) for row in (lo, hi))
+        earlier = accumulate(by_stage, lambda a, b: list(map(int.__add__, a, b)), initial=[0] * len(wanted))
+        for stage, (totals, before) in enumerate(zip(by_stage, earlier, strict=False)):
+            starts, stops = orders.apportion(totals, los[stage]), orders.apportion(totals, his[stage])
+            for number, total in enumerate(totals):
+                is_shuffled = self.sources[number].shuffle or context.shuffle_seed is not None
+                shift = derive(pick, number) % max(total, 1) if pick and is_shuffled else 0  # other rows in each epoch
+                portion = Portion(wanted[number], before[number], total, starts[number] + shift, stops[number] + shift)
+                strands.append(
+                    self._strand(context, number, self.supply(context, number, "portion", (), portion), stage)
+                )
+        return self.merged_by_stage(context, strands, context.turn, partial(self._unwanted, context, wanted))
 
-    def _portion(self, context: ReadContext, number: int, total: int, lo: int, hi: int) -> Stream:
-        """Part of a source's `total` rows, which are some whole passes over it and then a part of one.
+    def merged_by_stage(
+        self, context: ReadContext, strands: list[Strand], turn: Turn, unwanted: Callable[[], Left] | None = None
+    ) -> Blended:
+        """All that the strands hold: those of the first stage, one for each source, and then those of the next."""
+        stages = [] if self.in_sequence else self.stages(context)
+        phase = turn if context.blend_version > 1 else Turn()
+        order = schedule.stage_after_stage(stages, phase) if stages else orders.in_sequence
 
-        Dealt row by row rather than pass by pass: a consumer owns a stretch of the source, and repeats that.
-        """
-        op, inner = self.sources[number], self.of_source(context, number)
-        rows = self.rows(context, number, total)
-        self._require_rows(number, rows)
-        whole, extra = divmod(total, rows)
+        def merge(streams: Sequence[Stream]) -> Stream:
+            merged = Merge(streams, order)
+            merged.joins_rows |= bool(self.schedule)  # as for `Staged`
+            return merged
 
-        def reached(count: int, lap_number: int) -> int:
-            """How far into the source one pass is, once `count` rows have been dealt over all passes."""
-            if count < extra * (whole + 1):
-                row, laps = divmod(count, whole + 1)
-            else:
-                row, laps = divmod(count - extra, whole)
-            return min(row + (lap_number < laps), rows if lap_number < whole else extra)
+        return Blended(strands, merge, unwanted, numbered=True)
 
-        def open_pass(n: int) -> Stream:
-            # A blend's rows are the same in every pass and epoch, even where its source's wouldn't be.
-            own = inner.for_pass(n).but(epoch=0) if op.numbers_follow_epoch else inner.for_pass(n)
-            return op.open_rows(own, reached(lo, n), reached(hi, n), rows, 0)
-
-        passes, first = whole + bool(extra), open_pass(0)
-        return (
-            first
-            if passes == 1
-            else Chain(passes, open_pass, [first], max((hi - lo) * first.size_estimate().row // passes, 1))
-        )
-
-    def with_blocks(self, part: Part) -> Op | None:
-        return self.blocks_of_sources(part) if self.rows_wanted is None else None
-
-    def scan(self, consumers: int) -> str | None:
-        if self.rows_wanted is not None:
-            return "counts each source's rows, up to its total"
-        return "counts all rows, to weigh the sources" if self.weights is None and not self.in_sequence else None
-
-    @property
-    def endless(self) -> bool:
-        return self.rows_wanted is None and (all if self.strategy == "first_exhausted" else any)(
-            op.endless for op in self.sources
-        )
+    def _unwanted(self, context: ReadContext, wanted: list[int]) -> Left:
+        """What the sources hold beyond their totals, which a run can go on with if it changes its weights."""
+        for number, (op, name, total) in enumerate(zip(self.sources, self.names, wanted, strict=True)):
+            if number in self.absent:
+                continue
+            supply = self.supply(context, number, "unwanted" if total else "share", (), Portion(total))
+            yield name, SourcePiece(supply)
+            if not op.endless:
+                own, later = self.of_source(context, number), supply._replace(form="passes")
+                passes = -(-total // rows_in_a_pass(supply.op(op), own, total)) if total else 1
+                stream = later.open(op, own)
+                yield name, SourcePiece(later, 0, stream.at_lap(stream.span[0], passes), stream.span[1])
 
 
 @dataclass(frozen=True, eq=False)

@@ -1,9 +1,11 @@
 """From a blend's options to its operations: each source is split, shuffled and packed, and then each split blended."""
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from fractions import Fraction
+from itertools import compress
 from typing import Any
 
 import numpy as np
@@ -16,7 +18,9 @@ from hf_reshard.ops.shuffle.operation import Shuffle
 from hf_reshard.ops.shuffle.shards import ShuffleRequest
 from hf_reshard.ops.source import hub_token
 from hf_reshard.ops.splits import SPLIT_NAMES, exact_weights, make_splits, named
+from hf_reshard.ops.step import Step
 from hf_reshard.pinned import Pinned
+from hf_reshard.plan.schedule import Stage, Weights
 from hf_reshard.plan.seeds import derive
 from hf_reshard.sizes import whole_number
 
@@ -40,6 +44,7 @@ class BlendSpec:
     stopping_strategy: str | None = None
     source_column: str | None = None
     seed: int | None = None
+    schedule: Mapping[int, Any] | None = None
 
     def __post_init__(self) -> None:
         if self.mode not in _MODES:
@@ -56,6 +61,10 @@ class BlendSpec:
             raise ValueError('pack= takes the arguments of pack() as a dict, such as {"seq_len": 2048}')
         if self.seed is not None:
             whole_number(self.seed, "seed")
+        if self.schedule is not None and not isinstance(self.schedule, Mapping):
+            raise ValueError("schedule= takes a dict from a row to the weights that begin there, as in {1000: [3, 7]}")
+        if self.schedule and (self.margin is not None or self.mode != "weighted"):
+            raise ValueError('schedule= needs mode="weighted", and goes without margin=')
         self.split_sizes()
 
     def split_sizes(self) -> dict[str, int | None]:
@@ -83,14 +92,25 @@ class BlendSpec:
             raise ValueError('a size of None among several splits needs splits=, such as "98,1,1"')
         return {name: max(Fraction(size, sum(known.values())), SMALLEST_SPLIT) for name, size in known.items()}
 
-    def build(self, sources: Mapping[str, Op], weights: Sequence[Any] | None) -> dict[str, Op]:
-        if weights is not None and len(weights) != len(sources):
-            raise ValueError(f"there are {len(weights)} weights for {len(sources)} sources")
-        shares = None if weights is None else exact_weights(weights, "weights")
-        if shares is not None:
-            sources = {name: op for (name, op), share in zip(sources.items(), shares, strict=True) if share}
-            weights = [float(weight) for weight, share in zip(weights or (), shares, strict=True) if share]
-            shares = [share for share in shares if share]
+    def _stages(self, weights: Any, names: list[str]) -> dict[int, list[Any]]:
+        """The weights as they were given, by the row at which they begin. It is empty if there are none."""
+        given = {} if weights is None else {0: ("weights", weights)}
+        for key, later in (self.schedule or {}).items():
+            row = whole_number(int(key) if isinstance(key, str) and key.isdigit() else key, "a row in schedule")
+            given[row] = f"schedule[{row}]", later
+        if given and 0 not in given:
+            raise ValueError("schedule= needs weights= too, for the rows before its first stage")
+        return {row: _listed(given[row][1], names, given[row][0]) for row in sorted(given)}
+
+    def build(self, sources: Mapping[str, Op], weights: Any) -> dict[str, Op]:
+        """A blend for each split. `weights` are a list, a dict of names, text such as "3,7", or None."""
+        listed = tuple(sources)
+        stages = self._stages(weights, list(sources))
+        is_used = [not stages or any(float(one[n]) for one in stages.values()) for n in range(len(sources))]
+        stages = {row: list(compress(one, is_used)) for row, one in stages.items()}
+        shares = exact_weights(stages[0], "weights") if stages else None
+        idle = {name: op for (name, op), used in zip(sources.items(), is_used, strict=True) if not used}
+        sources = dict(compress(sources.items(), is_used))
         if self.mode != "weighted" and len(set(shares or ())) > 1:
             raise ValueError(f"mode={self.mode!r} gives every source the same share, so its weights must be equal")
         if self.source_column and any(self.source_column in op.hints for op in sources.values()) and not self.pack:
@@ -100,52 +120,95 @@ class BlendSpec:
             packing["tokenizer"] = load_tokenizer(
                 packing["tokenizer"], hub_token(sources.values()), packing.get("eos") is None
             )
-        parts = [
-            None if splits is None else make_splits(op, splits, self.split_by, None, self.seed or 0)
-            for op in sources.values()
-        ]
+        parts = {
+            name: None if splits is None else make_splits(op, splits, self.split_by, None, self.seed or 0)
+            for name, op in {**sources, **idle}.items()
+        }
         blends: dict[str, Op] = {}
         for split, size in self.split_sizes().items():
             if size == 0:
                 continue
-            if parts[0] is not None and split not in parts[0]:
+            if (first := next(iter(parts.values()))) is not None and split not in first:
                 if size is not None:
                     raise ValueError(f"sizes asks for {size} rows of {split!r}, but its weight in splits is 0")
                 continue
-            ops = [op if own is None else own[split] for op, own in zip(sources.values(), parts, strict=True)]
-            ops = [self._prepared(op, number, len(ops), packing) for number, op in enumerate(ops)]
-            blends[split] = self._blend(tuple(ops), tuple(sources), weights, shares, size)
+            ops = {name: op if (own := parts[name]) is None else own[split] for name, op in {**sources, **idle}.items()}
+            used = [self._prepared(ops[name], n, len(sources), packing) for n, name in enumerate(sources)]
+            unused = []
+            for name in idle:
+                with suppress(ValueError):  # one that is never read need not be fit to pack
+                    unused.append((name, self._prepared(ops[name], 0, 1, packing)))
+            blend = self._blend(tuple(used), tuple(sources), stages, shares, size)
+            blends[split] = replace(blend, idle=tuple(unused), listed=listed)
         return blends
 
     def _prepared(self, op: Op, number: int, count: int, packing: dict[str, Any]) -> Op:
         if self.seed is not None:
-            op = Shuffle(
-                op,
-                ShuffleRequest(
-                    derive(int(self.seed), number), max(BLEND_WINDOW_ROWS // count, FEWEST_SOURCE_WINDOW_ROWS)
-                ),
-            )
+            op = Shuffle(op, _request(int(self.seed), number, count))
         return pack(op, **packing) if packing else op
 
     def _blend(
         self,
         ops: tuple[Op, ...],
         names: tuple[str, ...],
-        given: Sequence[Any] | None,
+        given: dict[int, list[Any]],
         shares: list[Fraction] | None,
         size: int | None,
-    ) -> Op:
-        # Normalised as Megatron does, in floats: their last bits break ties in its order.
-        weights = None if given is None else tuple((np.array(given, float) / np.sum(np.array(given, float))).tolist())
-        if self.mode != "weighted":
-            weights = (1 / len(ops),) * len(ops)
-        default = (
-            "first_exhausted"
-            if given is not None and self.mode != "concatenate"
-            else "all_exhausted_without_replacement"
-        )
+    ) -> Blend:
+        stages = [Stage(row, normalised(weights)) for row, weights in given.items()]
+        weights = (1 / len(ops),) * len(ops) if self.mode != "weighted" else stages[0].weights if stages else None
+        default = "first_exhausted" if given and self.mode != "concatenate" else "all_exhausted_without_replacement"
         strategy = default if self.mode == "concatenate" else self.stopping_strategy or default
-        blend = Blend(ops, names, weights, strategy, self.mode == "concatenate", self.source_column)
         if size is not None and self.mode != "weighted":
             size = -(-size // len(ops)) * len(ops)
-        return replace(blend, rows_wanted=size, margin=self.margin, shares=tuple(shares) if shares else None)
+        return Blend(
+            ops,
+            names,
+            weights,
+            strategy,
+            in_sequence=self.mode == "concatenate",
+            source_column=self.source_column,
+            rows_wanted=size,
+            margin=self.margin,
+            shares=tuple(shares) if shares else None,
+            schedule=tuple(stages[1:]),
+            seed=None if self.seed is None else int(self.seed),
+            packs=bool(self.pack),
+        )
+
+
+def placed(blend: Blend, source: Op, number: int, count: int) -> Op:
+    """One of a blend's sources as it would be if it were source `number` of `count`."""
+    if blend.seed is None:
+        return source
+    shuffle = source.inputs[0] if blend.packs else source
+    assert isinstance(shuffle, Shuffle) and isinstance(source, Step)
+    shuffle = replace(shuffle, request=_request(blend.seed, number, count))
+    return source.on(shuffle) if blend.packs else shuffle
+
+
+def _request(seed: int, number: int, count: int) -> ShuffleRequest:
+    return ShuffleRequest(derive(seed, number), max(BLEND_WINDOW_ROWS // count, FEWEST_SOURCE_WINDOW_ROWS))
+
+
+def _listed(weights: Any, names: list[str], option: str) -> list[Any]:
+    """One for each source, checked."""
+    if isinstance(weights, Mapping):
+        if set(weights) != set(names):
+            raise ValueError(f"{option} name {list(weights)}, but the sources are {names}")
+        weights = [weights[name] for name in names]
+    if not isinstance(weights, Iterable):
+        raise ValueError(f"{option} must be a list of weights, or a dict of them by source, not {weights!r}")
+    listed = weights.split(",") if isinstance(weights, str) else list(weights)
+    if len(listed) != len(names):
+        raise ValueError(
+            f"there are {len(listed)} weights for {len(names)} sources" + f" in {option}" * (option != "weights")
+        )
+    exact_weights(listed, option)
+    return listed
+
+
+def normalised(given: list[Any]) -> Weights:
+    """As Megatron does it, in floats: their last bits break ties in its order."""
+    weights = np.array([float(weight) for weight in given])
+    return tuple((weights / np.sum(weights)).tolist())

@@ -2,6 +2,7 @@
 
 from contextlib import suppress
 from dataclasses import dataclass
+from functools import partial
 from types import NoneType
 from typing import Any
 
@@ -11,6 +12,7 @@ from datasets import Features, List, Value
 from hf_reshard.errors import DataError
 from hf_reshard.ops.base import Op
 from hf_reshard.ops.context import ReadContext
+from hf_reshard.ops.endless import Stall, endless
 from hf_reshard.ops.pack.stream import Packed
 from hf_reshard.ops.pack.tokenizer import Tokenizer, load_tokenizer
 from hf_reshard.ops.pack.tokens import Tokens
@@ -27,7 +29,7 @@ from hf_reshard.streams.base import Stream
 
 @dataclass(frozen=True, eq=False)
 class Pack(Joining):
-    """Tokens that don't fill a row at the end of a share are dropped."""
+    """Tokens that don't fill a row at the end of a share are dropped, unless it is repeated without end."""
 
     seq_len: int
     column: str
@@ -38,8 +40,18 @@ class Pack(Joining):
     drops_rows = counting_packs_all = True
 
     def open(self, context: ReadContext, share: Share) -> Stream:
-        parent, schema = self.open_parent(context, share), self.features.arrow_schema
-        return Packed(parent, self.documents, self.seq_len, schema, self.tokenizer is not None)
+        if not context.endless:
+            return self.wrap(self.open_parent(context, share))
+        return self.wrap(endless(self.parent, context.but(arrow=False, endless=False), share))
+
+    def wrap(self, parent: Stream) -> Stream:
+        documents = self.documents
+        if parent.endless:
+            documents = partial(self._some_documents, Stall(self, parent, "pack() has found no token in"))
+        return Packed(parent, documents, self.seq_len, self.features.arrow_schema, self.tokenizer is not None)
+
+    def repeats_inside(self, context: ReadContext, alone: bool) -> bool:
+        return not alone or self.parent.repeats_inside(context, alone) or not self.count(context.quietly(), 1)
 
     @property
     def features(self) -> Features:
@@ -52,6 +64,11 @@ class Pack(Joining):
         """The tokens of these rows, each ending with `eos`."""
         tokens = rows.narrowed((self.column,)).process(self._of_dicts, self._of_table).narrowed()
         return tokens if self.eos is None else tokens.each_ending_with(self.eos)
+
+    def _some_documents(self, stall: Stall, rows: Rows) -> Tokens:
+        tokens = self.documents(rows)
+        stall.note(len(rows), len(tokens.ids))
+        return tokens
 
     def _of_table(self, table: pa.Table) -> Tokens:
         if self.column not in table.column_names:

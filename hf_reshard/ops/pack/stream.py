@@ -14,18 +14,18 @@ from hf_reshard.sizes import MIB
 from hf_reshard.storage.files import SHIFT
 from hf_reshard.streams.base import CutPolicy, Joined, Stream
 from hf_reshard.streams.chunk import Chunk, Cursor, Feed, Span
-from hf_reshard.streams.grouped import GroupCursor
+from hf_reshard.streams.grouped import GroupCursor, InGroups
 
 Bracket = Callable[[int], list[Cursor]]  # for a document of a batch: its cursor's `onward`, `start` and `end`
 
 
-class Packed(Joined):
+class Packed(InGroups, Joined):
     """A cursor is the first four fields of a `GroupCursor`: the group is one document, and `given` counts tokens."""
 
     def __init__(
         self, parent: Stream, documents: Callable[[Rows], Tokens], seq_len: int, schema: pa.Schema, tokenises: bool
     ) -> None:
-        """`documents` gives the tokens of some rows. A second column in `schema` holds the tokens shifted by one."""
+        """`documents` gives the tokens of some rows. `schema` is as for `sequences`."""
         super().__init__(parent)
         self._documents, self._seq_len, self._schema = documents, seq_len, schema
         self._overlap, self._batch_bytes = len(schema) - 1, (2 if tokenises else 8) * MIB
@@ -54,16 +54,8 @@ class Packed(Joined):
             starts = np.cumsum(documents.lengths) - documents.lengths + (len(tokens) - skip)
             tokens = np.concatenate((tokens, documents.ids[skip:]))
             if ends := range(length, len(tokens) - overlap + 1, length):
-                offsets = np.arange(0, ends[-1] + 1, length, dtype=np.int32)
-                columns = [pa.ListArray.from_arrays(offsets, tokens[at : ends[-1] + at]) for at in range(1 + overlap)]
-                tokens = tokens[ends[-1] :]
-                yield Chunk(ArrowRows(self._table(columns)), partial(_cursor, ends, starts, bracket, overlap))
-
-    def _table(self, columns: list[pa.Array]) -> pa.Table:
-        """Ids that int32 can't hold keep their own type."""
-        if columns[0].type == self._schema.types[0]:
-            return pa.Table.from_arrays(columns, schema=self._schema)
-        return pa.Table.from_arrays(columns, self._schema.names)
+                rows, tokens = sequences(tokens, length, self._schema), tokens[ends[-1] :]
+                yield Chunk(rows, partial(_cursor, ends, starts, bracket, overlap))
 
     def size(self, a: Cursor, b: Cursor) -> int:
         first, last = GroupCursor(*a), GroupCursor(*b)
@@ -84,8 +76,15 @@ class Packed(Joined):
 
     cost = Stream.cost
 
-    def origin(self) -> Stream:
-        return self
+
+def sequences(tokens: np.ndarray, seq_len: int, schema: pa.Schema) -> Rows:
+    """As many rows as `tokens` fill. A second column in `schema` holds the tokens shifted by one."""
+    end = (len(tokens) - len(schema) + 1) // seq_len * seq_len
+    offsets = np.arange(0, end + 1, seq_len, dtype=np.int32)
+    columns = [pa.ListArray.from_arrays(offsets, tokens[at : end + at]) for at in range(len(schema))]
+    if columns[0].type == schema.types[0]:
+        return ArrowRows(pa.Table.from_arrays(columns, schema=schema))
+    return ArrowRows(pa.Table.from_arrays(columns, schema.names))  # ids that int32 can't hold keep their own type
 
 
 def _spans_before_last_document(first: GroupCursor, last: GroupCursor) -> list[tuple[Cursor, Cursor, Cursor]]:

@@ -88,7 +88,7 @@ class Sample(Step):
     ) -> Result:
         """Each row of the sample picks a source by its part of the blend, and the sources are sampled apart."""
         contexts = [blend.of_source(context, number) for number in range(len(blend.sources))]
-        totals = None if blend.rows_wanted is None else blend.source_totals(context)
+        totals = None if blend.rows_wanted is None and not blend.schedule else blend.source_totals(context)
         parts: Any = totals or blend.weights
         if parts is None or totals is None and blend.strategy == "all_exhausted_without_replacement":
             streams = [op.for_sample().open(inner, ()) for op, inner in zip(blend.sources, contexts, strict=True)]

@@ -10,6 +10,7 @@ from functools import partial
 from itertools import accumulate
 from typing import Any
 
+from hf_reshard.ops.base import ALL_ROWS
 from hf_reshard.ops.context import Address, ReadContext
 from hf_reshard.ops.shuffle.operation import windowed
 from hf_reshard.ops.shuffle.shards import ShuffleRequest, permuted_shards, scattered, shard_count, shard_layout
@@ -67,7 +68,11 @@ class Dealt(Unnumbered):
             stream = self.open(inner, ())
             if self.dropped and _can_be_dealt(stream):
                 return self._of_shards(inner, stream, derive(self.dropped.seed, pick), lo, hi, limit)
-            stream = Numbered(stream, self.locator(inner, limit), lo, hi)
+            locator = self.locator(inner, limit)
+            if hi == ALL_ROWS:
+                stream = SubStream(stream, (locator.save(f"row-{lo}", partial(locator.locate, lo)), stream.span[1]))
+            else:
+                stream = Numbered(stream, locator, lo, hi)
             return _scattered(stream, self.outer, context) if self.outer else stream
 
         if not self.dropped or not self.mixes:
@@ -92,7 +97,7 @@ class Dealt(Unnumbered):
                 slot = min(bisect_right(starts, row), len(rows)) - 1
                 return shards.advance([slot], shards.span[1], row - starts[slot])[0]
 
-            return [cursor_at(lo), cursor_at(hi)]
+            return [cursor_at(lo), shards.span[1] if hi == ALL_ROWS else cursor_at(hi)]
 
         start, stop = context.scanned(self.address.key(context, f"rows-{lo}-{hi}-{limit}-{seed}"), bounds)
         return SubStream(permuted_shards(stream, count, seed), (start, stop))

@@ -60,6 +60,8 @@ class InterleavedShards(Chain):
         super().__init__(count, self._slice, [shards], max(shards.size(*span) // max(count, 1), 1))
         self.cursors_comparable = False
 
+    tally = Stream.tally  # its slices are cuts, whose cursors hold no counts
+
     def _place(self, number: int) -> tuple[range, int, int]:
         """A slice's group of shards, its round, and its shard."""
         first = number // (self._width * self._rounds) * self._width

@@ -4,6 +4,8 @@ from bisect import bisect_right
 from collections import deque
 from collections.abc import Iterator
 
+import numpy as np
+
 from hf_reshard.plan.seeds import derive, permutation
 from hf_reshard.rows import Rows
 from hf_reshard.sizes import MIB
@@ -65,6 +67,9 @@ class WindowShuffle(Grouped):
 
     def apply(self, group: Chunk, start: Cursor) -> Rows:
         return group.data.take(permutation(derive(self._seed, start), len(group)))
+
+    def places(self, place: GroupCursor) -> np.ndarray:
+        return permutation(derive(self._seed, place.start), place.taken)
 
     def advance(self, a: Cursor, b: Cursor, limit: int | None) -> tuple[Cursor, int]:
         if limit is not None and not self._skips_unpermuted:

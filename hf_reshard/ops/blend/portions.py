@@ -1,0 +1,122 @@
+"""A consumer's part of the rows that a sized blend takes from a source, which may be many passes over it."""
+
+from collections.abc import Callable, Iterable, Sequence
+from functools import cached_property
+from itertools import chain, pairwise
+from typing import Any, NamedTuple
+
+from hf_reshard.ops.base import ALL_ROWS, Op
+from hf_reshard.ops.context import ReadContext
+from hf_reshard.ops.endless import no_rows
+from hf_reshard.plan.shares import wrapped
+from hf_reshard.streams.base import Stream
+from hf_reshard.streams.chain import Chain, ChainCursor
+from hf_reshard.streams.chunk import Cursor
+
+
+class Portion(NamedTuple):
+    """Numbers `lo` to `hi` of the `total` rows that a source gives in one stage. They start again after `total`."""
+
+    wanted: int  # in all stages together
+    before: int = 0  # in earlier stages
+    total: int = 0
+    lo: int = 0
+    hi: int = 0
+
+
+def rows_in_a_pass(op: Op, context: ReadContext, wanted: int) -> int:
+    """Or `wanted`, if there are more."""
+    if not (rows := op.count(context.but(epoch=0), wanted)):
+        raise no_rows(context)
+    return rows
+
+
+def open_portion(op: Op, context: ReadContext, portion: Portion, measured: bool) -> Stream:
+    """With `measured`, each pass is sized by its rows, so that a cut is fair. Selections of 0.1.0 rest on the other."""
+    parts = wrapped(portion.lo, portion.hi, portion.total)
+    return Chain.of([_stretch(op, context, portion._replace(lo=lo, hi=hi), measured) for lo, hi in parts])
+
+
+def open_unwanted(op: Op, context: ReadContext, wanted: int) -> Stream:
+    """The rest of the pass in which the `wanted` rows end."""
+    rows = rows_in_a_pass(op, context, wanted)
+    if rows == wanted:
+        return _rows_of_pass(op, context, 0, rows, ALL_ROWS, rows)
+    lap, last = divmod(wanted - 1, rows)
+    return _rows_of_pass(op, context, lap, last + 1, rows, rows)
+
+
+def _rows_of_pass(op: Op, context: ReadContext, lap: int, lo: int, hi: int, rows: int) -> Stream:
+    # A blend's rows are the same in every pass and epoch, even where its source's wouldn't be.
+    own = context.for_pass(lap).but(epoch=0) if op.numbers_follow_epoch else context.for_pass(lap)
+    return op.open_rows(own, lo, hi, rows, 0)
+
+
+def _stretch(op: Op, context: ReadContext, portion: Portion, measured: bool) -> Stream:
+    """Dealt row by row rather than pass by pass: a consumer owns a stretch of the source, and repeats that."""
+    wanted, before, total, lo, hi = portion
+    rows = rows_in_a_pass(op, context, wanted)
+    whole, extra = divmod(total, min(rows, total))
+
+    def place(count: int) -> tuple[int, int]:
+        """Once `count` rows have been dealt over all passes: the next row, and how many passes have given it."""
+        return divmod(count, whole + 1) if count < extra * (whole + 1) else divmod(count - extra, whole)
+
+    def reached(count: int, lap: int) -> int:
+        row, laps = place(count)
+        return min(row + (lap < laps), rows if lap < whole else extra)
+
+    def open_pass(lap: int) -> Stream:
+        """A later stage begins where the last one stopped, so one of its passes may lie in two of the source's."""
+        start, stop = (before + lap * rows + reached(count, lap) for count in (lo, hi))
+        first = start // rows if before else lap
+        parts = [(start - first * rows, min(stop - first * rows, rows))]
+        parts += [(0, stop - (first + 1) * rows)] * (stop > (first + 1) * rows)
+        return Chain.of([_rows_of_pass(op, context, first + n, *part, rows) for n, part in enumerate(parts)])
+
+    passes = whole + bool(extra)
+    if passes == 1:
+        return open_pass(0)
+    edges = sorted({0, place(lo)[1], place(hi)[1], whole, passes})
+    runs = [(range(a, b), reached(hi, a) - reached(lo, a)) for a, b in pairwise(edges)]
+    return _Passes(runs, open_pass, measured)
+
+
+class _Passes(Chain):
+    """There may be millions, most of them empty for this consumer, so they are never gone through one by one."""
+
+    def __init__(self, runs: list[tuple[range, int]], open_pass: Callable[[int], Stream], measured: bool) -> None:
+        """`runs` are passes that each have the same number of rows, with that number."""
+        first, count = open_pass(0), runs[-1][0].stop
+        self._runs, self._row, self._measured = runs, first.size_estimate().row, measured
+        super().__init__(count, open_pass, [first], max(self._rows_before(count) * self._row // count, 1))
+
+    def _rows_before(self, lap: int) -> int:
+        return sum(len(range(laps.start, min(laps.stop, lap))) * rows for laps, rows in self._runs)
+
+    @cached_property
+    def _edges(self) -> Sequence[int]:
+        return _Edges(self.count + 1, lambda n: self._rows_before(n) * self._row) if self._measured else super()._edges
+
+    def with_rows(self, a: Cursor, b: Cursor) -> Iterable[int]:
+        touched = self.numbers(a, b)
+        parts = (range(max(laps.start, touched.start), min(laps.stop, touched.stop)) for laps, n in self._runs if n)
+        return chain.from_iterable(parts)
+
+    def advance(self, a: Cursor, b: Cursor, limit: int | None) -> tuple[Cursor, int]:
+        first, last = ChainCursor(*a).piece + 1, ChainCursor(*b).piece
+        if limit is not None or first >= last:
+            return super().advance(a, b, limit)
+        ends = super().advance(a, [first], None)[1] + super().advance([last], b, None)[1]
+        return b, ends + self._rows_before(last) - self._rows_before(first)
+
+
+class _Edges(Sequence[int]):
+    def __init__(self, count: int, edge: Callable[[int], int]) -> None:
+        self._count, self._edge = count, edge
+
+    def __len__(self) -> int:
+        return self._count
+
+    def __getitem__(self, number: Any) -> Any:
+        return self._edge(number)

@@ -1,0 +1,90 @@
+"""The part of explain() that is about a blend: its sources, its stages, and how often each source repeats."""
+
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from hf_reshard.ops.base import Op
+from hf_reshard.ops.blend.operation import STRATEGIES, Blend
+from hf_reshard.ops.context import ReadContext
+from hf_reshard.ops.slice import Slice
+from hf_reshard.plan import schedule
+from hf_reshard.reports.passes import PassLength, pass_length
+
+
+@dataclass(frozen=True)
+class SourceReport:
+    name: str
+    weight: float  # in the first stage
+    rows: int
+    rows_used: int  # of a blend without end: up to its last stage, or in one pass if it has no stages
+    repeats: float
+    is_estimate: bool = False  # whether `rows` is
+
+
+@dataclass(frozen=True)
+class StageReport:
+    row: int  # at which it begins
+    weights: dict[str, float]
+    repeats: dict[str, float] | None  # None if it has no end
+    rows_a_pass: dict[str, int]  # for each source with a weight: how many of the blend's rows one pass over it lasts
+
+
+class BlendReport(NamedTuple):
+    sources: list[SourceReport]
+    stages: list[StageReport]  # empty for a blend that ends and has no schedule
+
+
+def blend_report(steps: list[Op], context: ReadContext) -> BlendReport:
+    """`steps` are those of a chain."""
+    blend, above = steps[0], steps[1:]
+    if not isinstance(blend, Blend):
+        return BlendReport([], [])
+    found = (pass_length(op, blend.of_source(context, n), may_scan=True) for n, op in enumerate(blend.sources))
+    lengths = [length or PassLength(0) for length in found]
+    rows = [length.rows for length in lengths]
+    stages = [schedule.Stage(0, blend.weights or tuple(n / max(sum(rows), 1) for n in rows)), *blend.schedule]
+    is_endless = blend.endless or blend.can_repeat_sources and any(step.endless for step in above)
+    taken = next((step.stop for step in above if isinstance(step, Slice) and isinstance(step.stop, int)), None)
+    until = STRATEGIES[blend.strategy]
+    if blend.rows_wanted is not None:
+        totals = blend.sized_totals(stages)
+    elif is_endless and (taken is not None or blend.schedule):
+        totals = schedule.sized_totals(stages, stages[-1].row if taken is None else taken)
+    else:
+        totals = [rows] if until == "drained" and not blend.schedule else schedule.unsized_totals(stages, rows, until)
+    totals += [[0] * len(rows)] * (len(stages) - len(totals))
+
+    def stage_report(number: int) -> StageReport:
+        row, weights = stages[number]
+        has_end = not is_endless or taken is not None or number + 1 < len(stages)
+        repeats = {name: used / max(n, 1) for name, used, n in zip(blend.names, totals[number], rows, strict=True)}
+        passes = {name: round(n / weight) for name, n, weight in zip(blend.names, rows, weights, strict=True) if weight}
+        return StageReport(row, dict(zip(blend.names, weights, strict=True)), repeats if has_end else None, passes)
+
+    columns = zip(blend.names, stages[0].weights, lengths, map(sum, zip(*totals, strict=True)), strict=True)
+    sources = [
+        SourceReport(name, weight, length.rows, used, used / max(length.rows, 1), length.is_estimate)
+        for name, weight, length, used in columns
+    ]
+    return BlendReport(sources, list(map(stage_report, range(len(stages)))) if is_endless or blend.schedule else [])
+
+
+def source_table(sources: list[SourceReport]) -> tuple[list[str], list[list[str]]]:
+    def cells(one: SourceReport) -> list[str]:
+        about = "~" * one.is_estimate
+        return [one.name, f"{one.weight:.4g}", f"{about}{one.rows}", str(one.rows_used), f"{about}{one.repeats:.2f}x"]
+
+    return ["source", "weight", "rows", "rows used", "repeats"], list(map(cells, sources))
+
+
+def stage_table(stages: list[StageReport]) -> tuple[list[str], list[list[str]]]:
+    def cells(stage: StageReport, name: str) -> list[str]:
+        if not stage.weights[name]:
+            repeats = "paused"
+        elif stage.repeats is None:
+            repeats = f"once in {stage.rows_a_pass[name]:,} rows"
+        else:
+            repeats = f"{stage.repeats[name]:.2f}x"
+        return [f"{stage.row:,}", name, f"{stage.weights[name]:.4g}", repeats]
+
+    return ["from row", "source", "weight", "repeats"], [cells(one, name) for one in stages for name in one.weights]

@@ -86,6 +86,13 @@ def everything(dataset, ranks, workers=1, **options):
     return [row for share in shares(dataset, ranks, workers, **options) for row in share]
 
 
+def stopped(dataset, ranks, workers, rows, then=lambda own: own, **options):
+    """All consumers' rows, up to `rows` each, and their states. `then` adds the steps that follow the split."""
+    split = [then(dataset.split_by_node(rank, ranks, **options)) for rank in range(ranks)]
+    done = [consume(own, worker, workers, rows) for own in split for worker in range(workers)]
+    return [row for found, _ in done for row in found], [state for _, state in done]
+
+
 @contextmanager
 def metered():
     """`.bytes` and `.requests` of data read inside the block."""

@@ -5,6 +5,7 @@ from typing import Any
 
 from hf_reshard.errors import StateError
 from hf_reshard.ops.blend.operation import Blend
+from hf_reshard.ops.context import ReadContext
 from hf_reshard.ops.pack.operation import Pack
 from hf_reshard.ops.step import trunk
 from hf_reshard.plan.schedule import Stage
@@ -62,7 +63,7 @@ def progress(plan: ReadPlan, states: list[State]) -> Progress:
     blend = plan.matcher.steps[0]
     if not isinstance(blend, Blend):
         raise ValueError("progress() reports on the sources of a blend, and this dataset isn't one")
-    context = plan.context(states[0].epoch).quietly()
+    context = ReadContext(states[0].epoch, scan_cache=plan.scan_cache).quietly()
     if states[0].position.given is None:  # only the cursors can tell
         matched, earlier = plan.matcher.matched(states, True, added=True)
         given = Resumption(plan.matcher.steps, plan.split_at, matched, earlier).rest.given(context)

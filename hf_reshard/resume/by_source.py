@@ -33,7 +33,7 @@ class BySource:
         blend = opener.steps[0]
         assert isinstance(blend, Blend)
         self._opener, self._open, self._groups = opener, cached_by_id(opener), list[Piece]()
-        self._layout, is_changed = Layout(1, 1, None, remains.origin.split_at), remains.earlier_mix is not None
+        self._layout, is_changed = Layout(1, 1, None, remains.origin.split_at), remains.is_changed
         found = Unfolded()
         for piece in remains.all_pieces:
             self._unfold(piece, found)
@@ -60,7 +60,7 @@ class BySource:
             found.add(stream, *stream.span)
         if not found.groups:
             return
-        basis = replace(basis, mix=self._opener.mix_of(basis), is_held_group=True)
+        basis = replace(basis, is_held_group=True)
         blend = self._opener.blend_of(basis.mix)
         assert isinstance(blend, Blend)
         for number in sorted(blend.absent)[:1]:

@@ -14,8 +14,8 @@ from hf_reshard.plan.shares import Rank, Share
 
 TANGLED = (
     "this blend can't be changed, because the states don't say where each source is. A later step numbers its rows or "
-    "cuts it in shards: take(), repeat(n), shard(), with_indices=True, a shuffle() after split_by_node() or with "
-    "even=, or a step that was added after resume_from(). Use blend(sizes=, seed=) in their place"
+    "cuts it in shards: take(), repeat(n), shard(), with_indices=True, a shuffle() after split_by_node(), even= after "
+    "a filter or shuffle, or a step added after resume_from(). Use blend(sizes=, seed=), and filter the sources"
 )
 
 

@@ -29,7 +29,6 @@ class Opener:
         self.steps, self._plan, self._over_rest = steps, plan, over_rest
         self.context = context.but(resolved=context.resolved.resuming(remains.resolved), lanes=None, turn=Turn())
         self._plain = Basis(remains.origin, remains.version)
-        self._earlier_mix = remains.earlier_mix
         self._consumer, self._chain = lru_cache(maxsize=64)(self._open), lru_cache(maxsize=64)(self._planned)
         self.blend_of = lru_cache(maxsize=64)(self._blend_of)
 
@@ -39,16 +38,12 @@ class Opener:
     def basis_of(self, piece: Piece) -> Basis:
         return piece.basis or self._plain
 
-    def mix_of(self, basis: Basis) -> Mix | None:
-        """None for the present one."""
-        return basis.mix or self._earlier_mix
-
     def _blend_of(self, mix: Mix | None) -> Op:
         present = self.steps[0]
         return mix.rebuilt(present) if mix and isinstance(present, Blend) else present
 
     def _planned(self, basis: Basis) -> Op:
-        steps = [self.blend_of(self.mix_of(basis)), *self.steps[1:]]
+        steps = [self.blend_of(basis.mix), *self.steps[1:]]
         for number, start, stop in basis.slices:
             steps.insert(number, Slice(steps[number - 1], start, stop))
         if basis.beneath:

@@ -77,7 +77,7 @@ class Remains:
     version: int
     resolved: dict[str, Any]
     lanes: dict[int, int] | None = None  # if the ranks are lanes: how many rows each has given
-    earlier_mix: Mix | None = None  # if the blend has been changed
+    is_changed: bool = False  # whether the blend has been changed since
     given: Tally | None = None
     spare: Spare = field(default_factory=list)
 
@@ -89,7 +89,7 @@ class Remains:
         pieces = [(number, list(map(_dumped, own))) for number, own in self.pieces.items()]
         lanes = self.lanes and list(self.lanes.items())
         fields = self.origin, self.ranks, self.workers, pieces, self.version, self.resolved, lanes
-        return [*fields, self.earlier_mix, self.given, self.spare]
+        return [*fields, self.is_changed, self.given, self.spare]
 
 
 class Lane(NamedTuple):
@@ -158,8 +158,7 @@ class Position:
         def basis(old: Basis) -> Basis:
             if beneath := old.beneath:
                 own = {number: pieces(left) for number, left in beneath.pieces.items()}
-                mix = beneath.earlier_mix and beneath.earlier_mix.renamed(names)
-                beneath = replace(beneath, pieces=own, earlier_mix=mix, **by_name(beneath))
+                beneath = replace(beneath, pieces=own, **by_name(beneath))
             return replace(old, mix=old.mix and old.mix.renamed(names), beneath=beneath)
 
         def by_name(old: Position | Remains) -> dict[str, Any]:
@@ -212,7 +211,7 @@ def _basis(saved: list[Any], bases: dict[str, Basis]) -> Basis:
 
 
 def _remains(saved: list[Any], bases: dict[str, Basis]) -> Remains:
-    origin, ranks, workers, pieces, version, resolved, lanes, mix, given, spare = saved
+    origin, ranks, workers, pieces, version, resolved, lanes, is_changed, given, spare = saved
     return Remains(
         Layout(*origin),
         ranks,
@@ -221,7 +220,7 @@ def _remains(saved: list[Any], bases: dict[str, Basis]) -> Remains:
         version,
         resolved,
         lanes and dict(lanes),
-        mix and Mix.load(mix),
+        is_changed,
         None if given is None else Tally(given),
         _spare(spare),
     )

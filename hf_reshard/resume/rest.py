@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cached_property, partial
-from typing import Any
+from typing import Any, Self
 
 from hf_reshard.errors import StateError
 from hf_reshard.ops.base import Op
@@ -44,6 +44,9 @@ class Rest(Step):
 
     def settings(self) -> dict[str, Any]:
         return {"pieces": len(self.remains.all_pieces)}
+
+    def with_inputs(self, inputs: Sequence[Op]) -> Self:
+        return self  # each piece's chain is planned by itself
 
     @property
     def endless(self) -> bool:
@@ -97,7 +100,7 @@ class Rest(Step):
     def _own_pieces(self, levels: Share) -> list[Piece] | None:
         """If nothing has changed, a consumer goes on as it would have."""
         remains = self.remains
-        if remains.earlier_mix or remains.version == 1 and remains.lanes is None:
+        if remains.is_changed or remains.version == 1 and remains.lanes is None:
             return None
         if [count for _, count in levels] != [count for count in (remains.ranks, remains.workers) if count > 1]:
             return None
@@ -131,18 +134,18 @@ class Rest(Step):
 
     def _taken_apart(self, context: ReadContext) -> BySource | None:
         (blend, *above), remains = unsplit(self.parent), self.remains
-        if not isinstance(blend, Blend) or remains.version == 1 and not remains.earlier_mix:
+        if not isinstance(blend, Blend) or remains.version == 1 and not remains.is_changed:
             return None
         begins_again = any(map(repeats_for_ever, above)) and not blend.can_repeat_sources
         has_gone_on = any(piece.basis and piece.basis.onward for piece in remains.all_pieces)
-        if begins_again and not has_gone_on and not remains.earlier_mix:
+        if begins_again and not has_gone_on and not remains.is_changed:
             return None
         try:
             if all(map(can_go_on_by_source, above)) and (given := self.given(context)) is not None:
                 return BySource(remains, self._opener(context), given)
         except Tangled:
             pass
-        if remains.earlier_mix:
+        if remains.is_changed:
             raise StateError(TANGLED)
         return None
 
@@ -202,7 +205,7 @@ def resumed_chain(
     op: Op = rest
     for number in range(count, len(steps) + 1):
         if number == splits_after:
-            op = Split(op, is_even_already=remains.lanes is not None and not remains.earlier_mix)
+            op = Split(op, is_even_already=remains.lanes is not None and not remains.is_changed)
         for step in steps[number : number + 1]:
             assert isinstance(step, Step)
             if isinstance(step, Repeat) and not as_version_1:

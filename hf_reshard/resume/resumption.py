@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from functools import cached_property
+from dataclasses import replace
+from functools import cache, cached_property
 
 from hf_reshard.errors import StateError
 from hf_reshard.ops.base import Op
@@ -11,7 +12,7 @@ from hf_reshard.ops.context import BLEND_VERSION, ReadContext
 from hf_reshard.planner import planned
 from hf_reshard.resume.lanes import lanes_among, lanes_left
 from hf_reshard.resume.mix import Mix
-from hf_reshard.resume.position import Remains
+from hf_reshard.resume.position import Basis, Piece, Remains
 from hf_reshard.resume.rest import resumed_chain
 from hf_reshard.resume.state import State
 from hf_reshard.streams.tally import Tally
@@ -49,6 +50,8 @@ def _remains(steps: Sequence[Op], states: Sequence[State], earlier_mix: Mix | No
     if (lanes := lanes_left(steps, states)) and (step := lanes_among(steps)):
         ranks, workers, pieces = step.lanes, 1, {number: lane.left for number, lane in lanes.items()}
         origin = origin if first.position.lanes else origin._replace(world_size=ranks, workers=1)
+    if earlier_mix:
+        pieces = _with_mix(pieces, Basis(origin, first.algorithms["blend"]), earlier_mix)
     given = [position.given for position in positions if position.given is not None]
     return Remains(
         origin,
@@ -58,7 +61,17 @@ def _remains(steps: Sequence[Op], states: Sequence[State], earlier_mix: Mix | No
         first.algorithms["blend"],
         {key: value for position in positions for key, value in position.resolved.items()},
         {number: lane.taken for number, lane in lanes.items()} if lanes else None,
-        earlier_mix,
+        earlier_mix is not None,
         sum(given, Tally()) if len(given) == len(positions) else None,
         [piece for position in positions for piece in position.spare],
     )
+
+
+def _with_mix(pieces: dict[int, list[Piece]], plain: Basis, mix: Mix) -> dict[int, list[Piece]]:
+    """Pieces of the blend as it was, each saying so."""
+
+    @cache
+    def stated(basis: Basis) -> Basis:
+        return basis if basis.mix else replace(basis, mix=mix)
+
+    return {n: [piece._replace(basis=stated(piece.basis or plain)) for piece in own] for n, own in pieces.items()}

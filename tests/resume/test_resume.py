@@ -6,21 +6,12 @@ import pytest
 
 import hf_reshard
 from hf_reshard import StateError
-from tests.helpers import consume, everything, ids, load, metered, numbered, write
+from tests.helpers import consume, everything, ids, load, metered, numbered, stopped, write
 
 
 @pytest.fixture
 def path(tmp_path):
     return write(tmp_path / "data" / "a.jsonl", numbered(3000))
-
-
-def stopped(dataset, ranks, workers, rows, **options):
-    done = [
-        consume(dataset.split_by_node(r, ranks, **options), w, workers, rows)
-        for r in range(ranks)
-        for w in range(workers)
-    ]
-    return [row for found, _ in done for row in found], [state for _, state in done]
 
 
 @pytest.mark.parametrize("shuffle", [False, True])
@@ -146,16 +137,15 @@ def test_lanes_hold_every_row_and_refuse_other_layouts(path):
 
 
 @pytest.mark.parametrize("step", ["map", "filter"])
-def test_lanes_with_row_numbers_after_them_are_refused_by_name(tmp_path, step):
+def test_lanes_with_row_numbers_after_them_still_give_the_rows_left(tmp_path, step):
     dataset = load(write(tmp_path / "a.jsonl", numbered(100)))
 
     def split(source, rank, ranks):
         own = source.split_by_node(rank, ranks, lanes=4)
         return getattr(own, step)(lambda row, index: {"index": index}, with_indices=True)
 
-    states = [consume(split(dataset, rank, 2), limit=5)[1] for rank in range(2)]
-    with pytest.raises(StateError, match="with_indices=True; put that step before the split"):
-        list(split(dataset.resume_from(states), 0, 1))
+    heads, states = zip(*(consume(split(dataset, rank, 2), limit=5) for rank in range(2)), strict=True)
+    assert sorted(ids(sum(heads, list(split(dataset.resume_from(states), 0, 1))))) == list(range(100))
 
 
 @pytest.mark.parametrize(

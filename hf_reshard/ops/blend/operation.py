@@ -104,6 +104,8 @@ class Blend(Combination):
 
     def labelled(self, stream: Stream, number: int, context: ReadContext) -> Stream:
         """A source's rows with the blend's columns, and its name in `source_column`."""
+        if number in self.absent:
+            return stream
         return self.conformed(
             stream, number, context, {self.source_column: self.names[number]} if self.source_column else None
         )

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import json
 from collections.abc import Mapping
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict, dataclass, field, replace
 from typing import Any
 
 from datasets import Features
@@ -97,7 +97,8 @@ def export(
             manifest = _begin(folder, rows.identity() | settings, rows.by_bytes(size, workers.count), manifest)
         begun[folder] = manifest
     if unwritten := [folder for folder, manifest in begun.items() if manifest.stage == "writing"]:
-        jobs = [Job(targets[f], Cut(begun[f].parts), form, Staging(f / STAGING), size) for f in unwritten]
+        chains = {folder: _as_begun(targets[folder], begun[folder]) for folder in unwritten}
+        jobs = [Job(chains[f], Cut(begun[f].parts), form, Staging(f / STAGING), size) for f in unwritten]
         known = next((Features.from_dict(m.features) for m in begun.values() if m.stage != "writing"), None)
         for folder in unwritten:
             (folder / STAGING).make()
@@ -105,6 +106,11 @@ def export(
         for folder, own in zip(unwritten, shards, strict=True):
             _record(folder, begun[folder], own, columns, form)
     return [_publish(folder, manifest) for folder, manifest in begun.items()]
+
+
+def _as_begun(rows: Epoch, manifest: _Manifest) -> Epoch:
+    """A manifest without "settings" is from 0.1.0, whose large packed blends hold other rows."""
+    return rows if "settings" in manifest.identity else replace(rows, blend_version=1)
 
 
 def _earlier(folder: Location, identity: dict[str, Any], resume: bool) -> _Manifest | None:

@@ -38,15 +38,15 @@ class Epoch:
     epoch: int = 0
     tokens: dict[str, Any] = field(default_factory=dict, repr=False)  # for media stored on the Hub
     resolved: Resolved = field(default_factory=Resolved)  # what scans found, so that no part repeats one
+    blend_version: int | None = None  # where it isn't the plan's own: to finish what an earlier release began
 
     def __post_init__(self) -> None:
         if self.plan.op.endless:
             raise ValueError("this dataset repeats without end, so it can't be written or collected; take(n) rows")
 
     def bind(self, problems: ProblemLog | None = None) -> tuple[Op, ReadContext]:
-        return self.plan.bind(
-            self.epoch, arrow=True, resolved=self.resolved, problems=problems or ProblemLog(quiet=True)
-        )
+        problems, version = problems or ProblemLog(quiet=True), self.blend_version or self.plan.algorithms["blend"]
+        return self.plan.bind(self.epoch, arrow=True, resolved=self.resolved, problems=problems, blend_version=version)
 
     def open(self, cut: Cut, number: int, problems: ProblemLog) -> Stream:
         op, context = self.bind(problems)

@@ -33,7 +33,11 @@ class Opener:
         self.blend_of = lru_cache(maxsize=64)(self._blend_of)
 
     def __call__(self, piece: Piece) -> Stream:
-        return within(self._consumer(piece.rank, piece.worker, self.basis_of(piece)), piece.start, piece.stop)
+        basis = self.basis_of(piece)
+        stream = within(self._consumer(piece.rank, piece.worker, basis), piece.start, piece.stop)
+        if basis.is_held_group:
+            stream.endless = False
+        return stream
 
     def basis_of(self, piece: Piece) -> Basis:
         return piece.basis or self._plain

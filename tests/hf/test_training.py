@@ -5,13 +5,15 @@ import os
 import socket
 import subprocess
 import sys
+from collections import Counter
 from pathlib import Path
 
 import pytest
+import torch
 from torch.utils.data import DataLoader
 from torchdata.stateful_dataloader import StatefulDataLoader
 
-from hf_reshard import ReshardWarning
+from hf_reshard import ReshardWarning, blend
 from tests.helpers import ids, load, numbered, write
 
 pytestmark = pytest.mark.filterwarnings("ignore:This DataLoader will create", "ignore:.*set_vital")
@@ -102,6 +104,21 @@ def test_a_killed_run_resumes_on_three_ranks(dataset, tmp_path):
     before, after = reports(tmp_path, "before"), reports(tmp_path, "after")
     assert len(before) == 2 and len(after) == 3 and all(after)
     assert sorted(sum(before + after, [])) == list(range(1000))
+
+
+def test_a_run_changes_its_weights_adds_a_source_and_moves_to_three_ranks(dataset, tmp_path):
+    files = {name: str(write(tmp_path / f"{name}.jsonl", numbered(1000, 1000 * n))) for n, name in enumerate("abc")}
+    torchrun("first_mix", tmp_path)
+    torchrun("changed_mix", tmp_path, ranks=3)
+    before, after = (sum(reports(tmp_path, name), []) for name in ("before", "after"))
+    assert Counter(i // 1000 for i in before) == {0: 300, 1: 100}
+    assert Counter(i // 1000 for i in after) == {0: 900, 1: 1800, 2: 900}
+    # a has made 1.2 passes, b 1.9 and c 0.9.
+    uses = Counter(before + after)
+    assert [{uses[i] for i in range(start, start + 1000)} for start in (0, 1000, 2000)] == [{1, 2}, {1, 2}, {0, 1}]
+    mix = blend(files, [1, 2, 1], seed=1).repeat(None)
+    found = mix.progress([torch.load(path) for path in tmp_path.glob("later-*.pt")]).to_dict()["sources"]
+    assert [one["passes"] for one in found.values()] == [1.2, 1.9, 0.9]
 
 
 def test_trainer_sees_every_row_once_and_refuses_a_second_split(dataset, tmp_path):

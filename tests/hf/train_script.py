@@ -5,6 +5,7 @@ import os
 import signal
 import sys
 import warnings
+from itertools import islice
 from pathlib import Path
 
 import torch
@@ -63,6 +64,29 @@ def resumed():
     report(
         "after", [i for batch in StatefulDataLoader(rest, batch_size=8, num_workers=2) for i in batch["id"].tolist()]
     )
+
+
+def blended(weights):
+    files = {name: str(folder / f"{name}.jsonl") for name in weights}
+    return hf_reshard.blend(files, weights, seed=1).repeat(None)
+
+
+def steps_of(mix, steps):
+    loader = StatefulDataLoader(mix.split_by_node(), batch_size=10, num_workers=2)
+    return train(islice(loader, steps)), loader.state_dict()
+
+
+def first_mix():
+    seen, state = steps_of(blended({"a": 3, "b": 1}), 20)
+    report("before", seen)
+    torch.save(state, folder / f"state-{rank}.pt")
+
+
+def changed_mix():
+    states = [torch.load(path) for path in sorted(folder.glob("state-*.pt"))]
+    seen, state = steps_of(blended({"a": 1, "b": 2, "c": 1}).resume_from(states, allow_changes=True), 120)
+    report("after", seen)
+    torch.save(state, folder / f"later-{rank}.pt")
 
 
 def trainer():

@@ -75,7 +75,8 @@ class Continued(Blend):
         op, levels = self.sources[number], share(node[:2]) + workers
         if self.onward.is_numbered:
             stages = ([piece for piece in pieces if piece.stage == n] for n in range(1 + len(self.schedule)))
-            return [own for stage in stages for own in dealt(stage, open_piece, levels)]
+            groups = (group for stage in stages for group in owed(stage, open_piece).groups)
+            return [own for group in groups for own in dealt(group, open_piece, levels)]
         lapped = STRATEGIES[self.strategy] == "lapped"
         repeats = op.endless or lapped or self.onward.is_endless or self.rows_wanted is not None
         left, mine = owed(pieces, open_piece), []

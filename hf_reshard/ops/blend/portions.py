@@ -9,7 +9,7 @@ from hf_reshard.ops.base import ALL_ROWS, Op
 from hf_reshard.ops.context import ReadContext
 from hf_reshard.ops.endless import no_rows
 from hf_reshard.plan.shares import wrapped
-from hf_reshard.streams.base import Stream
+from hf_reshard.streams.base import Stream, SubStream
 from hf_reshard.streams.chain import Chain, ChainCursor
 from hf_reshard.streams.chunk import Cursor
 
@@ -49,7 +49,7 @@ def open_unwanted(op: Op, context: ReadContext, wanted: int) -> Stream:
 def _rows_of_pass(op: Op, context: ReadContext, lap: int, lo: int, hi: int, rows: int) -> Stream:
     # A blend's rows are the same in every pass and epoch, even where its source's wouldn't be.
     own = context.for_pass(lap).but(epoch=0) if op.numbers_follow_epoch else context.for_pass(lap)
-    return op.open_rows(own, lo, hi, rows, 0)
+    return _InOnePass(op.open_rows(own, lo, hi, rows, 0), lap)
 
 
 def _stretch(op: Op, context: ReadContext, portion: Portion, measured: bool) -> Stream:
@@ -72,7 +72,8 @@ def _stretch(op: Op, context: ReadContext, portion: Portion, measured: bool) -> 
         first = start // rows if before else lap
         parts = [(start - first * rows, min(stop - first * rows, rows))]
         parts += [(0, stop - (first + 1) * rows)] * (stop > (first + 1) * rows)
-        return Chain.of([_rows_of_pass(op, context, first + n, *part, rows) for n, part in enumerate(parts)])
+        streams = [_rows_of_pass(op, context, first + n, *part, rows) for n, part in enumerate(parts)]
+        return streams[0] if len(streams) == 1 else _InPasses(len(streams), streams.__getitem__, streams)
 
     passes = whole + bool(extra)
     if passes == 1:
@@ -82,7 +83,37 @@ def _stretch(op: Op, context: ReadContext, portion: Portion, measured: bool) -> 
     return _Passes(runs, open_pass, measured)
 
 
-class _Passes(Chain):
+class _InOnePass(SubStream):
+    """It says which pass it is from, so that a run that changes its mix can finish one pass before the next."""
+
+    def __init__(self, parent: Stream, lap: int) -> None:
+        super().__init__(parent)
+        self._lap = lap
+
+    def lap(self, cursor: Cursor) -> int:
+        return self._lap
+
+    def at_lap(self, cursor: Cursor, lap: int) -> Cursor:
+        return cursor if lap <= self._lap else self.span[1]
+
+
+class _InPasses(Chain):
+    """Pieces whose passes come in order."""
+
+    def lap(self, cursor: Cursor) -> int | None:
+        number, inner = ChainCursor(*cursor)
+        piece = self.piece(min(number, self.count - 1))
+        return piece.lap(piece.span[number == self.count] if inner is None else inner)
+
+    def at_lap(self, cursor: Cursor, lap: int) -> Cursor:
+        for number in self.numbers(cursor, self.span[1]):
+            start, stop = self.inner(number, cursor, self.span[1])
+            if (found := self.piece(number).at_lap(start, lap)) != stop:
+                return [number, found]
+        return self.span[1]
+
+
+class _Passes(_InPasses):
     """There may be millions, most of them empty for this consumer, so they are never gone through one by one."""
 
     def __init__(self, runs: list[tuple[range, int]], open_pass: Callable[[int], Stream], measured: bool) -> None:

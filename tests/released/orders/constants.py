@@ -9,8 +9,21 @@ from unittest import mock
 
 import hf_reshard
 from hf_reshard.plan import orders
+from hf_reshard.resume.state import ALGORITHMS
 from tests.released.orders import record
 from tests.released.orders.scenarios import RUNS
+
+# New runs of these stagger their consumers, or move the shares on in each pass. Saved runs keep the old order.
+NEW_ORDER = {
+    "endless",
+    "blend",
+    "seeded blend",
+    "shuffled blend",
+    "sized blend",
+    "sized blend of a split",
+    "interleaved",
+    "packed blend",
+}
 
 
 def pinned():
@@ -40,11 +53,17 @@ def changed(name, times):
         yield
 
 
+def begin(name, load):
+    """A new run of a scenario, by the algorithms that the first release used for it."""
+    with mock.patch.dict(ALGORITHMS, {"blend": 1} if name in NEW_ORDER else {}):
+        return record.play(record.build(RUNS[name], load), RUNS[name], 0)
+
+
 def holds(scenario, load):
     """Whether a scenario still gives the rows that the first release gave."""
     kept = record.releases()["0.1.0"]
     if scenario not in RUNS:
         return record.select(scenario, load) == kept["selections"][scenario]
-    run, first = RUNS[scenario], kept["runs"][scenario][0]
-    found = record.play(record.build(run, load), run, 0)
+    first = kept["runs"][scenario][0]
+    found = begin(scenario, load)
     return all(one[key] == then[key] for one, then in zip(found, first, strict=True) for key in ("before", "after"))

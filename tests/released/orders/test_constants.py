@@ -77,21 +77,33 @@ WITNESSES = {
     "WINDOW": (1.125, "samples of small row groups"),
     "WINDOW_BYTES": (1.125, "blend of 100 with long rows"),
 }
-# Limits that only very large or very unlucky inputs reach. No scenario is quick enough, so their values are kept.
+# Limits that only very large or very unlucky inputs reach, and those of algorithms that no recorded release has.
+# No scenario notices them, so their values are kept.
 VALUES = {
     "BY_NUMBER_FOOTERS": 0.5,
     "DECODED_HEAD_BYTES": 8_388_608,
+    "FEWEST_PART_DOCUMENTS": 64,
+    "FEWEST_PART_ROWS": 8,
+    "FEWEST_ROWS_A_SHARE": 4,
     "FEWEST_UNIT_ROWS": 2,
     "FEW_PLACES": 100,
+    "INDEXED_WINDOW_TOKENS": 2**18,
     "LARGEST_FRAME": 16_777_216,
     "LEAST_UNIT_GROWTH": 2,
+    "LEAST_USE": 0.5,
     "MOST_HEADS": 1_000,
     "MOST_NESTING": 40,
+    "MOST_SCANNED_TOKENS": 2**24,
     "MOST_UNITS": 20_000,
     "MOST_UNIT_GROWTH": 16,
     "MOST_WINDOW_GROWTH": 16,
+    "PART_BYTES": 1_048_576,
     "RETRY_SURPLUS": 2,
     "SETTLING_STEPS": 20_000,
+    "SLICES_IN_A_PART": 16,
+    "TOKEN_PROBES": 16,
+    "TOKEN_PROBE_BYTES": 24_576,
+    "UNITS_IN_A_SHARD": 4,
     "WINDOW_SURPLUS": 4,
 }
 

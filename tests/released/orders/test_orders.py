@@ -2,7 +2,7 @@
 
 import pytest
 
-from tests.released.orders import record
+from tests.released.orders import constants, record
 from tests.released.orders.scenarios import RUNS
 
 pytestmark = pytest.mark.filterwarnings("ignore::hf_reshard.ReshardWarning")
@@ -38,8 +38,7 @@ def test_selections(name, kept, load):
 
 @pytest.mark.parametrize(("name", "stages"), recorded("runs"))
 def test_new_runs(name, stages, load):
-    run = RUNS[name]
-    found = record.play(record.build(run, load), run, 0)
+    found = constants.begin(name, load)
     assert [column(found, key) for key in ("before", "after")] == [
         column(stages[0], key) for key in ("before", "after")
     ]

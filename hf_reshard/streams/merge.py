@@ -73,10 +73,10 @@ class Merge(Stream):
         size_estimate = self.size_estimate()
         fitting = int((_CHUNK_BYTES << SHIFT) / size_estimate.expansion / max(size_estimate.row, 1))
         steps, most = 1, max(min(fitting, _MOST_STEPS), 1)
-        planned = np.empty(0, int)
+        planned, planning = np.empty(0, int), 1
         while live := [number for number in range(len(feeds)) if number not in dry]:
-            if not len(planned):  # an order is cheapest by the tens of thousands of steps
-                planned = self._order(taken, live, _PLANNED_STEPS if steps >= min(64, most) else steps)
+            if not len(planned):  # an order is cheapest by the tens of thousands of steps, but void once one ends
+                planned, planning = self._order(taken, live, planning), min(4 * planning, _PLANNED_STEPS)
             order, planned, steps = planned[:steps], planned[steps:], min(2 * steps, most)
             parts, cut, short = {}, len(order), None
             for number, count in (used := _counts(order)).items():
@@ -108,7 +108,7 @@ class Merge(Stream):
             if short == -1 or short is not None and until == "first":
                 return
             if short is not None:
-                dry, planned = [*dry, short], planned[:0]
+                dry, planned, planning = [*dry, short], planned[:0], 64
 
     def _spans(self, a: Cursor, b: Cursor) -> list[tuple[Stream, Span]]:
         """Each stream, and its part of a span."""

@@ -54,7 +54,7 @@ def test_a_packed_blend_that_the_first_release_began_is_finished_with_its_rows(t
     source = load(write(tmp_path / "a.jsonl", [{"input_ids": [i] * 30} for i in range(900)]))
     mix, out = hf_reshard.blend([source], sizes=2000, pack={"seq_len": 8}, seed=1), tmp_path / "out"
     expected = list(mix)
-    stopped(monkeypatch, "take", lambda: mix.export(out, shard_size="12kB"))
+    stopped(monkeypatch, "take", lambda: mix.export(out, format="jsonl", shard_size="12kB"))
     [path] = [path for path in out.glob(".*") if path.is_file() and "identity" in path.read_text()]
     manifest = json.loads(path.read_text())
     del manifest["identity"]["settings"]
@@ -62,7 +62,7 @@ def test_a_packed_blend_that_the_first_release_began_is_finished_with_its_rows(t
     monkeypatch.setattr("hf_reshard.planner.packing.MOST_SCANNED_TOKENS", 100)
     mix = hf_reshard.blend([source], sizes=2000, pack={"seq_len": 8}, seed=1)
     assert list(mix) != expected
-    mix.export(out, shard_size="12kB", resume=True)
+    mix.export(out, format="jsonl", shard_size="12kB", resume=True)
     assert list(load(out)) == expected
 
 

@@ -39,8 +39,6 @@ def test_packed_sources_go_on_in_mid_document(tmp_path, options, shuffles):
     second, states = stopped(build({"c": 1, "a": 1, "b": 3}).resume_from(states, allow_changes=True), 3, 1, 50)
     last = build({"a": 1, "b": 1, "c": 1}, sizes=None, **ONCE).resume_from(states, allow_changes=True)
     given = Counter(token for row in first + second + everything(last, 1) for token in row["input_ids"])
-    if "sizes" in options:
-        given = +Counter(dict.fromkeys(given, 1))  # its later passes are due too
     assert set(given.values()) == {1}
     assert 30_000 - len(given) < 3 * 6 * 16  # less than a sequence at the end of each share
     counts = Counter(row["input_ids"][0] // SPAN for row in second)

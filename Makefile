@@ -16,7 +16,7 @@ test: lint
 # The stock interface, on the oldest versions that pyproject.toml allows. No one fsspec suits both buckets' oldest clients.
 test-oldest: $(VENV)/.oldest
 	PYTHONPATH=$(CURDIR)/$(VENV)/oldest PYTEST_DISABLE_PLUGIN_AUTOLOAD=1 $(BIN)/pytest -q -p xdist -n 2 --dist worksteal \
-		tests/hf tests/test_private_names.py -k "not test_buckets"
+		tests/hf tests/training/test_training.py tests/test_private_names.py -k "not test_buckets"
 
 lint: $(VENV)/.dev
 	$(BIN)/ruff check .

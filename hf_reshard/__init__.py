@@ -13,8 +13,9 @@ if TYPE_CHECKING:
     from hf_reshard.hf.blending import blend, blend_per_split, mock_dataset
     from hf_reshard.hf.dataset import ShardedDataset
     from hf_reshard.hf.dataset_dict import ShardedDatasetDict
-    from hf_reshard.hf.distributed import lockstep
     from hf_reshard.hf.load import load_dataset
+    from hf_reshard.training.lockstep import lockstep
+    from hf_reshard.training.trainer import TrainerMixin
 
 __version__ = "0.1.0"
 __all__ = [
@@ -23,6 +24,7 @@ __all__ = [
     "ShardedDataset",
     "ShardedDatasetDict",
     "StateError",
+    "TrainerMixin",
     "blend",
     "blend_per_split",
     "load_dataset",
@@ -33,8 +35,10 @@ __all__ = [
 
 def __getattr__(name: str) -> Any:
     """The public names load on first use, so that importing the package costs next to nothing."""
-    for module in ("plugin", "load", "blending", "distributed") if name in __all__ else ():
-        if found := getattr(importlib.import_module(f"hf_reshard.hf.{module}"), name, None):
+    for module in (
+        ("hf.plugin", "hf.load", "hf.blending", "training.lockstep", "training.trainer") if name in __all__ else ()
+    ):
+        if found := getattr(importlib.import_module(f"hf_reshard.{module}"), name, None):
             return found
     raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
 

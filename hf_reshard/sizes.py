@@ -1,4 +1,4 @@
-"""Byte sizes as people write and read them."""
+"""Byte sizes as people write and read them, and checks of other plain arguments."""
 
 import operator
 import re
@@ -38,3 +38,10 @@ def format_size(size: float) -> str:
             return f"{size:.0f} B" if unit == "B" else f"{size:.3g} {unit}"
         size /= 1000
     return f"{size:.3g} PB"
+
+
+def names_of(value: Any, option: str) -> tuple[str, ...]:
+    names = (value,) if isinstance(value, str) else tuple(value) if hasattr(value, "__iter__") else (None,)
+    if not all(isinstance(name, str) for name in names):
+        raise ValueError(f"{option}={value!r} must be a column name or a list of them")
+    return names

@@ -11,13 +11,16 @@ import pytest
 from torchdata.stateful_dataloader import StatefulDataLoader
 
 import hf_reshard
-from hf_reshard.hf._compat_callers import called_by_stateful_loader
 from hf_reshard.resume._compat import STEPS_SINCE_SNAPSHOT
 from hf_reshard.source._compat import value_sets
+from hf_reshard.training._compat_callers import called_by_stateful_loader
 
 NAMES = [
     "accelerate.data_loader:DataLoaderDispatcher",
     "accelerate.data_loader:IterableDatasetShard",
+    "accelerate.state:GradientState._add_dataloader",
+    "accelerate.state:GradientState._remove_dataloader",
+    "accelerate:Accelerator._prepare_device_mesh",
     "datasets.builder:ArrowBasedBuilder._prepare_split_single",
     "datasets.builder:DatasetBuilder._as_dataset",
     "datasets.builder:DatasetBuilder._download_and_prepare",
@@ -36,6 +39,9 @@ NAMES = [
     "fsspec:AbstractFileSystem._get_kwargs_from_urls",
     "fsspec:AbstractFileSystem._strip_protocol",
     "huggingface_hub.utils._http:_GLOBAL_CLIENT_FACTORY",
+    "transformers:Trainer._get_collator_with_removed_columns",
+    "transformers:Trainer._init_training_state",
+    "transformers:Trainer._save_rng_state",
 ]
 STOCK_ATTRIBUTES = [
     "_distributed",

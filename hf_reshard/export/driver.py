@@ -3,8 +3,6 @@
 import operator
 import pickle
 import uuid
-from concurrent.futures import Executor
-from dataclasses import dataclass
 from functools import reduce
 
 from datasets import Features
@@ -12,32 +10,12 @@ from datasets import Features
 from hf_reshard.errors import DataError
 from hf_reshard.export.columns import Columns
 from hf_reshard.export.task import Job, Progress, Shard, write_empty, write_part
+from hf_reshard.export.workers import Workers
 from hf_reshard.formats.problems import ProblemLog
 from hf_reshard.progress import progress
 from hf_reshard.runtime.processes import Portable, pool, run_all
-from hf_reshard.sizes import whole_number
 
 Part = tuple[int, int]  # the job's number, and the part's
-
-
-@dataclass(frozen=True)
-class Workers:
-    """Where the parts run: here, in `num_proc` processes, or on the caller's executor."""
-
-    num_proc: int | None = None
-    executor: Executor | None = None
-
-    def __post_init__(self) -> None:
-        if self.num_proc is not None:
-            whole_number(self.num_proc, "num_proc", 1)
-        if self.executor is not None and not isinstance(self.executor, Executor):
-            raise TypeError("executor= takes a concurrent.futures.Executor; for Dask, pass client.get_executor()")
-        if self.executor is not None and self.num_proc is not None:
-            raise ValueError("pass num_proc or executor, not both")
-
-    @property
-    def count(self) -> int | None:
-        return (self.num_proc or 1) if self.executor is None else None
 
 
 def write_jobs(jobs: list[Job], workers: Workers, known: Features | None = None) -> tuple[list[list[Shard]], Columns]:
@@ -45,6 +23,8 @@ def write_jobs(jobs: list[Job], workers: Workers, known: Features | None = None)
     declared = [known, *(job.rows.plan.op.features for job in jobs)]
     columns = reduce(operator.or_, map(Columns.declared, declared))
     parts = [(number, part) for number, job in enumerate(jobs) for part in range(job.cut.parts)]
+    for job in jobs:
+        job.rows.scan_ahead(job.cut, workers)
     results = _run(jobs, parts, columns, workers, "Writing")
     columns = reduce(operator.or_, (result.columns for result in results.values()), columns)
     if narrow := [part for part, result in results.items() if not result.fits(columns)]:
@@ -84,10 +64,12 @@ def _write_packed(packed: bytes, part: int, call: str) -> Progress:
 
 
 def _report(logs: list[ProblemLog]) -> None:
-    total = ProblemLog(skipped=sum(problems.skipped for problems in logs))
+    total = ProblemLog(quiet=True, skipped=sum(problems.skipped for problems in logs))
     total.extra_lines = sum(problems.extra_lines for problems in logs)
     total.examples = [example for problems in logs for example in problems.examples][:5]
     for problems in logs:
         for (old, new), rows in problems.conflicts.items():
             total.conflict(old, new, rows)
+        for how, counts in problems.overflows.items():
+            total.overflowed(how, *counts)
     total.report()

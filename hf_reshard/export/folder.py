@@ -11,12 +11,13 @@ from datasets import Features
 
 from hf_reshard.errors import StateError, printable
 from hf_reshard.export.columns import Columns
-from hf_reshard.export.driver import Workers, write_jobs
+from hf_reshard.export.driver import write_jobs
 from hf_reshard.export.location import Location, Staging
 from hf_reshard.export.mds import MdsWriter
 from hf_reshard.export.megatron import MegatronWriter
 from hf_reshard.export.parts import Cut, Epoch
 from hf_reshard.export.task import Job, Shard
+from hf_reshard.export.workers import Workers
 from hf_reshard.export.writers import Format, JsonLinesWriter, ParquetWriter, Writer
 from hf_reshard.formats.unfinished import MANIFEST
 from hf_reshard.progress import progress
@@ -94,7 +95,7 @@ def export(
     begun = {}
     for folder, rows in targets.items():
         if (manifest := manifests[folder]) is None or not resume:
-            manifest = _begin(folder, rows.identity() | settings, rows.by_bytes(size, workers.count), manifest)
+            manifest = _begin(folder, rows.identity() | settings, rows.by_bytes(size, workers), manifest)
         begun[folder] = manifest
     if unwritten := [folder for folder, manifest in begun.items() if manifest.stage == "writing"]:
         chains = {folder: _as_begun(targets[folder], begun[folder]) for folder in unwritten}

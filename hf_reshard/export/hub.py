@@ -20,10 +20,11 @@ from huggingface_hub.errors import HfHubHTTPError
 from hf_reshard.errors import UnsupportedError
 from hf_reshard.export.card import Card, Pushed, matching
 from hf_reshard.export.committing import commit_once
-from hf_reshard.export.driver import Workers, write_jobs
+from hf_reshard.export.driver import write_jobs
 from hf_reshard.export.parts import Epoch
 from hf_reshard.export.repository import CARD, LEGACY_INFOS, Login, Repository, Snapshot, Uploads
 from hf_reshard.export.task import Job, Shard
+from hf_reshard.export.workers import Workers
 from hf_reshard.export.writers import Format, ParquetWriter, numeral
 from hf_reshard.plan.seeds import derive
 from hf_reshard.progress import progress
@@ -94,7 +95,7 @@ def push(splits: Mapping[str, Epoch], how: Push, counts: Mapping[str, int], toke
     # Pages cut by content let Xet skip the unchanged parts of a file that was pushed before.
     format, jobs = Format(ParquetWriter, options={"use_content_defined_chunking": True}), []
     for split, rows in splits.items():
-        cut = rows.by_rows(counts[split]) if split in counts else rows.by_bytes(size, workers.count)
+        cut = rows.by_rows(counts[split], workers) if split in counts else rows.by_bytes(size, workers)
         store = Uploads(repository, how.path(f"{split}-new.parquet"), bool(how.create_pr))
         jobs.append(Job(rows, cut, format, store, None if split in counts else size, how.embed_external_files))
     shards, columns = write_jobs(jobs, workers, known)

@@ -162,6 +162,7 @@ class Staging:
             **{name: getattr(progress, name) for name in ("shards", "signature", "cursor", "done")},
             "columns": progress.columns.dump(),
             "tally": [problems.skipped, problems.examples, list(problems.conflicts.items())],
+            "overflows": problems.overflows,
         }
         (self.place / f"{part}.checkpoint").write(json.dumps(saved).encode())
 
@@ -171,6 +172,7 @@ class Staging:
         try:
             skipped, examples, conflicts = saved["tally"]
             problems = ProblemLog(True, skipped, examples, {tuple(pair): rows for pair, rows in conflicts})
+            problems.overflows = saved.get("overflows", {})
             shards, columns = [Shard(*shard) for shard in saved["shards"]], Columns.load(saved["columns"])
             progress = Progress(columns, shards, saved["signature"], saved["cursor"], saved["done"], problems)
         except (KeyError, TypeError, ValueError):

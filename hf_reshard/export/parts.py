@@ -3,31 +3,38 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, field
+from functools import partial
 from typing import Any, NamedTuple
 
+from hf_reshard.export.workers import Workers
 from hf_reshard.formats.problems import ProblemLog
 from hf_reshard.ops.base import Op
 from hf_reshard.ops.context import ReadContext, Resolved
+from hf_reshard.ops.one_order import InOneOrder
 from hf_reshard.ops.source import file_sources
 from hf_reshard.ops.table import Table
 from hf_reshard.plan.seeds import derive
-from hf_reshard.plan.shares import narrow_rows, share
+from hf_reshard.plan.shares import share
+from hf_reshard.planner import planned
+from hf_reshard.planner.segments import stacked, unstacked
 from hf_reshard.resume import version1
+from hf_reshard.runtime.processes import pool
 from hf_reshard.runtime.read_plan import ReadPlan
+from hf_reshard.runtime.scanning_ahead import scan_in_processes
 from hf_reshard.storage.files import SHIFT, File
 from hf_reshard.streams.base import Stream
-from hf_reshard.streams.numbered import Numbered
 
 JOINED_PART_BYTES = 256_000_000
 SMALLEST_PART_BYTES = 16_000_000
 MOST_PARTS = 4096
+_SCAN_PARTS_ON_AN_EXECUTOR = 16
 
 
 class Cut(NamedTuple):
-    """How a chain is cut: into shares of its bytes, or, given the number of `rows`, into equal numbers of them."""
+    """How a chain is cut: into shares of its bytes where those keep its order, or else into equal numbers of rows."""
 
     parts: int = 1
-    rows: int | None = None
+    by_rows: bool = False  # even where bytes would do
 
 
 @dataclass(frozen=True, eq=False)
@@ -50,11 +57,25 @@ class Epoch:
 
     def open(self, cut: Cut, number: int, problems: ProblemLog) -> Stream:
         op, context = self.bind(problems)
-        if cut.rows is None:
-            return op.open(context, share((number, cut.parts)))
-        return Numbered(
-            op.open(context, ()), op.locator(context, None), *narrow_rows(0, cut.rows, share((number, cut.parts)))
-        )
+        if cut.by_rows or cut.parts > 1 and not _keeps_order(op):
+            base, maps = unstacked(
+                self.plan.resumption.chain if self.plan.resumes_in(self.epoch) else self.plan.op, _maps
+            )
+            op = planned(stacked(InOneOrder(base), maps))  # so that finding the parts doesn't run those
+        return op.open(context, share((number, cut.parts)))
+
+    def scan_ahead(self, cut: Cut, workers: Workers) -> None:
+        """Find once where the parts begin, which each would otherwise do for itself."""
+        if cut.parts > 1:
+            self._measured(cut, workers)
+
+    def _measured(self, cut: Cut, workers: Workers) -> int:
+        """Of the last part: its rows if it is cut `by_rows`, and else its stored bytes. The workers share its scans."""
+        measure = partial(_measure, self.epoch, self.blend_version, cut)
+        with pool(workers.num_proc, workers.executor) as executor:
+            if executor is None:
+                return measure(self.plan)
+            return scan_in_processes(self.plan, measure, executor, workers.count or _SCAN_PARTS_ON_AN_EXECUTOR)
 
     def inputs(self) -> list[File]:
         return [file for op in file_sources(self.plan.op) for file in op.files.files]
@@ -68,32 +89,41 @@ class Epoch:
         hashes = {"steps": f"{steps:x}", "settings": f"{derive(plan.matcher.identity.steps):x}"}
         return {"input files": text.files, **hashes, "epoch": self.epoch, "rank": list(plan.node)}
 
-    def by_rows(self, files: int) -> Cut:
-        op, context = self.bind()
-        total = op.locator(context, None).total()
-        return Cut(max(min(files, total), 1), total)
+    def by_rows(self, files: int, workers: Workers) -> Cut:
+        return Cut(max(min(files, self._measured(Cut(1, True), workers)), 1), True)
 
-    def by_bytes(self, shard_size: int, workers: int | None) -> Cut:
-        """`workers` is None for an executor, whose size can't be known."""
+    def by_bytes(self, shard_size: int, workers: Workers) -> Cut:
         op, context = self.bind()
-        joins = any(step.joins_rows for step in op.walk())
-        if workers == 1 and not joins or self.plan.resumes or not _divisible(op, context):
+        joins, count = any(step.joins_rows for step in op.walk()), workers.count
+        is_whole = self.plan.resumes or any(step.holds_its_rows for step in op.walk())
+        if is_whole or (not _can_be_cut_where_it_joins(op, context) if joins else count == 1):
             return Cut()
-        stream = op.open(context, ())
-        size = stream.size(*stream.span) >> SHIFT
+        size = self._measured(Cut(), workers)
         if joins:  # a cut changes the rows, so only the data may decide where cuts fall
             parts = -(-size // JOINED_PART_BYTES)
-        elif workers is None:
+        elif count is None:  # an executor, whose size can't be known
             parts = size // shard_size
         else:  # each part ends in a short file, so parts are few: whole rounds of the processes
-            rounds = max(size // (4 * shard_size * workers), 1)
-            parts = min(rounds * workers, size // min(shard_size, SMALLEST_PART_BYTES))
+            rounds = max(size // (4 * shard_size * count), 1)
+            parts = min(rounds * count, size // min(shard_size, SMALLEST_PART_BYTES))
         return Cut(max(min(parts, MOST_PARTS), 1))
 
 
-def _divisible(op: Op, context: ReadContext) -> bool:
-    """Whether shares keep the order of one reading, and can be found without running the chain to count its rows."""
-    if not op.ordered or op.shuffle or any(step.holds_its_rows for step in op.walk()):
-        return False
+def _measure(epoch: int, blend_version: int | None, cut: Cut, plan: ReadPlan) -> int:
+    stream = Epoch(plan, epoch, blend_version=blend_version).open(cut, cut.parts - 1, ProblemLog(quiet=True))
+    return stream.advance(*stream.span, None)[1] if cut.by_rows else stream.size(*stream.span) >> SHIFT
+
+
+def _maps(step: Op) -> bool:
+    return step.maps_rows
+
+
+def _keeps_order(op: Op) -> bool:
+    """Whether its shares, end to end, are one reading."""
+    return op.ordered and not op.shuffle
+
+
+def _can_be_cut_where_it_joins(op: Op, context: ReadContext) -> bool:
+    """These chains have always been cut, and no others, which keeps the rows of their exports."""
     counted = (parent for step in op.walk() if step.scan(2) != step.scan(1) for parent in step.inputs)
-    return all(parent.open(context, ()).seekable for parent in counted)
+    return _keeps_order(op) and all(parent.open(context, ()).seekable for parent in counted)

@@ -8,10 +8,11 @@ from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
 from typing import Any
 
-from hf_reshard.export.driver import Workers, write_jobs
+from hf_reshard.export.driver import write_jobs
 from hf_reshard.export.location import Location
 from hf_reshard.export.parts import Cut, Epoch
 from hf_reshard.export.task import Job, Progress
+from hf_reshard.export.workers import Workers
 from hf_reshard.export.writers import Format
 from hf_reshard.storage.codecs import CODEC_SUFFIXES
 from hf_reshard.storage.files import Access

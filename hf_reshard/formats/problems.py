@@ -18,6 +18,7 @@ class ProblemLog:
     conflicts: dict[tuple[str, str], int] = field(default_factory=dict)
     reported: set[str] = field(default_factory=set)
     extra_lines: int = 0  # beyond one for each skipped row, as when a stray quote joins many
+    overflows: dict[str, tuple[int, int]] = field(default_factory=dict)  # by pack's `overflow`: documents, tokens lost
 
     def bad_row(self, where: str, cause: str, policy: str, others_good: bool = True, lines: int = 1) -> None:
         """`policy` is `on_bad_rows`. The row takes up `lines` lines; `others_good` is as for `error`."""
@@ -59,7 +60,17 @@ class ProblemLog:
         if rows:
             self.conflicts[old, new] = self.conflicts.get((old, new), 0) + rows
 
+    def overflowed(self, how: str, documents: int, lost_tokens: int) -> None:
+        before = self.overflows.get(how, (0, 0))
+        self.overflows[how] = before[0] + documents, before[1] + lost_tokens
+        if not before[0] and not self.quiet:  # an endless dataset has no end to report at
+            _log.warning("pack: a document is longer than seq_len, and overflow=%r; they are counted from here", how)
+
     def report(self) -> None:
+        for how, (documents, lost) in self.overflows.items():
+            done = {"split": "split", "truncate": "truncated", "drop": "dropped"}[how]
+            some = f"{documents:,} document{'s' * (documents > 1)}"
+            warn(f"pack: {done} {some} longer than seq_len, losing {lost:,} tokens")
         if self.skipped:
             lines = f" ({self.skipped + self.extra_lines} lines)" * bool(self.extra_lines)
             warn(f"skipped {self.skipped} bad row{'s' * (self.skipped > 1)}{lines}, such as {'; '.join(self.examples)}")

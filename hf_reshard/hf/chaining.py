@@ -15,7 +15,7 @@ from hf_reshard.errors import warn
 from hf_reshard.hf import _compat
 from hf_reshard.hf.advice import warn_of_unmixed_documents
 from hf_reshard.hf.distributed import SPLIT_TWICE
-from hf_reshard.hf.options import names_of, sharding_of
+from hf_reshard.hf.options import sharding_of
 from hf_reshard.hf.reading import Reading
 from hf_reshard.ops.base import Op
 from hf_reshard.ops.batch import Batch
@@ -35,7 +35,7 @@ from hf_reshard.rows import Types
 from hf_reshard.runtime.formatter import RowFormatter
 from hf_reshard.schema.convert import to_table
 from hf_reshard.schema.unify import features_of
-from hf_reshard.sizes import whole_number
+from hf_reshard.sizes import names_of, whole_number
 
 Columns = str | list[str]
 

@@ -19,7 +19,7 @@ from hf_reshard.hf.request import Found, LoadRequest
 from hf_reshard.hf.writing import Writing
 from hf_reshard.ops import splits
 from hf_reshard.ops.base import Op
-from hf_reshard.ops.node import Lanes, Split
+from hf_reshard.ops.node import EVEN_WORKERS, Lanes, Split
 from hf_reshard.ops.pack.operation import pack
 from hf_reshard.ops.sample.operation import Sample
 from hf_reshard.ops.slice import Slice
@@ -30,6 +30,7 @@ from hf_reshard.reports.progress import Progress, progress
 from hf_reshard.reports.schema import SchemaReport, schema_report
 from hf_reshard.resume.collect import complete_set
 from hf_reshard.runtime.counting import count_rows
+from hf_reshard.runtime.read_plan import ReadPlan
 from hf_reshard.sizes import parse_size, whole_number
 
 TEST_SPLIT_WINDOW_ROWS: Pinned[int] = 10_000
@@ -92,19 +93,17 @@ class ShardedDataset(Chaining, Writing, IterableDataset):
         even: str | bool | None = None,
         lanes: int | None = None,
         batch_size: int = 1,
+        group: Any = None,
     ) -> Self:
-        """This rank's share. Defaults come from `torch.distributed`, then from RANK and WORLD_SIZE.
+        """This rank's share. Defaults come from the process `group` or all ranks, then from RANK and WORLD_SIZE.
 
         `even="drop"` or `"pad"` gives all ranks the same number of rows. With `lanes`, the data is dealt to that
         many fixed lanes, and a consumer takes `batch_size` rows from each of its lanes in turn.
         """
         if self._op.per_rank:
             raise ValueError(SPLIT_TWICE)
-        node, batch_size = node_of(rank, world_size, even), whole_number(batch_size, "batch_size", 1)
-        if node.even and self._op.counting_packs_all:
-            raise ValueError(
-                "even= after pack() would tokenise everything to count it; use lockstep(), or take(n) first"
-            )
+        node, batch_size = node_of(rank, world_size, even, group), whole_number(batch_size, "batch_size", 1)
+        self._require_countable(bool(node.even))
         if node.world_size > 1:
             warn_of_stages_by_rank(self._op, bool(node.even))
         op: Op = Split(self._op)
@@ -112,6 +111,57 @@ class ShardedDataset(Chaining, Writing, IterableDataset):
             op = Lanes(op, whole_number(lanes, "lanes", 1), batch_size)
             op.numbers(node.rank, node.world_size, ())
         return self._with(self._plan.then(op, node=node))
+
+    def loader(
+        self,
+        batch_size: int | None = 1,
+        *,
+        num_workers: int = 0,
+        even: str | bool = "lockstep",
+        lanes: int | None = None,
+        group: Any = None,
+        allow_changes: bool = False,
+        **options: Any,
+    ) -> Any:
+        """This rank's DataLoader. It splits the rows, starts each epoch by itself, and saves the whole job's state.
+
+        Args:
+            batch_size: Rows in a batch.
+            num_workers: DataLoader processes of this rank.
+            even: How ranks get equal steps. "lockstep" stops all when the first runs out. "drop" and "pad" count the
+                rows, and leave out or repeat fewer than there are ranks. With False, the steps may differ.
+            lanes: As for `split_by_node`: the same batches on any number of ranks and workers that divides it.
+            group: The data-parallel process group, or a `DeviceMesh` of one dimension. By default, all ranks.
+            allow_changes: Whether `load_state_dict` takes the state of a blend with other weights or sources.
+            options: Those of `torch.utils.data.DataLoader`, such as `collate_fn`, `drop_last` and `pin_memory`.
+        """
+        if even is not False and even not in ("lockstep", "drop", "pad"):
+            raise ValueError(f'even={even!r} must be "lockstep", "drop", "pad" or False')
+        if self._op.per_rank and (lanes is not None or even in ("drop", "pad") and even != self._plan.node.even):
+            raise ValueError(
+                "this dataset is already split by node; leave that to loader(), or pass even and lanes there"
+            )
+        batch_size = None if batch_size is None else whole_number(batch_size, "batch_size", 1)
+        options |= {"batch_size": batch_size, "num_workers": whole_number(num_workers, "num_workers")}
+        split = partial(self._plan_of_rank, even != "lockstep" and even, lanes, batch_size or 1, num_workers, group)
+        self._require_countable(even in ("drop", "pad"))
+        try:
+            from hf_reshard.training.loader import Loader
+        except ModuleNotFoundError as error:
+            raise ImportError(f'loader() needs {error.name}: pip install "hf_reshard[torch]"') from None
+        settings = {"in_lockstep": even == "lockstep", "group": group, "allow_changes": bool(allow_changes)}
+        return Loader(split, self._formatter, self.epoch, **settings, **options)
+
+    def _plan_of_rank(self, even: Any, lanes: int | None, batch_size: int, workers: int, group: Any) -> ReadPlan:
+        if self._op.per_rank:
+            return self._plan.then(self._op)  # ranks that scan together must begin with the same, empty, cache
+        plan = self.split_by_node(even=even, lanes=lanes, batch_size=batch_size, group=group)._plan
+        is_alone = even and plan.node.world_size == 1 and workers > 1 and lanes is None
+        return plan.then(plan.op, node=plan.node._replace(even=EVEN_WORKERS)) if is_alone else plan
+
+    def _require_countable(self, is_even: bool) -> None:
+        if is_even and self._op.counting_packs_all:
+            raise ValueError("even= after pack() would tokenise everything to count it; use lockstep, or take(n) first")
 
     def count(self, *, num_proc: int | None = None, executor: Executor | None = None) -> int:
         """The exact number of rows: from footers or a newline scan where that will do, else by running the chain."""
@@ -167,11 +217,31 @@ class ShardedDataset(Chaining, Writing, IterableDataset):
         column: str | None = None,
         eos: int | str | bool | None = None,
         shift_labels: bool = False,
+        columns: str | list[str] | None = None,
+        strategy: str = "wrap",
+        overflow: str | None = None,
+        boundaries: bool = False,
+        bos: int | str | None = None,
+        keep: str | list[str] | None = None,
     ) -> Self:
-        """Rows of exactly `seq_len` `input_ids`, from text (with `tokenizer`) or token ids, joined with `eos`."""
-        return self._then(
-            pack(self._op, seq_len, tokenizer=tokenizer, column=column, eos=eos, shift_labels=shift_labels)
-        )
+        """Rows of `seq_len` `input_ids`, each made of several documents.
+
+        Args:
+            seq_len: Tokens in a row: exactly so many under "wrap", and at most so many under "best_fit".
+            tokenizer: A `tokenizers` or `transformers` object, a file, a folder or a Hub name, if the rows are text.
+            column: The text or token ids; by default "text" with a tokenizer, and "input_ids" without.
+            eos: A token or id to end each document with, or False. By default the tokenizer's, for text.
+            shift_labels: Whether to add `labels`: the token that follows each one.
+            columns: Lists with a value for each token, such as ["input_ids", "labels"], to be packed in step.
+            strategy: "wrap" cuts documents where a row ends. "best_fit" keeps them whole.
+            overflow: Under "best_fit", "split", "truncate" or "drop" a longer document. By default it is an error.
+            boundaries: Whether to add `position_ids`, which restart at each document, and `seq_lengths`.
+            bos: A token or id to begin each document with.
+            keep: Other columns, whose values are listed for the documents in each row.
+        """
+        ends: dict[str, Any] = {"eos": eos, "bos": bos, "shift_labels": shift_labels, "boundaries": boundaries}
+        taken: dict[str, Any] = {"tokenizer": tokenizer, "column": column, "columns": columns, "keep": keep}
+        return self._then(pack(self._op, seq_len, strategy=strategy, overflow=overflow, **ends, **taken))
 
     def schema_report(self) -> SchemaReport:
         """Each field's unified type, the files that lack it or differ, and what was decided."""

@@ -10,9 +10,9 @@ from typing import TYPE_CHECKING, Any
 from datasets import IterableDatasetDict
 
 from hf_reshard.export import folder
-from hf_reshard.export.driver import Workers
 from hf_reshard.export.location import Location
 from hf_reshard.export.parts import Epoch
+from hf_reshard.export.workers import Workers
 from hf_reshard.hf.writing import Writing, push_splits
 
 if TYPE_CHECKING:

@@ -17,7 +17,7 @@ from hf_reshard.formats.table import FORMATS
 from hf_reshard.ops.blend.spec import BlendSpec
 from hf_reshard.plan.shares import Sharding
 from hf_reshard.schema.shape import Nested
-from hf_reshard.sizes import parse_size, whole_number
+from hf_reshard.sizes import names_of, parse_size, whole_number
 from hf_reshard.source.row_options import RowOptions
 
 _BLEND_OPTIONS = (
@@ -66,13 +66,6 @@ def sharding_of(num_shards: Any, shard_size: Any) -> Sharding:
         None if num_shards is None else whole_number(num_shards, "num_shards", 1),
         None if shard_size is None else parse_size(shard_size, "shard_size"),
     )
-
-
-def names_of(value: Any, option: str) -> tuple[str, ...]:
-    names = (value,) if isinstance(value, str) else tuple(value) if hasattr(value, "__iter__") else (None,)
-    if not all(isinstance(name, str) for name in names):
-        raise ValueError(f"{option}={value!r} must be a column name or a list of them")
-    return names
 
 
 def _choice(given: Mapping[str, Any], option: str, *choices: Any) -> Any:

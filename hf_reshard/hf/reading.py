@@ -12,13 +12,14 @@ from datasets import DatasetInfo, Features, IterableDataset
 
 from hf_reshard.errors import warn
 from hf_reshard.hf import _compat
-from hf_reshard.hf._compat_callers import called_by_stateful_loader
 from hf_reshard.hf._compat_mixing import StockView
-from hf_reshard.hf.distributed import check_accelerate
+from hf_reshard.hf.distributed import check_accelerate, warn_if_unsplit
 from hf_reshard.ops.base import Op
 from hf_reshard.ops.columns import Cast
+from hf_reshard.ops.equal_shard import EqualShard
 from hf_reshard.ops.node import Lanes
 from hf_reshard.ops.shard import Shard
+from hf_reshard.ops.step import trunk
 from hf_reshard.resume.chains import rebuilt
 from hf_reshard.resume.collect import complete_set
 from hf_reshard.resume.identity import unsplit
@@ -32,9 +33,11 @@ from hf_reshard.runtime.scan_cache import worker
 from hf_reshard.schema.convert import NotForArrow, to_table
 from hf_reshard.schema.unify import features_of
 from hf_reshard.sizes import whole_number
+from hf_reshard.training._compat_callers import called_by_stateful_loader, sharded_by_accelerate
 
 _UNSET = -1
 _HEAD_ROWS = 5
+_QUICKLY_COUNTED_BYTES, _QUICKLY_COUNTED_ROWS = 10**9, 10**6
 
 
 def _is_same_unsplit(step: Op) -> bool:
@@ -58,6 +61,7 @@ class Reading(StockView, IterableDataset):
         self._shared_epoch = _compat.shared_with_workers(_UNSET)
         self._in_workers = _compat.shared_with_workers(0)
         self._has_read_rest = _compat.shared_with_workers(0)  # whether what resume_from() left was read to its end
+        self._has_warned = _compat.shared_with_workers(0)  # that all ranks get the same rows
         self._pass: ConsumerPass | None = None
         self._loaded: State | None = None
 
@@ -92,8 +96,8 @@ class Reading(StockView, IterableDataset):
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         self.__dict__ = {**state, "_built": (state["_built"][0].value, state["_built"][1])}
-        shared = self._shared_epoch, self._in_workers, self._has_read_rest
-        self._shared_epoch, self._in_workers, self._has_read_rest = map(_compat.shared_with_workers, shared)
+        for name in ("_shared_epoch", "_in_workers", "_has_read_rest", "_has_warned"):
+            setattr(self, name, _compat.shared_with_workers(state[name]))
         _compat.restore_iterable(self)
 
     def _rows_alone(self, epoch: int, skip: int) -> Iterator[Any]:
@@ -129,7 +133,20 @@ class Reading(StockView, IterableDataset):
         return self._with(replace(plan, op=op)) if len(head) else self
 
     def _shard(self, count: int, index: int, contiguous: bool) -> Self:
-        return self._with(self._plan.then(Shard(self._plan.op, count, index, contiguous)))
+        op = self._plan.op
+        if sharded_by_accelerate():
+            return self._with(self._plan.then(EqualShard(op, count, index, contiguous, self._is_quick_to_count())))
+        return self._with(self._plan.then(Shard(op, count, index, contiguous)))
+
+    def _is_quick_to_count(self) -> bool:
+        """For deciding whether ranks get equal numbers of rows though the user hasn't asked for a count."""
+        op = self._plan.op
+        if op.endless or op.counting_packs_all or op.per_rank:
+            return False
+        limits = (step for step in trunk(op) if step.name == "take")
+        return op.size <= _QUICKLY_COUNTED_BYTES or any(
+            step.settings()["stop"] <= _QUICKLY_COUNTED_ROWS for step in limits
+        )
 
     @property
     def num_shards(self) -> int:
@@ -153,6 +170,8 @@ class Reading(StockView, IterableDataset):
     def _begin(self) -> ConsumerPass:
         plan, saved, (index, count) = self._plan, self._loaded, worker()
         check_accelerate(plan.node.world_size > 1)
+        if not index and not int(self._has_warned) and warn_if_unsplit(plan.op):
+            self._has_warned += 1
         if saved:
             saved.require_consumer(plan.layout(count or 1), plan.node.rank, index)
         if count and not int(self._in_workers):

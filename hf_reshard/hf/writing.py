@@ -12,9 +12,9 @@ import pyarrow as pa
 
 from hf_reshard.errors import warn
 from hf_reshard.export import folder, frames, single
-from hf_reshard.export.driver import Workers
 from hf_reshard.export.location import Location
 from hf_reshard.export.parts import Epoch
+from hf_reshard.export.workers import Workers
 from hf_reshard.export.writers import CsvWriter, Format, JsonLinesWriter, ParquetWriter
 from hf_reshard.hf.reading import Reading
 from hf_reshard.progress import progress

@@ -6,7 +6,7 @@ import copy
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, fields
-from functools import cached_property
+from functools import cached_property, partial
 from typing import TYPE_CHECKING, Any, Self
 
 from datasets import Features
@@ -197,12 +197,12 @@ class Op(Traits, ABC):
 
     def locator(self, context: ReadContext, limit: int | None) -> RowLocator:
         """Finds its rows by number, up to `limit`. What that costs is shared by a rank's workers, and saved."""
-        return RowLocator(
-            lambda: self.open(context.quietly(), ()),
-            limit,
-            lambda name, compute: context.scan_cache.get(self.address.key(context, name), compute),
-            lambda name, compute: context.scanned(self.address.key(context, name), compute),
-        )
+        key = partial(self.address.key, context)
+        return RowLocator(lambda: self.open(context.quietly(), ()), limit, context.scan_cache, key, context.scanned)
+
+    def borrowed_locator(self, context: ReadContext, limit: int | None) -> RowLocator | None:
+        """An input's locator, if it finds the same cursors. That spares a second scan."""
+        return None
 
     # Rewriting it.
 

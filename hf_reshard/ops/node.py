@@ -12,6 +12,9 @@ from hf_reshard.streams.base import Stream
 from hf_reshard.streams.chain import Chain
 from hf_reshard.streams.merge import Merge
 
+# For `Rank.even`: the only rank's workers get known numbers of rows too. Under "drop" and "pad" they go by bytes.
+EVEN_WORKERS = "workers"
+
 
 @dataclass(frozen=True, eq=False)
 class Split(Unnumbered):
@@ -23,7 +26,7 @@ class Split(Unnumbered):
     splits_by_node = per_rank = True
 
     def _is_even(self, context: ReadContext) -> bool:
-        is_asked = bool(context.node.even) and context.node.world_size > 1
+        is_asked = bool(context.node.even) and (context.node.world_size > 1 or context.node.even == EVEN_WORKERS)
         return is_asked and not self.parent.endless and not self.is_even_already
 
     def open(self, context: ReadContext, workers: Share) -> Stream:
@@ -34,6 +37,17 @@ class Split(Unnumbered):
         total = self.parent.count(context)
         rows = total // world_size if even == "drop" else -(-total // world_size)
         lo, hi = narrow_rows(rank * rows, (rank + 1) * rows, workers)
+        return self._numbered(context, lo, hi, total)
+
+    def scan_ahead(self, context: ReadContext) -> None:
+        """Do the scans that any rank's `open` would, and read as little else as can be."""
+        if self._is_even(context):
+            self._numbered(context, 0, min(total := self.parent.count(context), 1), total)
+        else:
+            parts = max(context.node.world_size, 2)
+            self.parent.open(context, share((parts - 1, parts)))
+
+    def _numbered(self, context: ReadContext, lo: int, hi: int, total: int) -> Stream:
         return self.parent.open_wrapping(context, lo, hi, total) or Chain.of(
             [self.parent.open_rows(context, *part, None, context.epoch) for part in wrapped(lo, hi, total)]
         )

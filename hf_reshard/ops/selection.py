@@ -7,6 +7,7 @@ from hf_reshard.ops.context import ReadContext
 from hf_reshard.ops.step import Unnumbered
 from hf_reshard.plan.shares import Share
 from hf_reshard.streams.base import Stream
+from hf_reshard.streams.locator import RowLocator
 
 
 @dataclass(frozen=True, eq=False)
@@ -27,6 +28,9 @@ class FirstEpoch(Unnumbered):
 
     def derived_count(self, context: ReadContext, limit: int | None) -> int | None:
         return self.parent.derived_count(context.but(epoch=0, sources=1), limit)
+
+    def borrowed_locator(self, context: ReadContext, limit: int | None) -> RowLocator | None:
+        return self.parent.borrowed_locator(context.but(epoch=0, sources=1), limit)
 
     def for_any_order(self) -> Op:
         return self.variant(parent=self.parent.for_any_order(), later=None)

@@ -9,6 +9,7 @@ from hf_reshard.ops.context import ReadContext
 from hf_reshard.ops.step import Step
 from hf_reshard.plan.shares import Share
 from hf_reshard.streams.base import Stream, SubStream, narrow
+from hf_reshard.streams.locator import RowLocator
 from hf_reshard.streams.numbered import Numbered
 
 Bound = int | Fraction  # a row number (from the end if negative), or a fraction of the rows
@@ -65,6 +66,13 @@ class Slice(Step):
         ends = [] if limit is None else [start + limit]
         ends += [] if self.stop is None else [self._row(context, self.stop)]
         return max(self.parent.count(context, min(ends, default=None)) - start, 0)
+
+    def borrowed_locator(self, context: ReadContext, limit: int | None) -> RowLocator | None:
+        if self.name != "take" or not self.any_order or self.shuffle:
+            return None
+        stop = self._row(context, self.stop or 0)
+        locator = self.parent.locator(context, stop if limit is None else min(stop, limit))
+        return locator if locator.stream.cursors_comparable else None
 
     def for_any_order(self) -> Op:
         return self.variant(any_order=True)

@@ -19,7 +19,7 @@ INDEXED_WINDOW_TOKENS: Pinned[int] = 2**18  # the rows are cheap to find anywher
 
 def indexed(op: Op) -> IndexedPack | None:
     """If `op` packs Megatron files as they are: as many rows, with the same tokens."""
-    if not isinstance(op, Pack):
+    if not isinstance(op, Pack) or op.best_fit:
         return None
     source, _ = unstacked(op.parent, lambda step: step.only_reorders)
     return IndexedPack(source, op) if isinstance(source, Source) and IndexedPack.fits(source) else None
@@ -28,7 +28,7 @@ def indexed(op: Op) -> IndexedPack | None:
 def for_quota(op: Op, rows: int, plan: Callable[[Op], Op]) -> Op | None:
     """What a sized blend reads in place of `op`, of which it wants `rows` rows. `plan` plans a chain."""
     pack, above = unstacked(op, lambda step: step.maps_rows or step.only_reorders)
-    if not isinstance(pack, Pack) or rows * pack.seq_len <= MOST_SCANNED_TOKENS:
+    if not isinstance(pack, Pack) or pack.best_fit or rows * pack.seq_len <= MOST_SCANNED_TOKENS:
         return None
     request, found = op.shuffle, indexed(pack)
     maps = [step for step in above if not step.only_reorders]

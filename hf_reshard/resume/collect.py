@@ -5,14 +5,18 @@ from typing import Any
 
 from hf_reshard.errors import StateError
 from hf_reshard.resume._compat import STEPS_SINCE_SNAPSHOT
+from hf_reshard.resume.job import JOB_KEY, JobState
 from hf_reshard.resume.state import FORMAT_KEY, State
 
 
 def find_states(saved: Any) -> Iterator[State]:
-    """Every dataset state in a list or dict of them, or in StatefulDataLoader states."""
+    """Every dataset state in a list or dict of them, or in the states of loaders."""
     if isinstance(saved, Mapping):
         if FORMAT_KEY in saved:
             yield State.load(saved)
+            return
+        if JOB_KEY in saved:
+            yield from find_states(JobState.load(saved).consumers)
             return
         if saved.get(STEPS_SINCE_SNAPSHOT):
             raise StateError("this loader state lies between two snapshots; save it with snapshot_every_n_steps=1")
@@ -32,8 +36,9 @@ def complete_set(saved: Any) -> list[State]:
         for name, value in _shared(state).items():
             if value != _shared(first)[name]:
                 raise StateError(f"the states are not from one run: they differ in {name}")
-        if by_consumer.setdefault((state.rank, state.worker), state) is not state:
-            raise StateError(f"rank {state.rank}, worker {state.worker} has two states, so another rank is missing")
+        known = by_consumer.setdefault((state.rank, state.worker), state)
+        if known is not state and known.dump() != state.dump():  # tensor-parallel peers save equal ones
+            raise StateError(f"rank {state.rank}, worker {state.worker} has two states that differ")
     consumers = [(rank, worker) for rank in range(first.layout.world_size) for worker in range(first.layout.workers)]
     for rank, worker in consumers:
         if (rank, worker) not in by_consumer:

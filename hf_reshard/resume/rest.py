@@ -24,9 +24,11 @@ from hf_reshard.resume.opening import Opener
 from hf_reshard.resume.pieces import Pieces
 from hf_reshard.resume.position import Basis, Layout, Piece, Remains, Spare
 from hf_reshard.resume.unfolding import Tangled, Unfolded
+from hf_reshard.runtime.scan_cache import ScanCache
 from hf_reshard.streams.base import Stream
 from hf_reshard.streams.leftovers import cached_by_id, dealt, owed
 from hf_reshard.streams.locator import RowLocator
+from hf_reshard.streams.marks import USUAL_MARKS, Marks, marks_of
 from hf_reshard.streams.tally import Tally
 
 RESUMED_IN_VERSION_1 = "resumed"  # the `where` of the steps that 0.1.0 ran after resume_from()
@@ -158,13 +160,15 @@ class Rest(Step):
             pieces = [piece for rank in range(ranks) for piece in by_source.pieces(share((rank, ranks)))]
         open_piece = self._opener(context.quietly(), skipping_unpermuted)
 
-        def locator(number: int) -> RowLocator:
-            def keep(name: str, compute: Any) -> Any:
-                return context.scan_cache.get(f"rest-{self.hash}-{ranks}-{number}-{name}", compute)
+        cache = context.scan_cache
 
-            return RowLocator(lambda: open_piece(pieces[number]), None, keep, keep)
+        def key(number: int | None, name: str) -> str:
+            return f"rest-{self.hash}-{ranks}-{number}-{name}"
 
-        return [(piece, locator(number)) for number, piece in enumerate(pieces)]
+        locators = [RowLocator(partial(open_piece, p), None, cache, partial(key, n)) for n, p in enumerate(pieces)]
+        if cache.team_size:
+            cache.get(key(None, "shared"), partial(_scan_together, locators, cache))
+        return list(zip(pieces, locators, strict=True))
 
     def derived_count(self, context: ReadContext, limit: int | None) -> int | None:
         if limit is not None:
@@ -190,6 +194,19 @@ class Rest(Step):
             if piece.basis and not piece.basis.is_held_group:
                 beyond.add(locator.stream, locator.locate(locator.total()), locator.stream.span[1])
         return self.stream(context, mine, by_source.spare + beyond.sources)
+
+
+def _scan_together(locators: list[RowLocator], cache: ScanCache) -> bool:
+    """Each piece is read by one member of the team."""
+    unknown = [locator for locator in locators if not locator.stream.countable]
+
+    def scan(number: int) -> Marks:
+        stream = unknown[number].stream
+        return marks_of(stream, stream.span, None, max(USUAL_MARKS // len(unknown), 8))
+
+    for locator, marks in zip(unknown, cache.together(scan, len(unknown)), strict=True):
+        locator.marks(marks.copy)
+    return True
 
 
 def resumed_chain(

@@ -34,10 +34,10 @@ class ConsumerPass:
         self._cursor: Callable[[], Cursor] = self._start
         self.on_end: Callable[[], None] = lambda: None  # called once the last row has been read
 
-    def _unread(self) -> Position:
-        """Of a consumer that begins an epoch."""
+    def _unread(self, consumer: tuple[int, int] | None = None) -> Position:
+        """Of a rank's worker that begins an epoch; by default this one."""
         plan, mix = self._plan, self._plan.matcher.mix
-        left, given = [Piece(plan.node.rank, self._worker[0])], Tally() if mix else None
+        left, given = [Piece(*consumer or (plan.node.rank, self._worker[0]))], Tally() if mix else None
         return Position(plan.layout(self._worker[1]), left, self._resolved.used, mix=mix, given=given)
 
     def _open(self, arrow: bool) -> tracking.Tracked:
@@ -85,17 +85,22 @@ class ConsumerPass:
 
     def state(self) -> dict[str, Any]:
         """What is left after the rows that have been given."""
-        plan, (worker, workers) = self._plan, self._worker
+        plan = self._plan
         if self._tracked is None and self._saved is not None:
             return self._saved.dump()
         if self._tracked is None and plan.resumes_in(self.epoch):
             self._tracked = self._open(False)
         # Before the first row nothing is opened, since that may need a scan.
         position = self._tracked.position(self._cursor()) if self._tracked else self._unread()
-        layout = plan.layout(workers)
-        return State(
-            plan.matcher.identity, self.epoch, layout, plan.node.rank, worker, position, self._algorithms
-        ).dump()
+        return self._state(plan.node.rank, self._worker[0], position)
+
+    def unread(self, rank: int, worker: int) -> dict[str, Any]:
+        """The state that any consumer of the same layout has before a whole epoch."""
+        return self._state(rank, worker, self._unread((rank, worker)))
+
+    def _state(self, rank: int, worker: int, position: Position) -> dict[str, Any]:
+        identity, layout = self._plan.matcher.identity, self._plan.layout(self._worker[1])
+        return State(identity, self.epoch, layout, rank, worker, position, self._algorithms).dump()
 
 
 def _reached(

@@ -5,26 +5,37 @@ from collections.abc import Callable
 from functools import cached_property
 from typing import Any
 
-from hf_reshard.progress import progress, scan_warning
+from hf_reshard.progress import scan_warning
+from hf_reshard.runtime.scan_cache import ScanCache
 from hf_reshard.storage.files import SHIFT
 from hf_reshard.streams.base import Stream
 from hf_reshard.streams.chunk import Cursor
+from hf_reshard.streams.marks import Marks, marks_found_together, marks_of, rows_before
 
 Keep = Callable[[str, Callable[[], Any]], Any]
-_MARKS = 1024
 
 
 class RowLocator:
     """Counts a stream's rows up to `limit`, and finds the cursor before any of them, in at most one scan."""
 
-    def __init__(self, open_stream: Callable[[], Stream], limit: int | None, share: Keep, save: Keep) -> None:
-        """`share` keeps a result for the rank's other workers; `save` also puts it in the saved state."""
-        self._open, self._limit, self._share, self.save = open_stream, limit, share, save
+    def __init__(
+        self,
+        open_stream: Callable[[], Stream],
+        limit: int | None,
+        cache: ScanCache,
+        key: Callable[[str], str],
+        keep: Keep | None = None,
+    ) -> None:
+        """`key` names a result in `cache`. `keep` stands for `cache.get` where a saved state is to hold the result."""
+        self._open, self._limit, self._cache, self._key, self._keep = open_stream, limit, cache, key, keep or cache.get
         self.used = False  # whether rows have been located, so that locating another costs no new scan
 
     @cached_property
     def stream(self) -> Stream:
         return self._open()
+
+    def save(self, name: str, compute: Callable[[], Any]) -> Any:
+        return self._keep(self._key(name), compute)
 
     def total(self) -> int:
         """The number of rows, or `limit` if there are more."""
@@ -35,7 +46,7 @@ class RowLocator:
                 raise ValueError("this needs the number of rows, and repeat(None) has no end; take(n) rows first")
             if stream.seekable or stream.countable and self._limit is None:
                 return stream.advance(*stream.span, self._limit)[1]
-            return _row(self._marks[-1])
+            return rows_before(self.marks()[-1])
 
         return self.save(f"total-{self._limit}", count)
 
@@ -46,42 +57,34 @@ class RowLocator:
             cursor, rows = stream.advance(*stream.span, row)
             # Past the last row, stop just after it: a stream's own end may be no place to start from.
             return cursor if rows == row else stream.advance(*stream.span, rows)[0]
-        row = min(row, _row(self._marks[-1]))
-        before, cursor = self._marks[bisect_right(self._marks, row, key=_row) - 1]
-        return stream.advance(cursor, stream.span[1], row - before)[0]
+        marks = self.marks()
+        row = min(row, rows_before(marks[-1]))
+        before, cursor = marks[bisect_right(marks, row, key=rows_before) - 1]
+        return stream.advance(cursor, self.beyond(row) if stream.cursors_comparable else stream.span[1], row - before)[
+            0
+        ]
 
     def beyond(self, row: int) -> Cursor:
         """A cursor at or a little past `row`."""
         if self.stream.seekable:
             return self.locate(row)
-        number = bisect_left(self._marks, row, key=_row)
-        return self._marks[number][1] if number < len(self._marks) else self.stream.span[1]
+        number = bisect_left(marks := self.marks(), row, key=rows_before)
+        return marks[number][1] if number < len(marks) else self.stream.span[1]
 
-    @cached_property
-    def _marks(self) -> list[list[Any]]:
-        return self._share(f"marks-{self._limit}", self._scan)
+    def scan_with_team(self) -> None:
+        """If a team is at hand, do now the scan that `locate` would need."""
+        if self._cache.team_size and not self.stream.seekable:
+            self.marks()
 
-    def _scan(self) -> list[list[Any]]:
-        """[row, cursor] at even steps, which double whenever the list is full; the last is the end."""
+    def marks(self, find: Callable[[], Marks] | None = None) -> Marks:
+        """`find` gives them in place of a scan."""
+        return self._cache.get(self._key(f"marks-{self._limit}"), find or self._scan)
+
+    def _scan(self) -> Marks:
         stream, limit = self.stream, self._limit
-        marks, total, step = [[0, stream.span[0]]], 0, 1 if limit is None else max(limit // _MARKS, 1)
         if limit is None:
-            scan_warning(stream.size(*stream.span) >> SHIFT, "counting rows through a filter or function")
-        last = None
-        with progress("Counting rows", limit, " rows") as bar:
-            for chunk in stream.read(*stream.span) if limit != 0 else ():
-                rows = len(chunk) if limit is None else min(len(chunk), limit - total)
-                while (total + rows) // step > 2 * _MARKS:
-                    marks, step = marks[::2], 2 * step
-                marks += [
-                    [row, chunk.after(row - total - 1)] for row in range(marks[-1][0] + step, total + rows + 1, step)
-                ]
-                total, last = total + rows, (chunk, rows - 1)
-                bar.update(rows)
-                if total == limit:
-                    break
-        return [*marks, [total, last[0].after(last[1])]] if last else marks
-
-
-def _row(mark: list[Any]) -> int:
-    return mark[0]
+            size = stream.size(*stream.span) >> SHIFT
+            scan_warning(size // max(self._cache.team_size, 1), "counting rows through a filter or function")
+        if self._cache.team_size:
+            return marks_found_together(stream, limit, self._cache)
+        return marks_of(stream, stream.span, limit)

@@ -56,7 +56,7 @@ def test_a_state_that_does_not_fit_says_why(path, tmp_path):
             wrong.load_state_dict(states[0])
     with pytest.raises(StateError, match="another layout"):
         consume(dataset.split_by_node(0, 2), 0, 2, state=states[0])
-    for given, cause in [(states[:1], "rank 1.*missing"), ([states[0]] * 2, "two states"), ([{}], "no saved state")]:
+    for given, cause in [(states[:1], "rank 1.*missing"), ([states[0]] * 2, "is missing"), ([{}], "no saved state")]:
         with pytest.raises(StateError, match=cause):
             dataset.resume_from(given)
     with pytest.raises(StateError, match="other files"):

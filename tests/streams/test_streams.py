@@ -13,6 +13,7 @@ from hf_reshard.ops.shuffle.shards import permuted_shards
 from hf_reshard.ops.shuffle.window import WindowShuffle
 from hf_reshard.plan import orders
 from hf_reshard.rows import DictRows
+from hf_reshard.runtime.scan_cache import ScanCache
 from hf_reshard.streams.base import CutPolicy, SubStream
 from hf_reshard.streams.chain import Chain
 from hf_reshard.streams.chunk import Feed
@@ -39,10 +40,7 @@ def without_thirds(chunk):
 
 
 def numbered(stream, start):
-    def keep(name, compute):
-        return compute()
-
-    return Numbered(stream, RowLocator(lambda: stream, None, keep, keep), start)
+    return Numbered(stream, RowLocator(lambda: stream, None, ScanCache(), str), start)
 
 
 def some_passes(stream, rows):

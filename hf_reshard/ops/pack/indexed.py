@@ -39,7 +39,7 @@ class IndexedPack(Op):
         return {"seq_len": self.pack.seq_len}
 
     @property
-    def features(self) -> Features:
+    def features(self) -> Features | None:
         return self.pack.features
 
     @cached_property
@@ -78,8 +78,9 @@ def _stretches(scan: Scan) -> list[_Stretch]:
 
 class _Sequences(Listed):
     def __init__(self, scan: Scan, stretches: list[_Stretch], pack: Pack) -> None:
-        self._scan, self._stretches, self._pack, self._eos = scan, stretches, pack, pack.eos is not None
-        self._starts = [0, *accumulate(one.tokens + self._eos * (one.stop - one.first) for one in stretches)]
+        self._scan, self._stretches, self._pack = scan, stretches, pack
+        self._added = (pack.bos is not None) + (pack.eos is not None)  # tokens, to each document
+        self._starts = [0, *accumulate(one.tokens + self._added * (one.stop - one.first) for one in stretches)]
         count = max(self._starts[-1] - pack.shift_labels, 0) // pack.seq_len
         super().__init__(count, lambda *_: DictRows([]), 4 * pack.seq_len)
 
@@ -90,7 +91,7 @@ class _Sequences(Listed):
         reader = _reader(self._scan, file)
 
         def before(row: int) -> int:
-            return reader.tokens_before(row) + self._eos * row
+            return reader.tokens_before(row) + self._added * row
 
         token += before(first) - self._starts[number]
         row = bisect_right(range(stop), token, lo=first, key=before) - 1
@@ -102,7 +103,7 @@ class _Sequences(Listed):
         pack = self._pack
         first, gone = self._document_with(a * pack.seq_len)
         last, _ = self._document_with(b * pack.seq_len + pack.shift_labels - 1)
-        for chunk in pack.wrap(self._scan).read([None, first, first + 1, gone], [last + 1]):
+        for chunk in pack.wrapping(self._scan).read([None, first, first + 1, gone], [last + 1]):
             yield Chunk(chunk.part(0, b - a).data, (a + 1).__add__)
             if (a := a + len(chunk)) >= b:
                 return

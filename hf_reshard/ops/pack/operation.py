@@ -1,102 +1,105 @@
-"""pack: documents joined and cut to rows of exactly `seq_len` tokens."""
+"""pack: documents joined in rows of `seq_len` tokens."""
 
-from contextlib import suppress
+from collections.abc import Callable
 from dataclasses import dataclass
-from functools import partial
-from types import NoneType
+from functools import cached_property, partial
 from typing import Any
 
-import pyarrow as pa
 from datasets import Features, List, Value
 
-from hf_reshard.errors import DataError
 from hf_reshard.ops.base import Op
 from hf_reshard.ops.context import ReadContext
 from hf_reshard.ops.endless import Stall, endless
+from hf_reshard.ops.pack.best_fit import OVERFLOWS, BestFit
+from hf_reshard.ops.pack.documents import DocumentReader
+from hf_reshard.ops.pack.row_shape import RowShape
 from hf_reshard.ops.pack.stream import Packed
 from hf_reshard.ops.pack.tokenizer import Tokenizer, load_tokenizer
 from hf_reshard.ops.pack.tokens import Tokens
 from hf_reshard.ops.source import hub_token
 from hf_reshard.ops.step import Joining
 from hf_reshard.plan.shares import Share
-from hf_reshard.rows import Rows
-from hf_reshard.schema.arrays import Misfit, values_of
-from hf_reshard.schema.conform import Row
-from hf_reshard.schema.unify import is_list
-from hf_reshard.sizes import whole_number
+from hf_reshard.rows import Rows, Types
+from hf_reshard.sizes import names_of, whole_number
 from hf_reshard.streams.base import Stream
+
+_INTEGERS = List(Value("int32"))
 
 
 @dataclass(frozen=True, eq=False)
 class Pack(Joining):
-    """Tokens that don't fill a row at the end of a share are dropped, unless it is repeated without end."""
+    """Without `best_fit`, tokens that don't fill a row at the end of a share are dropped, unless it is endless."""
 
     seq_len: int
     column: str
     tokenizer: Tokenizer | None
     eos: int | None
     shift_labels: bool
+    bos: int | None = None
+    others: tuple[str, ...] = ()  # columns that are packed in step with the tokens
+    keep: tuple[str, ...] = ()
+    boundaries: bool = False
+    best_fit: bool = False
+    overflow: str | None = None
+    output: str | None = None  # the name of the packed tokens, if it isn't "input_ids"
 
     drops_rows = counting_packs_all = True
 
     def open(self, context: ReadContext, share: Share) -> Stream:
-        if not context.endless:
-            return self.wrap(self.open_parent(context, share))
-        return self.wrap(endless(self.parent, context.but(arrow=False, endless=False), share))
+        if context.endless:
+            parent = endless(self.parent, context.but(arrow=False, endless=False), share)
+        else:
+            parent = self.open_parent(context, share)
+        if self.best_fit:
+            return BestFit(parent, self._documents_of(parent), self.row_shape, self.overflow, context.problems)
+        return self.wrapping(parent)
 
-    def wrap(self, parent: Stream) -> Stream:
-        documents = self.documents
-        if parent.endless:
-            documents = partial(self._some_documents, Stall(self, parent, "pack() has found no token in"))
-        return Packed(parent, documents, self.seq_len, self.features.arrow_schema, self.tokenizer is not None)
+    def wrapping(self, parent: Stream) -> Stream:
+        return Packed(parent, self._documents_of(parent), self.row_shape, self.tokenizer is not None)
+
+    def _documents_of(self, parent: Stream) -> Callable[[Rows], Tokens]:
+        if not parent.endless:
+            return self.documents
+        return partial(self._some_documents, Stall(self, parent, "pack() has found no token in"))
 
     def repeats_inside(self, context: ReadContext, alone: bool) -> bool:
         return not alone or self.parent.repeats_inside(context, alone) or not self.count(context.quietly(), 1)
 
-    @property
-    def features(self) -> Features:
-        return Features(dict.fromkeys(["input_ids", "labels"][: 1 + self.shift_labels], List(Value("int32"))))
+    @cached_property
+    def _added(self) -> list[str]:
+        return ["labels"] * self.shift_labels + ["position_ids", "seq_lengths"] * self.boundaries
+
+    @cached_property
+    def hints(self) -> Features:
+        known = self.parent.hints
+        found = dict.fromkeys([self.output or "input_ids", *self.others, *self._added], _INTEGERS)
+        return Features(found | {name: List(known[name]) for name in self.keep if name in known})
+
+    @cached_property
+    def features(self) -> Features | None:
+        """Unknown where a column that is packed or kept may hold anything but whole numbers."""
+        known = self.parent.features or {}
+        inner = [getattr(getattr(known.get(name), "feature", None), "dtype", "") for name in self.others]
+        return self.hints if all("int" in kind for kind in inner) and all(n in known for n in self.keep) else None
+
+    @cached_property
+    def row_shape(self) -> RowShape:
+        names, schema = (self.output or "input_ids", *self.others), self.features and self.features.arrow_schema
+        return RowShape(self.seq_len, names, self.shift_labels, self.boundaries, schema)
+
+    @cached_property
+    def documents(self) -> DocumentReader:
+        hints, complete, nested = self.parent.types
+        kept = Types(Features({name: hints[name] for name in self.keep if name in hints}), complete, nested)
+        return DocumentReader(self.column, self.tokenizer, self.others, self.keep, self.bos, self.eos, kept)
 
     def settings(self) -> dict[str, Any]:
         return {**super().settings(), "tokenizer": self.tokenizer and self.tokenizer.fingerprint()}
 
-    def documents(self, rows: Rows) -> Tokens:
-        """The tokens of these rows, each ending with `eos`."""
-        tokens = rows.narrowed((self.column,)).process(self._of_dicts, self._of_table).narrowed()
-        return tokens if self.eos is None else tokens.each_ending_with(self.eos)
-
     def _some_documents(self, stall: Stall, rows: Rows) -> Tokens:
         tokens = self.documents(rows)
-        stall.note(len(rows), len(tokens.ids))
+        stall.note(len(rows), int(tokens.lengths[(tokens.lengths <= self.seq_len) | (self.overflow != "drop")].sum()))
         return tokens
-
-    def _of_table(self, table: pa.Table) -> Tokens:
-        if self.column not in table.column_names:
-            raise Misfit  # `_of_dicts` says what is wrong
-        column = table[self.column]
-        if is_list(column.type) and pa.types.is_integer(column.type.value_type) and not self.tokenizer:
-            column = column.chunk(0) if column.num_chunks == 1 else column.combine_chunks()
-            if not column.null_count and not column.flatten().null_count:
-                return Tokens.of_column(column)
-        return self._of_values(values_of(column))
-
-    def _of_dicts(self, rows: list[Row]) -> Tokens:
-        try:
-            values = [row[self.column] for row in rows]
-        except KeyError:
-            raise DataError(f"pack: no column {self.column!r} among {list(rows[0])}; pass column=") from None
-        return self._of_values(values)
-
-    def _of_values(self, values: list[Any]) -> Tokens:
-        kinds = set(map(type, values))
-        if NoneType in kinds:
-            raise DataError(f"pack: column {self.column!r} holds a null; load with drop_null=[{self.column!r}]")
-        if self.tokenizer and all(issubclass(kind, str) for kind in kinds):
-            return self.tokenizer.encode(values)
-        with suppress(ValueError, TypeError, OverflowError):
-            if not self.tokenizer:
-                return Tokens.of_lists(values)
-        raise DataError(f"pack: column {self.column!r} must hold text with tokenizer=, and token ids without")
 
 
 def pack(
@@ -107,27 +110,60 @@ def pack(
     column: str | None = None,
     eos: Any = None,
     shift_labels: bool = False,
+    columns: Any = None,
+    strategy: str = "wrap",
+    overflow: str | None = None,
+    boundaries: bool = False,
+    bos: Any = None,
+    keep: Any = None,
 ) -> Pack:
     """From the arguments of `ShardedDataset.pack`, checked against the parent's columns."""
-    known = parent.features
+    if strategy not in ("wrap", "best_fit"):
+        raise ValueError(f'pack: strategy={strategy!r} must be "wrap" or "best_fit"')
+    if overflow is not None and (overflow not in OVERFLOWS or strategy == "wrap"):
+        raise ValueError(f'pack: overflow={overflow!r} must be one of {OVERFLOWS}, and needs strategy="best_fit"')
+    known, columns, keep = parent.features, names_of(columns or (), "columns"), names_of(keep or (), "keep")
     loaded = None if tokenizer is None else load_tokenizer(tokenizer, hub_token([parent]), eos is None)
-    if column is None:
+    if column is None and columns and not loaded:
+        column = "input_ids" if "input_ids" in columns else columns[0]
+    elif column is None:
         # In a blend, one source may be text and another already tokens.
-        has_tokens = known is not None and "input_ids" in known and "text" not in known
+        has_tokens = "input_ids" in columns or known is not None and "input_ids" in known and "text" not in known
         column = "text" if loaded and not has_tokens else "input_ids"
     if known and column not in known:
         hint = "tokenizer=" if "text" in known and not loaded else "column="
         raise ValueError(f"pack: no column {column!r} among {list(known)}; pass {hint}")
-    is_text = isinstance(known[column], Value) if known else bool(loaded)
+    for name in (name for name in columns + keep if known and name not in known):
+        raise ValueError(f"pack: no column {name!r} among {list(known or ())}")
+    is_text = isinstance(known[column], Value) if known else bool(loaded) and column not in columns
     if is_text and not loaded:
         raise ValueError(f"pack: column {column!r} holds no token ids; pass tokenizer=")
-    if isinstance(eos, str):
-        token, eos = eos, loaded and loaded.token_id(eos)
-        if eos is None:
-            raise ValueError(f"pack: eos={token!r} is not a token of the tokenizer")
-    elif eos is None and loaded and is_text and (eos := loaded.eos) is None:
+    if eos is None and loaded and is_text and (eos := loaded.eos) is None:
         raise ValueError("pack: the tokenizer names no end token; pass eos=, or eos=False for none")
-    eos = None if eos is None or eos is False else whole_number(eos, "eos")
-    return Pack(
-        parent, whole_number(seq_len, "seq_len", 1), column, loaded if is_text else None, eos, bool(shift_labels)
+    op = Pack(
+        parent,
+        whole_number(seq_len, "seq_len", 1),
+        column,
+        loaded if is_text else None,
+        _token_id(eos, "eos", loaded),
+        bool(shift_labels),
+        bos=_token_id(bos, "bos", loaded),
+        others=tuple(name for name in columns if name != column),
+        keep=keep,
+        boundaries=bool(boundaries),
+        best_fit=strategy == "best_fit",
+        overflow=overflow,
+        output=column if column in columns and column != "input_ids" and not is_text else None,
     )
+    names = [*op.row_shape.names, *op._added, *keep]
+    for name in (name for name in names if names.count(name) > 1):
+        raise ValueError(f"pack: the rows would have two columns called {name!r}; leave one out, or rename it")
+    return op
+
+
+def _token_id(token: Any, option: str, tokenizer: Tokenizer | None) -> int | None:
+    if isinstance(token, str):
+        if (number := tokenizer and tokenizer.token_id(token)) is None:
+            raise ValueError(f"pack: {option}={token!r} is not a token of the tokenizer")
+        token = number
+    return None if token is None or token is False else whole_number(token, option)

@@ -24,7 +24,6 @@ from hf_reshard.ops.context import ReadContext
 from hf_reshard.ops.endless import no_rows
 from hf_reshard.ops.pack.operation import Pack
 from hf_reshard.ops.pack.ring import Ring
-from hf_reshard.ops.pack.stream import sequences
 from hf_reshard.ops.shuffle.interleaving import InterleavedShards
 from hf_reshard.ops.shuffle.shards import MOST_SHARDS
 from hf_reshard.ops.step import RowStep, Step
@@ -77,8 +76,12 @@ class QuotaPack(Step):
         return {"seq_len": self.pack.seq_len, "seed": self.seed}
 
     @property
-    def features(self) -> Features:
+    def features(self) -> Features | None:
         return self.pack.features
+
+    @cached_property
+    def hints(self) -> Features:
+        return self.pack.hints
 
     def count(self, context: ReadContext, limit: int | None = None) -> int:
         rows = self.parts(context).rows
@@ -187,7 +190,7 @@ class _Quotas(Listed):
                 tokens = ring.tokens(lo, hi)
                 if ring.is_shorter_than(hi) and self._op.wanted < self._parts.rows:
                     self._warn_of_repeats()
-                yield Chunk(sequences(tokens, pack.seq_len, pack.features.arrow_schema), (a + 1).__add__)
+                yield Chunk(pack.row_shape.full_rows(tokens), (a + 1).__add__)
                 a, step = a + rows, min(4 * step, max(PART_BYTES // pack.seq_len // 4, 1))
 
     def _warn_of_repeats(self) -> None:

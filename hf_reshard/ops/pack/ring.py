@@ -2,8 +2,6 @@
 
 from collections.abc import Callable, Iterator
 
-import numpy as np
-
 from hf_reshard.ops.pack.tokens import Tokens
 from hf_reshard.plan.seeds import derive, permutation
 from hf_reshard.rows import Rows, concat
@@ -14,9 +12,9 @@ class Ring:
 
     def __init__(self, documents: list[Rows], tokenise: Callable[[Rows], Tokens], seed: int | None) -> None:
         self._seed, self._length = seed, 0
-        self._done = [Tokens(np.empty(0, np.int32), np.empty(0, np.int64))]
+        self._done = [Tokens.joined([])]
         self._waiting = map(tokenise, _batches(concat(documents), seed) if documents else ())
-        self._later_round = 0, self._done[0].ids
+        self._later_round = 0, self._done[0]
 
     def is_shorter_than(self, length: int) -> bool:
         while self._length < length and (tokens := next(self._waiting, None)) is not None:
@@ -27,23 +25,19 @@ class Ring:
     def is_empty(self) -> bool:
         return self.is_shorter_than(1)
 
-    def tokens(self, start: int, stop: int) -> np.ndarray:
+    def tokens(self, start: int, stop: int) -> Tokens:
         if not self.is_shorter_than(stop):
-            return self._round(0)[start:stop]
+            return self._round(0).between(start, stop)
         length = self._length
         rounds = range(start // length, -(-stop // length))
-        return np.concatenate([self._round(n)[max(start - n * length, 0) : stop - n * length] for n in rounds])
+        return Tokens.joined([self._round(n).between(max(start - n * length, 0), stop - n * length) for n in rounds])
 
-    def _round(self, number: int) -> np.ndarray:
-        if len(self._done) > 1:
-            self._done = [Tokens(*map(np.concatenate, zip(*self._done, strict=True)))]
-        [(ids, lengths)] = self._done
+    def _round(self, number: int) -> Tokens:
+        [tokens] = self._done = [Tokens.joined(self._done)]
         if not number or self._seed is None:
-            return ids
+            return tokens
         if self._later_round[0] != number:
-            order = permutation(derive(self._seed, number), len(lengths))
-            moves = (np.cumsum(lengths) - lengths)[order] - (np.cumsum(lengths[order]) - lengths[order])
-            self._later_round = number, ids[np.arange(len(ids)) + np.repeat(moves, lengths[order])]
+            self._later_round = number, tokens.take(permutation(derive(self._seed, number), len(tokens.lengths)))
         return self._later_round[1]
 
 

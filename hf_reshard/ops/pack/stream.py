@@ -6,10 +6,10 @@ from fractions import Fraction
 from functools import partial
 
 import numpy as np
-import pyarrow as pa
 
+from hf_reshard.ops.pack.row_shape import RowShape
 from hf_reshard.ops.pack.tokens import Tokens
-from hf_reshard.rows import ArrowRows, Rows
+from hf_reshard.rows import Rows
 from hf_reshard.sizes import MIB
 from hf_reshard.storage.files import SHIFT
 from hf_reshard.streams.base import CutPolicy, Joined, Stream
@@ -22,13 +22,11 @@ Bracket = Callable[[int], list[Cursor]]  # for a document of a batch: its cursor
 class Packed(InGroups, Joined):
     """A cursor is the first four fields of a `GroupCursor`: the group is one document, and `given` counts tokens."""
 
-    def __init__(
-        self, parent: Stream, documents: Callable[[Rows], Tokens], seq_len: int, schema: pa.Schema, tokenises: bool
-    ) -> None:
-        """`documents` gives the tokens of some rows. `schema` is as for `sequences`."""
+    def __init__(self, parent: Stream, documents: Callable[[Rows], Tokens], shape: RowShape, tokenises: bool) -> None:
+        """`documents` gives the tokens of some rows."""
         super().__init__(parent)
-        self._documents, self._seq_len, self._schema = documents, seq_len, schema
-        self._overlap, self._batch_bytes = len(schema) - 1, (2 if tokenises else 8) * MIB
+        self._documents, self._shape = documents, shape
+        self._overlap, self._batch_bytes = int(shape.shift_labels), (2 if tokenises else 8) * MIB
         self.span = [parent.span[0]], [parent.span[1]]
 
     def _batches(self, first: GroupCursor, last: GroupCursor) -> Iterator[tuple[Tokens, Bracket, int]]:
@@ -43,18 +41,17 @@ class Packed(InGroups, Joined):
             while chunk := feed.exactly(size):
                 documents = self._documents(chunk.data)
                 if number == len(spans):  # the span ends inside this document
-                    length = min(last.given + self._overlap, documents.lengths[0])
-                    documents = Tokens.of_arrays([documents.ids[:length]])
+                    documents = documents.take(np.zeros(1, int), last.given + self._overlap)
                 yield documents, partial(_bracket, onward, before, chunk.after), skip
                 before, skip, size = chunk.end, 0, min(4 * size, most)
 
     def read(self, a: Cursor, b: Cursor) -> Iterator[Chunk]:
-        length, overlap, tokens = self._seq_len, self._overlap, np.empty(0, np.int32)
+        length, overlap, tokens = self._shape.seq_len, self._overlap, Tokens.joined([])
         for documents, bracket, skip in self._batches(GroupCursor(*a), GroupCursor(*b)):
-            starts = np.cumsum(documents.lengths) - documents.lengths + (len(tokens) - skip)
-            tokens = np.concatenate((tokens, documents.ids[skip:]))
-            if ends := range(length, len(tokens) - overlap + 1, length):
-                rows, tokens = sequences(tokens, length, self._schema), tokens[ends[-1] :]
+            starts = documents.starts + (len(tokens.ids) - skip)
+            tokens = Tokens.joined([tokens, documents.between(skip, len(documents.ids)) if skip else documents])
+            if ends := range(length, len(tokens.ids) - overlap + 1, length):
+                rows, tokens = self._shape.full_rows(tokens), tokens.between(ends[-1], len(tokens.ids))
                 yield Chunk(rows, partial(_cursor, ends, starts, bracket, overlap))
 
     def size(self, a: Cursor, b: Cursor) -> int:
@@ -75,16 +72,6 @@ class Packed(InGroups, Joined):
         return begin, b if hi == 1 else a if hi == 0 else [stop]
 
     cost = Stream.cost
-
-
-def sequences(tokens: np.ndarray, seq_len: int, schema: pa.Schema) -> Rows:
-    """As many rows as `tokens` fill. A second column in `schema` holds the tokens shifted by one."""
-    end = (len(tokens) - len(schema) + 1) // seq_len * seq_len
-    offsets = np.arange(0, end + 1, seq_len, dtype=np.int32)
-    columns = [pa.ListArray.from_arrays(offsets, tokens[at : end + at]) for at in range(len(schema))]
-    if columns[0].type == schema.types[0]:
-        return ArrowRows(pa.Table.from_arrays(columns, schema=schema))
-    return ArrowRows(pa.Table.from_arrays(columns, schema.names))  # ids that int32 can't hold keep their own type
 
 
 def _spans_before_last_document(first: GroupCursor, last: GroupCursor) -> list[tuple[Cursor, Cursor, Cursor]]:

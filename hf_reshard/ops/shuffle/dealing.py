@@ -21,6 +21,7 @@ from hf_reshard.plan.shares import Share
 from hf_reshard.progress import progress
 from hf_reshard.streams.base import Stream, SubStream
 from hf_reshard.streams.chunk import Cursor
+from hf_reshard.streams.locator import RowLocator
 from hf_reshard.streams.numbered import Numbered
 
 # The shards are small enough that the rows which are wanted take many.
@@ -53,6 +54,9 @@ class Dealt(Unnumbered):
     def open(self, context: ReadContext, share: Share) -> Stream:
         return self.parent.open(context, share)
 
+    def locator(self, context: ReadContext, limit: int | None) -> RowLocator:
+        return self.parent.borrowed_locator(context, limit) or super().locator(context, limit)
+
     def count(self, context: ReadContext, limit: int | None = None) -> int:
         context = self._unshuffled(context)
         if limit is None and self.dropped:
@@ -72,6 +76,7 @@ class Dealt(Unnumbered):
             if hi == ALL_ROWS:
                 stream = SubStream(stream, (locator.save(f"row-{lo}", partial(locator.locate, lo)), stream.span[1]))
             else:
+                locator.scan_with_team()
                 stream = Numbered(stream, locator, lo, hi)
             return _scattered(stream, self.outer, context) if self.outer else stream
 
@@ -105,18 +110,30 @@ class Dealt(Unnumbered):
     def _shard_rows(self, context: ReadContext, stream: Stream, seed: int, limit: int | None) -> list[int]:
         """Rows in each shard: all in their own order, or in `seed`'s order until there are `limit`."""
 
+        cache, name = context.scan_cache, f"shard-rows-{limit}-{limit and seed}"
+        is_shared = cache.team_size and not stream.countable  # else the index has the answer, or will have
+
         def count() -> list[int]:
             shards = permuted_shards(stream, _dealt_shard_count(stream, limit), None if limit is None else seed)
             rows, left = list[int](), limit
+
+            def rows_of(first: int, most: int | None, number: int) -> int:
+                return shards.advance([first + number], [first + number + 1], most)[1]
+
             with progress("Counting rows", limit, " rows") as bar:
-                while len(rows) < shards.count and left != 0:
-                    rows.append(shards.advance([len(rows)], [len(rows) + 1], left)[1])
-                    left = left and left - rows[-1]
-                    bar.update(rows[-1])
+                while (first := len(rows)) < shards.count and left != 0:
+                    some = min(
+                        shards.count if limit is None else max(first // 4, cache.team_size), shards.count - first
+                    )
+                    own = partial(rows_of, first, left)
+                    for found in cache.together(own, some) if is_shared else [own(0)]:
+                        rows.append(min(found, left or found))
+                        bar.update(rows[-1])
+                        if (left := left and left - rows[-1]) == 0:
+                            break
             return rows
 
-        name = f"shard-rows-{limit}-{limit and seed}"
-        return context.scan_cache.get(self.address.key(context, name), lambda: stream.remember(name, count))
+        return cache.get(self.address.key(context, name), count if is_shared else partial(stream.remember, name, count))
 
 
 def _can_be_dealt(stream: Stream) -> bool:

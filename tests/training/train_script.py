@@ -1,4 +1,4 @@
-"""What each rank runs under torchrun. Usage: train_script.py SCENARIO FOLDER"""
+"""What each rank runs under torchrun. Usage: train_script.py FOLDER SCENARIO"""
 
 import json
 import os
@@ -15,7 +15,7 @@ from torchdata.stateful_dataloader import StatefulDataLoader
 
 import hf_reshard
 
-scenario, folder = sys.argv[1], Path(sys.argv[2])
+folder, scenario = Path(sys.argv[1]), sys.argv[2]
 dist.init_process_group("gloo")
 rank = dist.get_rank()
 dataset = hf_reshard.load_dataset("reshard", data_files=str(folder / "data.jsonl"), split="train", streaming=True)

@@ -1,12 +1,6 @@
 """Real DataLoader workers, and real ranks under torchrun."""
 
-import json
-import os
-import socket
-import subprocess
-import sys
 from collections import Counter
-from pathlib import Path
 
 import pytest
 import torch
@@ -15,6 +9,8 @@ from torchdata.stateful_dataloader import StatefulDataLoader
 
 from hf_reshard import ReshardWarning, blend
 from tests.helpers import ids, load, numbered, write
+from tests.training import ranks
+from tests.training.ranks import reports
 
 pytestmark = pytest.mark.filterwarnings("ignore:This DataLoader will create", "ignore:.*set_vital")
 
@@ -72,21 +68,8 @@ def test_stateful_dataloader_resumes_and_the_next_epoch_is_whole(dataset, worker
     assert flat(second) == flat(first) != seen + rest
 
 
-def torchrun(scenario, folder, ranks=2, succeeds=True):
-    with socket.socket() as probe:
-        probe.bind(("127.0.0.1", 0))
-        port = probe.getsockname()[1]
-    command = [sys.executable, "-m", "torch.distributed.run", f"--nproc-per-node={ranks}", "--master-addr=127.0.0.1"]
-    command += [f"--master-port={port}", str(Path(__file__).with_name("train_script.py")), scenario, str(folder)]
-    loopback = {"GLOO_SOCKET_IFNAME": socket.if_nameindex()[0][1]}
-    done = subprocess.run(
-        command, capture_output=True, text=True, timeout=300, env=os.environ | loopback, start_new_session=True
-    )
-    assert (done.returncode == 0) == succeeds, done.stderr[-3000:]
-
-
-def reports(folder, name):
-    return [json.loads(path.read_text()) for path in sorted(folder.glob(f"{name}-*.json"))]
+def torchrun(scenario, folder, **options):
+    return ranks.torchrun("train_script.py", folder, [scenario], **options)
 
 
 def test_ddp_finishes_on_a_skewed_filter(dataset, tmp_path):

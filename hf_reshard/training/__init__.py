@@ -1,0 +1,1 @@
+"""The last step to a trainer: process groups, the loader, and the mixin for `Trainer`. Only here is torch imported."""

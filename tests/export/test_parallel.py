@@ -1,0 +1,42 @@
+"""Chains whose parts must first be found are still written by all workers, with the same rows in the same order."""
+
+import os
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+
+from hf_reshard import blend
+from tests.export.chains import parquet_rows
+
+CHAINS = {
+    "filter, take": lambda d: d.filter(lambda row: row["id"] % 3).take(1500),
+    "filter, skip": lambda d: d.filter(lambda row: row["id"] % 3).skip(100),
+    "shuffle": lambda d: d.shuffle(seed=1, buffer_size=100),
+    "filter, shuffle, take": lambda d: d.filter(lambda row: row["id"] % 3).shuffle(seed=1).take(1500),
+    "blend": lambda d: blend([d, d.skip(9)], [1, 2], seed=0, stopping_strategy="all_exhausted"),
+    "sized blend": lambda d: blend([d, d.skip(9)], [1, 2], sizes=2000, schedule={500: [3, 1]}),
+    "repeat": lambda d: d.take(1000).repeat(2),
+}
+
+
+@pytest.mark.parametrize("name", CHAINS)
+def test_processes(corpus, tmp_path, name):
+    chain = CHAINS[name](corpus)
+    chain.set_epoch(1)
+    chain.map(lambda row: {"process": os.getpid()}).export(tmp_path / "out", shard_size="10kB", num_proc=2)
+    rows = parquet_rows(tmp_path / "out")
+    assert os.getpid() not in {row.pop("process") for row in rows} and rows == list(chain)
+
+
+def test_an_executor_shares_the_scan_and_a_later_map_runs_once(corpus, tmp_path):
+    filtered, mapped = tmp_path / "filtered", tmp_path / "mapped"
+
+    def logged(path):
+        with open(path, "a") as log:
+            return log.write(".")
+
+    chain = corpus.filter(lambda row: logged(filtered) and row["id"] % 2).take(1000)
+    with ThreadPoolExecutor(2) as executor:
+        chain.map(lambda row: {"n": logged(mapped)}).export(tmp_path / "out", shard_size="10kB", executor=executor)
+    assert [row["id"] for row in parquet_rows(tmp_path / "out")] == list(range(1, 2000, 2))
+    assert filtered.stat().st_size <= 2.5 * 2000 and mapped.stat().st_size < 1100

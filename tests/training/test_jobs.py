@@ -1,0 +1,55 @@
+"""The loader on real ranks: with torch.distributed.checkpoint, `Trainer` and Lightning.
+
+Starting ranks takes long, so one job runs many scenarios, and one test checks them all.
+"""
+
+import pytest
+
+from tests.helpers import load, numbered, write
+from tests.training.ranks import reports, torchrun
+
+ROWS = 960
+HELD_OUT = [*range(45), 959]
+
+
+@pytest.fixture
+def source(tmp_path):
+    return load(write(tmp_path / "data.jsonl", numbered(ROWS)))
+
+
+def check_resumed(folder, name, may_lose=0):
+    """Every row once over both jobs, and then a whole epoch in another order."""
+    before = sum(reports(folder, f"{name}_first"), [])
+    rest, following = (sum(epoch, []) for epoch in zip(*reports(folder, f"{name}_again"), strict=True))
+    assert len(before) == 300, name
+    for epoch in (before + rest, following):
+        assert ROWS - may_lose <= len(set(epoch)) == len(epoch), name
+    assert set(following[:100]) - set(before), name
+
+
+def test_a_job_is_killed_on_two_ranks_and_resumed_on_three(source, tmp_path):
+    first = ["trainer_first", "stock_trainer", "lightning_first", "checkpoint_first"]
+    errors = torchrun("job_script.py", tmp_path, first, succeeds=False)
+    assert reports(tmp_path, "state"), errors[-6000:]
+    torchrun("job_script.py", tmp_path, ["checkpoint_again", "trainer_again", "lightning_again"], ranks=3)
+    for name in ("checkpoint", "trainer", "lightning_drop"):
+        check_resumed(tmp_path, name)
+    check_resumed(tmp_path, "lightning_lockstep", may_lose=60)
+    one, other = reports(tmp_path, "state")
+    assert one == other and source.shuffle(seed=1, buffer_size=64).resume_from(one).count() == ROWS - 300
+    for evaluated, loss in reports(tmp_path, "evaluation"):
+        assert len(evaluated) > 2 and all(rows == HELD_OUT for rows in evaluated)
+        assert loss == pytest.approx(sum(HELD_OUT) / len(HELD_OUT))
+    for evaluated in reports(tmp_path, "stock_trainer"):
+        assert [sorted(set(rows)) for rows in evaluated] == [HELD_OUT] * 2 and len(evaluated[0]) == len(HELD_OUT)
+
+
+def test_four_ranks_share_their_scans_and_form_two_data_parallel_groups(source, tmp_path):
+    torchrun("job_script.py", tmp_path, ["scans", "groups"], ranks=4)
+    for name, needed in (("even", ROWS), ("take", 400)):
+        rows, calls = zip(*(one[name] for one in reports(tmp_path, "scans")), strict=True)
+        assert sorted(sum(rows, [])) == list(range(0, needed, 4)) and sum(calls) <= 2.5 * needed
+    a, a_peer, b, b_peer = reports(tmp_path, "groups")
+    assert a == a_peer and b == b_peer and a["state"] == b["state"]
+    assert a["rest"] == a["plain"][10:] and len(a["rest"]) > 100 and not set(a["rest"]) & set(b["rest"])
+    assert -(-len(a["rest"]) // 10) == -(-len(b["rest"]) // 10)

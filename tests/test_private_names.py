@@ -42,6 +42,7 @@ NAMES = [
     "transformers:Trainer._get_collator_with_removed_columns",
     "transformers:Trainer._init_training_state",
     "transformers:Trainer._save_rng_state",
+    "transformers:Trainer._validate_args",
 ]
 STOCK_ATTRIBUTES = [
     "_distributed",

@@ -138,10 +138,14 @@ class Reading(StockView, IterableDataset):
             return self._with(self._plan.then(EqualShard(op, count, index, contiguous, self._is_quick_to_count())))
         return self._with(self._plan.then(Shard(op, count, index, contiguous)))
 
+    def _can_be_even(self) -> bool:
+        op = self._plan.op
+        return not op.endless and not op.counting_packs_all and not op.per_rank
+
     def _is_quick_to_count(self) -> bool:
         """For deciding whether ranks get equal numbers of rows though the user hasn't asked for a count."""
         op = self._plan.op
-        if op.endless or op.counting_packs_all or op.per_rank:
+        if not self._can_be_even():
             return False
         limits = (step for step in trunk(op) if step.name == "take")
         return op.size <= _QUICKLY_COUNTED_BYTES or any(

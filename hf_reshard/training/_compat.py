@@ -33,8 +33,19 @@ def as_active_loader(accelerator: Any, loader: Any) -> Iterator[None]:
 class TrainerSteps:
     """Gives names of ours to the private steps of `Trainer`."""
 
+    args: Any
+    can_count_steps: Callable[[], bool]
     save_data_state: Callable[[str], None]
     place_in_data: Callable[[], tuple[int, int] | None]
+
+    def _validate_args(self) -> None:
+        """It refuses a dataset without `len()` unless `max_steps` is set, though the loader has one."""
+        stated = self.args.max_steps
+        self.args.max_steps = stated if stated > 0 or not self.can_count_steps() else 1
+        try:
+            super()._validate_args()  # type: ignore[misc]
+        finally:
+            self.args.max_steps = stated
 
     def _save_rng_state(self, output_dir: str) -> None:
         """Every rank calls this, before a checkpoint is pushed or older ones are removed."""

@@ -30,7 +30,6 @@ class TrainerMixin(_compat.TrainerSteps):
     loader_options: Mapping[str, Any] = {}
     train_loader: Any = None  # once training has begun, such as for `progress()` in a callback
 
-    args: Any
     accelerator: Any
     train_dataset: Any
     eval_dataset: Any
@@ -44,6 +43,9 @@ class TrainerMixin(_compat.TrainerSteps):
         return {**found, "group": self._data_group[0]}
 
     # Training.
+
+    def can_count_steps(self) -> bool:
+        return hasattr(self.train_dataset, "loader") and self.train_dataset._can_be_even()
 
     def train(self, resume_from_checkpoint: Any = None, *arguments: Any, **named: Any) -> Any:
         from transformers.trainer_utils import get_last_checkpoint

@@ -139,6 +139,33 @@ def stock_trainer():
     report("stock_trainer", found)
 
 
+def fine_tuning():
+    from tokenizers import Tokenizer, models, pre_tokenizers
+    from transformers import LlamaConfig, LlamaForCausalLM, PreTrainedTokenizerFast
+    from trl import SFTConfig, SFTTrainer
+
+    letters = Tokenizer(models.WordLevel({chr(n): n for n in range(128)}, "?"))
+    letters.pre_tokenizer = pre_tokenizers.Split("", "isolated")
+    tokenizer = PreTrainedTokenizerFast(tokenizer_object=letters, eos_token="\x03", pad_token="\x00")
+    tokenizer.chat_template = "{% for m in messages %}{{ m | tojson }}\x03{% endfor %}"
+    sizes = {"hidden_size": 16, "intermediate_size": 16, "num_hidden_layers": 1, "num_attention_heads": 2}
+    model, texts = LlamaForCausalLM(LlamaConfig(vocab_size=128, **sizes)), []
+
+    def note(_, __, inputs):
+        for tokens, positions in zip(inputs["input_ids"].tolist(), inputs["position_ids"].tolist(), strict=True):
+            texts.extend("".join("\n" * (not p) + chr(t) for t, p in zip(tokens, positions, strict=True)).split("\n"))
+
+    model.register_forward_pre_hook(note, with_kwargs=True)
+    chats = hf_reshard.load_dataset("json", data_files=str(folder / "chats.jsonl"), split="train", streaming=True)
+    tokens = chats.map(lambda row: {"input_ids": tokenizer.apply_chat_template(row["messages"])["input_ids"]})
+    packed = tokens.shuffle(seed=0).pack(512, strategy="best_fit", boundaries=True)
+    options = {"use_cpu": True, "bf16": False, "report_to": [], "gradient_checkpointing": False, "disable_tqdm": True}
+    arguments = SFTConfig(str(folder / "sft"), max_steps=3, per_device_train_batch_size=2, **options)
+    ours = type("Ours", (hf_reshard.TrainerMixin, SFTTrainer), {})
+    loss = ours(model, arguments, train_dataset=packed, processing_class=tokenizer).train().training_loss
+    report("fine_tuning", [loss, [json.loads(text.split("\x03")[1]) for text in texts if "\x03" in text]])
+
+
 def lightning_fit(name, even, **options):
     import lightning
     from lightning.pytorch.callbacks import ModelCheckpoint

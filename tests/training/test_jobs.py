@@ -3,6 +3,8 @@
 Starting ranks takes long, so one job runs many scenarios, and one test checks them all.
 """
 
+import json
+
 import pytest
 
 from tests.helpers import load, numbered, write
@@ -17,6 +19,11 @@ def source(tmp_path):
     return load(write(tmp_path / "data.jsonl", numbered(ROWS)))
 
 
+def answer(number):
+    arguments = {"amount": number, "to": "bob"} if number % 2 else {"city": "Oslo", "amount": number + 0.5}
+    return {"role": "assistant", "tool_calls": [{"function": {"name": "f", "arguments": arguments}}]}
+
+
 def check_resumed(folder, name, may_lose=0):
     """Every row once over both jobs, and then a whole epoch in another order."""
     before = sum(reports(folder, f"{name}_first"), [])
@@ -28,7 +35,8 @@ def check_resumed(folder, name, may_lose=0):
 
 
 def test_a_job_is_killed_on_two_ranks_and_resumed_on_three(source, tmp_path):
-    first = ["trainer_first", "stock_trainer", "lightning_first", "checkpoint_first"]
+    write(tmp_path / "chats.jsonl", [{"messages": [{"role": "user", "content": "hi"}, answer(n)]} for n in range(200)])
+    first = ["trainer_first", "stock_trainer", "fine_tuning", "lightning_first", "checkpoint_first"]
     errors = torchrun("job_script.py", tmp_path, first, succeeds=False)
     assert reports(tmp_path, "state"), errors[-6000:]
     torchrun("job_script.py", tmp_path, ["checkpoint_again", "trainer_again", "lightning_again"], ranks=3)
@@ -40,6 +48,10 @@ def test_a_job_is_killed_on_two_ranks_and_resumed_on_three(source, tmp_path):
     for evaluated, loss in reports(tmp_path, "evaluation"):
         assert len(evaluated) > 2 and all(rows == HELD_OUT for rows in evaluated)
         assert loss == pytest.approx(sum(HELD_OUT) / len(HELD_OUT))
+    losses, answers = zip(*reports(tmp_path, "fine_tuning"), strict=True)
+    trained = list(map(json.dumps, sum(answers, [])))
+    assert all(0 < loss < 6 for loss in losses) and len(set(trained)) == len(trained) > 12
+    assert set(trained) <= {json.dumps(answer(n)) for n in range(200)}
     for evaluated in reports(tmp_path, "stock_trainer"):
         assert [sorted(set(rows)) for rows in evaluated] == [HELD_OUT] * 2 and len(evaluated[0]) == len(HELD_OUT)
 

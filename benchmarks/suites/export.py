@@ -19,7 +19,9 @@ def run() -> None:
     dataset, other = ours(path), stock(path)
     rows = dataset.count()
 
-    def trial(write: Callable[[str], Any], cores: int, meter: Callable[[], float]) -> Callable[[], float]:
+    def trial(
+        write: Callable[[str], Any], cores: int, meter: Callable[[], float], rows: int = rows
+    ) -> Callable[[], float]:
         def timed() -> float:
             os.sched_setaffinity(0, sorted(os.sched_getaffinity(0))[:cores])
             with tempfile.TemporaryDirectory() as folder:
@@ -39,3 +41,10 @@ def run() -> None:
     )
     faster("DOCS on one core / stock to_parquet", one, stock_one, ">= 1")
     faster("DOCS with num_proc=2 / one core, wall time", two_wall, one_wall, ">= 1.6")
+
+    def limited(num_proc: int) -> Callable[[], float]:
+        chain = dataset.filter(lambda row: row["label"] > 0).take(rows // 2)
+        return trial(lambda folder: chain.export(folder, num_proc=num_proc), num_proc, wall, rows // 2)
+
+    one_wall, two_wall = medians(limited(1), limited(2))
+    faster("DOCS filter().take() with num_proc=2 / one core, wall time", two_wall, one_wall, ">= 1.3")

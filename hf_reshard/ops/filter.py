@@ -13,6 +13,7 @@ import pyarrow as pa
 from hf_reshard.ops.context import ReadContext
 from hf_reshard.ops.endless import Stall
 from hf_reshard.ops.function import Call, Calling
+from hf_reshard.ops.verdicts import Recalling, Verdicts
 from hf_reshard.rows import DictRows
 from hf_reshard.streams.base import Stream
 from hf_reshard.streams.chunk import Chunk, Feed, joined
@@ -28,23 +29,28 @@ class Filter(Calling):
     drops_rows = True
 
     def wrap(self, stream: Stream, context: ReadContext) -> Stream:
-        call, keep = self.call, self._keep
-        if stream.endless:
-            keep = partial(self._keep_some, Stall(self, stream, "filter() has kept none of"))
-        if call.batch_size:
-            return Rowwise(stream, partial(_InBatches, keep, call.batch_size), drops=True)
-        return Rowwise(stream, partial(_RowByRow, keep, call, context.held), drops=True)
+        cache, stall = context.scan_cache, Stall(self, stream, "filter() has kept none of") if stream.endless else None
+        key = self.address.key(context, "verdicts") if isinstance(stream.span[0], int) else None
+
+        def live() -> Stage:
+            verdicts = Verdicts() if key and cache.notes_verdicts else None
+            if key and verdicts:
+                cache.verdicts.setdefault(key, []).append(verdicts)
+            keep = partial(self._keep, stall, verdicts)
+            if self.call.batch_size:
+                return _InBatches(keep, self.call.batch_size)
+            return _RowByRow(keep, self.call, context.held, verdicts)
+
+        known = cache.verdicts.get(key or "", [])
+        if known and not cache.notes_verdicts and not any(one.is_void for one in known):
+            return Rowwise(stream, partial(Recalling, known, live), drops=True)
+        return Rowwise(stream, live, drops=True)
 
     @property
     def needs_an_end(self) -> bool:
         return self.call.batch_size == sys.maxsize
 
-    def _keep_some(self, stall: Stall, chunk: Chunk) -> Chunk:
-        kept = self._keep(chunk)
-        stall.note(len(chunk), len(kept))
-        return kept
-
-    def _keep(self, chunk: Chunk) -> Chunk:
+    def _keep(self, stall: Stall | None, verdicts: Verdicts | None, chunk: Chunk) -> Chunk:
         call = self.call
         if call.batch_size:
             mask = _flags(call.on_batch(chunk, call.formatter.batch(chunk.data)))
@@ -54,7 +60,12 @@ class Filter(Calling):
             rows = chunk.data.narrowed(call.columns) if call.columns and not call.formatter.is_table else chunk.data
             mask = call.on_rows(chunk, call.formatter.rows(rows))
             mask = [_flags(answer)[0] for answer in mask] if call.formatter.is_table else mask
-        return chunk if all(mask) else chunk.keep(np.flatnonzero(np.frombuffer(bytes(map(truth, mask)), bool)))
+        kept = chunk if all(mask) else chunk.keep(np.flatnonzero(np.frombuffer(bytes(map(truth, mask)), bool)))
+        if verdicts:
+            verdicts.note(chunk, bytes(map(truth, mask)))
+        if stall:
+            stall.note(len(chunk), len(kept))
+        return kept
 
 
 class _InBatches(Stage):
@@ -78,10 +89,13 @@ class _InBatches(Stage):
 class _RowByRow(PacedStage):
     """Rows that will wait in a shuffle window go on undecoded: decoding them again costs less than holding them.
 
+    So do rows whose `verdicts` are noted for a later reading.
+
     That would lose what a function changes in its rows, so the first few are watched for changes.
     """
 
-    def __init__(self, keep: Callable[[Chunk], Chunk], call: Call, held: bool) -> None:
+    def __init__(self, keep: Callable[[Chunk], Chunk], call: Call, held: bool, verdicts: Verdicts | None) -> None:
+        held, self._verdicts = held or verdicts is not None, verdicts
         super().__init__(keep, decode=call.by_handfuls and not held, limit=4096 if held else 1024)
         self._to_watch, self._by_handfuls = _WATCHED_ROWS if held and call.formatter.plain else 0, call.by_handfuls
 
@@ -92,6 +106,8 @@ class _RowByRow(PacedStage):
             yield self.change(Chunk(DictRows(rows), head.after))
             if rows != head.dicts():
                 self.decode, self.limit, self._to_watch = self._by_handfuls, 1024, 0
+                if self._verdicts:
+                    self._verdicts.is_void = True
         if watched < len(chunk):
             yield from super().push(chunk.part(watched))
 

@@ -16,4 +16,7 @@ class InOneOrder(Unnumbered):
     ordered = True
 
     def open(self, context: ReadContext, share: Share) -> Stream:
-        return narrow(Numbered(self.parent.open(context, ()), self.parent.locator(context, None)), share)
+        locator = self.parent.locator(context, None)
+        if share:
+            locator.scan_with_team()
+        return narrow(Numbered(self.parent.open(context, ()), locator), share)

@@ -47,6 +47,8 @@ class ScanCache:
 
     def __init__(self) -> None:
         self._values: dict[str, Any] = {}
+        self.verdicts: dict[str, list[Any]] = {}  # by filter; see `ops/verdicts.py`
+        self.notes_verdicts = False
         self._team: Team | None = None
         self._folder = Path(tempfile.gettempdir(), f"hf-reshard-{uuid.uuid4().hex}")
         weakref.finalize(self, _remove, self._folder, os.getpid())

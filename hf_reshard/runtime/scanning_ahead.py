@@ -15,9 +15,10 @@ from hf_reshard.plan.shares import Rank
 from hf_reshard.planner.planned import planned_steps
 from hf_reshard.runtime.processes import Portable, run_all
 from hf_reshard.runtime.read_plan import ReadPlan
-from hf_reshard.runtime.scan_cache import Team, attempted
+from hf_reshard.runtime.scan_cache import ScanCache, Team, attempted
 
 Scans = Callable[[ReadPlan], Any]
+_MOST_VERDICTS = 2**25  # a byte each, which every part of an export is sent; later rows are filtered again
 
 
 def scan_for_ranks(plan: ReadPlan, epoch: int, team: Team) -> None:
@@ -35,7 +36,7 @@ def scan_for_ranks(plan: ReadPlan, epoch: int, team: Team) -> None:
 def scan_in_processes(plan: ReadPlan, scans: Scans, executor: Executor, size: int) -> Any:
     """`scans(plan)`, with each scan that it meets cut in `size` parts for the executor."""
     before = replace(plan, scan_cache=plan.scan_cache.copied())
-    with plan.scan_cache.shared_by(_Processes(Portable((before, scans, size)), executor, size)):
+    with plan.scan_cache.shared_by(_Processes(Portable((before, scans, size)), executor, size, plan.scan_cache)):
         return scans(plan)
 
 
@@ -46,12 +47,20 @@ class _Processes(Team):
     job: Portable
     executor: Executor
     size: int
+    cache: ScanCache
     earlier: list[list[Any]] = field(default_factory=list)
+    noted_rows: int = 0
 
     def each(self, compute: Callable[[int], Any], count: int) -> list[Any]:
         call = uuid.uuid4().hex  # keeps Dask from reusing the result of an earlier call
         tasks = ((self.job, self.earlier, part, call) for part in range(count))
-        found = [compute(0)] if count == 1 else list(run_all(_replay, tasks, self.executor))
+        found = [compute(0)] if count == 1 else []
+        for result, verdicts in run_all(_replay, tasks, self.executor) if count > 1 else ():
+            found.append(result)
+            for key, noted in verdicts.items():
+                self.noted_rows += sum(len(one.kept) for one in noted)
+                if self.noted_rows <= _MOST_VERDICTS:
+                    self.cache.verdicts.setdefault(key, []).extend(noted)
         self.earlier.append(found)
         return found
 
@@ -65,19 +74,21 @@ class _Replay(Team):
     earlier: list[list[Any]]
     part: int
     size: int
+    cache: ScanCache
 
     def each(self, compute: Callable[[int], Any], count: int) -> list[Any]:
         if self.earlier:
             return self.earlier.pop(0)
+        self.cache.notes_verdicts = True
         raise _Reached(attempted(compute, self.part))
 
 
-def _replay(job: Portable, earlier: list[list[Any]], part: int, call: str) -> Any:
+def _replay(job: Portable, earlier: list[list[Any]], part: int, call: str) -> tuple[Any, dict[str, list[Any]]]:
     plan, scans, size = job.value
     plan = replace(plan, scan_cache=plan.scan_cache.copied())
     try:
-        with plan.scan_cache.shared_by(_Replay(list(earlier), part, size)):
+        with plan.scan_cache.shared_by(_Replay(list(earlier), part, size, plan.scan_cache)):
             scans(plan)
     except _Reached as reached:
-        return reached.args[0]
-    return None
+        return reached.args[0], plan.scan_cache.verdicts
+    return None, {}

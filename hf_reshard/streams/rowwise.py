@@ -16,6 +16,8 @@ from hf_reshard.streams.chunk import Chunk, Cursor, Span
 class Stage:
     """What one step does to the chunks of one reading. This one turns each chunk into another, with `change`."""
 
+    is_consecutive = True  # whether each chunk follows the last in the stream
+
     def __init__(self, change: Callable[[Chunk], Chunk]) -> None:
         self.change = change
 
@@ -70,7 +72,10 @@ class Rowwise(SubStream):
         return _through([new() for new in self._new_stages], self.parent.read(a, b))
 
     def gather(self, spans: Sequence[Span]) -> Iterator[Chunk]:
-        return _through([new() for new in self._new_stages], self.parent.gather(spans))
+        stages = [new() for new in self._new_stages]
+        for stage in stages:
+            stage.is_consecutive = False
+        return _through(stages, self.parent.gather(spans))
 
     def advance(self, a: Cursor, b: Cursor, limit: int | None) -> tuple[Cursor, int]:
         return self._counter.advance(a, b, limit) if self._counter else Stream.advance(self, a, b, limit)

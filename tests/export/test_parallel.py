@@ -8,9 +8,16 @@ import pytest
 from hf_reshard import blend
 from tests.export.chains import parquet_rows
 
+
+def odd(batch):
+    return [number % 2 for number in batch["id"]]
+
+
 CHAINS = {
     "filter, take": lambda d: d.filter(lambda row: row["id"] % 3).take(1500),
     "filter, skip": lambda d: d.filter(lambda row: row["id"] % 3).skip(100),
+    "two filters": lambda d: d.filter(lambda row: row["id"] % 3).filter(odd, batched=True, batch_size=70).take(900),
+    "a filter that changes rows": lambda d: d.filter(lambda row: row.update(text="new") or row["id"] % 3).take(1500),
     "shuffle": lambda d: d.shuffle(seed=1, buffer_size=100),
     "filter, shuffle, take": lambda d: d.filter(lambda row: row["id"] % 3).shuffle(seed=1).take(1500),
     "blend": lambda d: blend([d, d.skip(9)], [1, 2], seed=0, stopping_strategy="all_exhausted"),
@@ -39,4 +46,4 @@ def test_an_executor_shares_the_scan_and_a_later_map_runs_once(corpus, tmp_path)
     with ThreadPoolExecutor(2) as executor:
         chain.map(lambda row: {"n": logged(mapped)}).export(tmp_path / "out", shard_size="10kB", executor=executor)
     assert [row["id"] for row in parquet_rows(tmp_path / "out")] == list(range(1, 2000, 2))
-    assert filtered.stat().st_size <= 2.5 * 2000 and mapped.stat().st_size < 1100
+    assert filtered.stat().st_size <= 1.5 * 2000 and mapped.stat().st_size < 1100

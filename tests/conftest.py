@@ -1,3 +1,4 @@
+import gc
 import os
 import tempfile
 
@@ -10,6 +11,7 @@ os.environ.update(
     HF_RESHARD_RETRY_SECONDS="60",  # so that a test whose server has gone ends
     HF_UPDATE_DOWNLOAD_COUNTS="0",
     AWS_EC2_METADATA_DISABLED="true",
+    OMP_NUM_THREADS="1",
     TOKENIZERS_PARALLELISM="false",
 )
 
@@ -17,3 +19,8 @@ import datasets  # noqa: E402
 
 datasets.config.USE_PARQUET_EXPORT = False
 datasets.disable_progress_bars()
+
+
+def pytest_collection_finish():
+    """With torch and transformers imported, each full pass of the garbage collector takes a fifth of a second."""
+    gc.freeze()

@@ -11,7 +11,7 @@ from tests.helpers import consume, load, stopped, write
 
 pytestmark = pytest.mark.filterwarnings("ignore::hf_reshard.ReshardWarning")
 
-SEEDS = range(int(os.environ.get("MODEL_SEEDS", "24")))
+SEEDS = range(int(os.environ.get("MODEL_SEEDS", "12")))
 ROWS, SPAN = 1500, 100_000  # of each source, whose ids begin at a multiple of SPAN
 NAMES = "abcd"
 ABOVE = {

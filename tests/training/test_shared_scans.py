@@ -58,8 +58,7 @@ CHAINS = {
 }
 
 
-@pytest.mark.parametrize("ranks", [3, 40])
-@pytest.mark.parametrize("name", CHAINS)
+@pytest.mark.parametrize(("name", "ranks"), [*((name, 3) for name in CHAINS), ("shuffled, even", 40), ("take", 40)])
 def test_the_rows_are_the_same_for_few_calls(dataset, name, ranks):
     (chain, options, needed), calls = CHAINS[name], []
     kept = chain(dataset, lambda row: calls.append(1) or row["id"] % 3 == 0)

@@ -9,8 +9,7 @@ from torchdata.stateful_dataloader import StatefulDataLoader
 
 from hf_reshard import ReshardWarning, blend
 from tests.helpers import ids, load, numbered, write
-from tests.training import ranks
-from tests.training.ranks import reports
+from tests.training.ranks import reports, torchrun
 
 pytestmark = pytest.mark.filterwarnings("ignore:This DataLoader will create", "ignore:.*set_vital")
 
@@ -68,12 +67,19 @@ def test_stateful_dataloader_resumes_and_the_next_epoch_is_whole(dataset, worker
     assert flat(second) == flat(first) != seen + rest
 
 
-def torchrun(scenario, folder, **options):
-    return ranks.torchrun("train_script.py", folder, [scenario], **options)
+def test_real_ranks(dataset, tmp_path):
+    """Starting ranks takes long, so two jobs run all the scenarios."""
+    files = {name: str(write(tmp_path / f"{name}.jsonl", numbered(1000, 1000 * n))) for n, name in enumerate("abc")}
+    errors = torchrun("train_script.py", tmp_path, ["skewed", "trainer", "first_mix", "killed"], succeeds=False)
+    assert reports(tmp_path, "before"), errors[-6000:]
+    torchrun("train_script.py", tmp_path, ["resumed", "changed_mix"], ranks=3)
+    check_ddp_finished_on_a_skewed_filter(tmp_path)
+    check_trainer_saw_every_row_once_and_refused_a_second_split(tmp_path)
+    check_the_killed_run_resumed_on_three_ranks(tmp_path)
+    check_the_blend_changed_its_weights_and_gained_a_source(tmp_path, files)
 
 
-def test_ddp_finishes_on_a_skewed_filter(dataset, tmp_path):
-    torchrun("skewed", tmp_path)
+def check_ddp_finished_on_a_skewed_filter(tmp_path):
     for even in ("drop", "pad"):
         first, second = reports(tmp_path, even)
         assert len(first) == len(second) == 185 and len({*first, *second}) == 370
@@ -81,19 +87,14 @@ def test_ddp_finishes_on_a_skewed_filter(dataset, tmp_path):
     assert all("finish apart" in str(caught) and "unread" in str(caught) for caught in reports(tmp_path, "warnings"))
 
 
-def test_a_killed_run_resumes_on_three_ranks(dataset, tmp_path):
-    torchrun("killed", tmp_path, succeeds=False)
-    torchrun("resumed", tmp_path, ranks=3)
+def check_the_killed_run_resumed_on_three_ranks(tmp_path):
     before, after = reports(tmp_path, "before"), reports(tmp_path, "after")
     assert len(before) == 2 and len(after) == 3 and all(after)
     assert sorted(sum(before + after, [])) == list(range(1000))
 
 
-def test_a_run_changes_its_weights_adds_a_source_and_moves_to_three_ranks(dataset, tmp_path):
-    files = {name: str(write(tmp_path / f"{name}.jsonl", numbered(1000, 1000 * n))) for n, name in enumerate("abc")}
-    torchrun("first_mix", tmp_path)
-    torchrun("changed_mix", tmp_path, ranks=3)
-    before, after = (sum(reports(tmp_path, name), []) for name in ("before", "after"))
+def check_the_blend_changed_its_weights_and_gained_a_source(tmp_path, files):
+    before, after = (sum(reports(tmp_path, name), []) for name in ("first_mix", "changed_mix"))
     assert Counter(i // 1000 for i in before) == pytest.approx({0: 300, 1: 100}, abs=2)
     assert Counter(i // 1000 for i in after) == pytest.approx({0: 900, 1: 1800, 2: 900}, abs=2)
     # a has made 1.2 passes, b 1.9 and c 0.9.
@@ -104,8 +105,7 @@ def test_a_run_changes_its_weights_adds_a_source_and_moves_to_three_ranks(datase
     assert [one["passes"] for one in found.values()] == pytest.approx([1.2, 1.9, 0.9], abs=0.003)
 
 
-def test_trainer_sees_every_row_once_and_refuses_a_second_split(dataset, tmp_path):
-    torchrun("trainer", tmp_path)
+def check_trainer_saw_every_row_once_and_refused_a_second_split(tmp_path):
     assert sorted(sum(reports(tmp_path, "trainer"), [])) == list(range(1000))
     assert [["already split" in error for error in errors] for errors in reports(tmp_path, "errors")] == [
         [True, True]

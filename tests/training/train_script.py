@@ -1,4 +1,4 @@
-"""What each rank runs under torchrun. Usage: train_script.py FOLDER SCENARIO"""
+"""What each rank runs under torchrun. Usage: train_script.py FOLDER SCENARIO [SCENARIO …]"""
 
 import json
 import os
@@ -15,7 +15,7 @@ from torchdata.stateful_dataloader import StatefulDataLoader
 
 import hf_reshard
 
-folder, scenario = Path(sys.argv[1]), sys.argv[2]
+folder = Path(sys.argv[1])
 dist.init_process_group("gloo")
 rank = dist.get_rank()
 dataset = hf_reshard.load_dataset("reshard", data_files=str(folder / "data.jsonl"), split="train", streaming=True)
@@ -78,14 +78,14 @@ def steps_of(mix, steps):
 
 def first_mix():
     seen, state = steps_of(blended({"a": 3, "b": 1}), 20)
-    report("before", seen)
-    torch.save(state, folder / f"state-{rank}.pt")
+    report("first_mix", seen)
+    torch.save(state, folder / f"mix-{rank}.pt")
 
 
 def changed_mix():
-    states = [torch.load(path) for path in sorted(folder.glob("state-*.pt"))]
+    states = [torch.load(path) for path in sorted(folder.glob("mix-*.pt"))]
     seen, state = steps_of(blended({"a": 1, "b": 2, "c": 1}).resume_from(states, allow_changes=True), 120)
-    report("after", seen)
+    report("changed_mix", seen)
     torch.save(state, folder / f"later-{rank}.pt")
 
 
@@ -123,5 +123,6 @@ def trainer():
     report("errors", errors)
 
 
-globals()[scenario]()
+for scenario in sys.argv[2:]:
+    globals()[scenario]()
 dist.destroy_process_group()

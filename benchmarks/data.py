@@ -135,6 +135,15 @@ def parquet(folder: Path, kind: str, files: int, rows: int, group: int) -> None:
         pq.write_table(_table(kind, rows, number * rows), folder / f"{number:05}.parquet", row_group_size=group)
 
 
+@kept()
+def paged_parquet(folder: Path, files: int, rows: int) -> None:
+    """DOCS sorted by id, in one row group a file, with a page index."""
+    rows = scaled(rows)
+    for number in range(files):
+        table = _table("DOCS", rows, number * rows)
+        pq.write_table(table, folder / f"{number:05}.parquet", row_group_size=rows, write_page_index=True)
+
+
 @kept(".bin")
 def megatron(path: Path, documents: int) -> None:
     """Documents of 1,000 tokens. The `.idx` lies beside it."""

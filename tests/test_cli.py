@@ -1,10 +1,13 @@
+import csv
 import json
 import os
 import pty
+import re
 import subprocess
 import sys
 from pathlib import Path
 
+import pyarrow.parquet as pq
 import pytest
 
 import hf_reshard
@@ -102,3 +105,43 @@ def test_push_and_read_by_name(pattern, capsys):
         assert ids(hf_reshard.load_dataset("me/rows", split="train", streaming=True)) == list(range(7))
         capsys.readouterr()
         assert main(["sample", "me/rows", "-n", "9"]) == 0 and len(capsys.readouterr().out.splitlines()) == 7
+
+
+def test_a_sample_is_written_as_its_suffix_says(pattern, tmp_path):
+    expected = list(load(pattern).sample(5))
+    for name in ("out.parquet", "out.jsonl.gz", "out.CSV", "out.html"):
+        assert main(["sample", pattern, "-n", "5", "-o", str(tmp_path / name)]) == 0
+    assert pq.read_table(tmp_path / "out.parquet").to_pylist() == list(load(tmp_path / "out.jsonl.gz")) == expected
+    assert ids(load(tmp_path / "out.CSV")) == ids(expected)
+    assert all(row["text"] in (tmp_path / "out.html").read_text() for row in expected)
+
+
+def test_no_text_in_a_sampled_csv_is_a_formula(tmp_path):
+    texts = ["=1+1", "+1", "-x", "@a", "\t=1", " =1", "a;=1", "plain"]
+    path = write(tmp_path / "a.jsonl", [{"n": -n, "=name": text} for n, text in enumerate(texts)])
+    main(["sample", str(path), "-o", str(tmp_path / "out.csv")])
+    with open(tmp_path / "out.csv", newline="") as file:
+        header, *rows = csv.reader(file)
+    assert header == ["n", "'=name"] and '"a;=1"' in (tmp_path / "out.csv").read_text()
+    assert dict(rows) == {str(-n): "'" * (n < 6) + text for n, text in enumerate(texts)}
+    load(path).to_csv(tmp_path / "plain.csv")
+    assert list(load(tmp_path / "plain.csv")) == list(load(path))
+
+
+def test_inspect_prints_a_screenful_of_a_wide_schema_and_its_stats(tmp_path, capsys):
+    path = str(write(tmp_path / "a.jsonl", [{f"column {n}": n * row for n in range(500)} for row in range(20)]))
+    main(["inspect", path])
+    text = capsys.readouterr().out
+    assert len(text.splitlines()) < 45 and len(text) < 3000 and "--all" in text
+    main(["inspect", path, "--all", "--stats"])
+    assert capsys.readouterr().out.count("column 499") == 2
+    main(["inspect", path, "--stats", "--json"])
+    assert json.loads(capsys.readouterr().out)["stats"]["columns"]["column 2"]["quantiles"]["max"] == 38
+
+
+def test_sampling_does_not_import_torch(pattern):
+    done = subprocess.run(
+        [sys.executable, "-X", "importtime", COMMAND, "sample", pattern], capture_output=True, text=True
+    )
+    assert len(done.stdout.splitlines()) == 10 and re.search(r"\| +datasets$", done.stderr, re.MULTILINE)
+    assert not re.search(r"\| +torch$", done.stderr, re.MULTILINE)

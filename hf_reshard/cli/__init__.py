@@ -15,6 +15,8 @@ __all__ = ["main"]
 def main(argv: Sequence[str] | None = None) -> int:
     """Run the command, and give its exit status."""
     arguments = parser().parse_args(argv)
+    if "datasets" not in sys.modules:
+        os.environ["USE_TORCH"] = "0"  # or `datasets` imports it, which takes longer than most commands
     try:
         with warnings.catch_warnings():
             warnings.showwarning = _show_warning

@@ -132,12 +132,15 @@ def parser() -> argparse.ArgumentParser:
     add("--world-size", type=int, default=1, metavar="N")
     add("--workers", type=int, default=1, metavar="N", help="DataLoader workers a rank")
     add("--count", action="store_true", help="count the rows exactly, even if that takes a scan")
+    add("--stats", action="store_true", help="estimate each column's nulls, spread and commonest values from a sample")
+    _add_sampling(add)
+    add("--all", action="store_true", help="show every file and field, not only a screenful")
     add("--json", action="store_true", help="print JSON, for scripts")
     add = commands["sample"].add_argument
     add("-n", type=int, metavar="N", help="rows to draw (default: 10)")
     add("--per-file", type=int, metavar="K", help="K rows from every file, rather than a fair sample")
     _add_sampling(add)
-    add("-o", "--output", metavar="FILE", help="write JSON Lines here")
+    add("-o", "--output", metavar="FILE", help="a .parquet, .csv or .html file; any other gets JSON Lines")
     _add_workers(commands["index"])
     add = commands["export"].add_argument
     add("-o", "--output", metavar="PATH", help="a folder or URL (default: the last DATA argument, as with cp)")

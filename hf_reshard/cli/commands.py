@@ -3,8 +3,6 @@
 import json
 import os
 import re
-import shutil
-import sys
 import warnings
 from argparse import Namespace
 from collections.abc import Iterator
@@ -13,6 +11,7 @@ from typing import Any
 
 from datasets import Features
 
+from hf_reshard.cli import sampling
 from hf_reshard.cli.arguments import LOADER_OPTIONS
 from hf_reshard.errors import printable
 from hf_reshard.formats.table import SUFFIXES
@@ -21,16 +20,14 @@ from hf_reshard.hf.load import load_dataset
 from hf_reshard.ops.context import ReadContext
 from hf_reshard.ops.source import Source, file_sources
 from hf_reshard.reports.layout import text_table
-from hf_reshard.rows import Types
-from hf_reshard.runtime.consumer_pass import ConsumerPass
-from hf_reshard.runtime.formatter import RowFormatter
 from hf_reshard.runtime.processes import pool
-from hf_reshard.schema import jsontext
 from hf_reshard.sizes import format_size, whole_number
 from hf_reshard.source.indexing import build_index
 from hf_reshard.source.probe import PROBE_BYTES
 from hf_reshard.storage.compression import CODEC_SUFFIXES
 from hf_reshard.storage.reading import ahead
+
+_SHOWN_FIELDS = 20
 
 
 def _is_hub_name(text: str) -> bool:
@@ -98,20 +95,21 @@ def inspect(arguments: Namespace) -> None:
     explanation, report = dataset.explain(arguments.world_size, arguments.workers), dataset.schema_report()
     rows, exact = _rows(dataset, arguments.count)
     files = [file for source in _sources(dataset) for file in source.files.files]
+    stats = dataset.describe(seed=arguments.seed, max_bytes=_budget(arguments)) if arguments.stats else None
     if arguments.json:
         listed = [{"name": file.name, "size": file.size} for file in files]
         facts = {"files": listed, "rows": rows, "rows_exact": exact, "schema": report.to_dict()}
-        print(json.dumps({**explanation.to_dict(), **facts}, indent=2))
+        print(json.dumps({**explanation.to_dict(), **facts, **({"stats": stats.to_dict()} if stats else {})}, indent=2))
         return
-    more = [[f"... and {len(files) - 10} more", ""]] * (len(files) > 10)
-    print(text_table(("file", "size"), [[file.name, format_size(file.size)] for file in files[:10]] + more))
+    shown = files if arguments.all else files[:10]
+    more = [[f"... and {len(files) - len(shown)} more", ""]] * (len(shown) < len(files))
+    print(text_table(("file", "size"), [[file.name, format_size(file.size)] for file in shown] + more))
     print(f"\nrows: {rows} (exact)" if exact else f"\nrows: ~{rows} (estimated, before any filter; --count counts)")
-    print(f"\n{report}\n\n{explanation}")
-
-
-def _safe_json(row: Any) -> bytes:
-    """JSON leaves DEL and the C1 controls as they are, and terminals obey those too."""
-    return re.sub(rb"\x7f|\xc2[\x80-\x9f]", lambda found: b"\\u%04x" % found[0][-1], jsontext.dumps(row)) + b"\n"
+    print(f"\n{report if arguments.all else report.in_brief(_SHOWN_FIELDS)}\n\n{explanation}")
+    if stats:
+        print(f"\n{stats.text(None if arguments.all else _SHOWN_FIELDS)}")
+    if len(report.fields) > _SHOWN_FIELDS and not arguments.all:
+        print("\n--all shows every field")
 
 
 def sample(arguments: Namespace) -> None:
@@ -123,28 +121,10 @@ def sample(arguments: Namespace) -> None:
             if os.path.samefile(file.url, output):
                 raise ValueError(f"{output} is one of the files being sampled; choose another output")
     drawn = dataset.sample(n, seed=arguments.seed, per_file=arguments.per_file, max_bytes=_budget(arguments))
-    rows = list(
-        ConsumerPass(drawn._plan, 0, (0, 1)).rows(RowFormatter(Types(Features(), False)))
-    )  # media stays as it is stored
     if output:
-        with open(output, "wb") as stream:
-            stream.writelines(map(_safe_json, rows))
-    elif sys.stdout.isatty():
-        print(_table(rows))
+        sampling.save(drawn, output)
     else:
-        sys.stdout.buffer.writelines(map(_safe_json, rows))
-
-
-def _table(rows: list[Any]) -> str:
-    names = list(dict.fromkeys(name for row in rows for name in row))
-    texts = [
-        [v if isinstance(v := row.get(name), str) else jsontext.dumps(v).decode() for name in names] for row in rows
-    ]
-    cells = [[printable(text[:500]) for text in line] for line in (names, *texts)]
-    widths, room = [max(map(len, column)) for column in zip(*cells, strict=True)], shutil.get_terminal_size().columns
-    limit = next((w for w in range(room, 8, -1) if sum(min(width, w) + 2 for width in widths) <= room), 8)
-    cut = [[cell if len(cell) <= limit else cell[: limit - 3] + "..." for cell in line] for line in cells]
-    return text_table(cut[0], cut[1:])
+        sampling.show(drawn)
 
 
 def index(arguments: Namespace) -> None:

@@ -1,13 +1,17 @@
 """Arrow tables as data frames, with no value changed."""
 
+import re
 from typing import Any
 
+import numpy as np
 import pyarrow as pa
 
 from hf_reshard.export.columns import has_null
 from hf_reshard.schema import jsontext
 from hf_reshard.schema.arrays import has_json, values_of
 from hf_reshard.schema.unify import is_list
+
+_FORMULA = re.compile(r"[\t\r\n]|\s*[-=+@－＝＋＠]")
 
 
 def pandas_frame(table: pa.Table) -> Any:
@@ -19,6 +23,18 @@ def flat_frame(table: pa.Table) -> Any:
     """For CSV and SQL, which have no nested values: those become JSON text."""
     nested = [column.name for column in table.schema if _is_nested(column.type)]
     return _frame(table, {name: list(map(_text, values_of(table[name]))) for name in nested})
+
+
+def no_formula(value: Any) -> Any:
+    return f"'{value}" if isinstance(value, str) and _FORMULA.match(value) else value
+
+
+def without_formulas(frame: Any) -> Any:
+    """With a quote before any text that a spreadsheet would take for a formula."""
+    frame = frame.copy()
+    for name in (name for name in frame.columns if frame[name].dtype.kind == "O"):
+        frame[name] = np.fromiter(map(no_formula, frame[name]), object, len(frame))
+    return frame
 
 
 def without_json(table: pa.Table) -> pa.Table:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import bz2
+import csv
 import lzma
 import os
 import sys
@@ -18,7 +19,7 @@ import pyarrow.parquet as pq
 from isal import igzip
 
 from hf_reshard.export.columns import Columns
-from hf_reshard.export.frames import flat_frame
+from hf_reshard.export.frames import flat_frame, no_formula, without_formulas
 from hf_reshard.schema import jsontext
 from hf_reshard.schema.convert import to_rows
 from hf_reshard.sizes import MIB
@@ -191,6 +192,11 @@ class CsvWriter(_TextWriter):
         if self.size:
             options["header"] = False
         frame = flat_frame(table)
+        if options.pop("escape_formulas", False):
+            frame = without_formulas(frame)
+            options.setdefault("quoting", csv.QUOTE_NONNUMERIC)  # or a reader that parts cells at ";" finds new ones
+            if options.get("header", True) is True:
+                options["header"] = [no_formula(name) for name in options.get("columns") or frame.columns]
         first = self._rows
         frame.index, self._rows = range(first, first + len(table)), first + len(table)
         data = frame.to_csv(None, **options).encode(encoding)

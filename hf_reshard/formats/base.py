@@ -68,6 +68,7 @@ class Request:
     checks_values: bool = False  # tables will be stored and read as Python values later, so those must be sound
     held: bool = False  # the rows will wait in a shuffle window, which reads many shards at a time
     sources: int = 1  # how many sources of a blend are read in turn
+    only: Sequence[Interval] = ()  # if given, the rows between these intervals may be left out
 
     @property
     def line_column(self) -> str:

@@ -161,6 +161,21 @@ class ColumnarReader(ABC):
         groups = range(self.group_of(start), self.group_of(stop - 1) + 1) if start < stop else ()
         return sum(self.group_cost(g, min(stop, self.firsts[g + 1]) - self.firsts[g], request) for g in groups)
 
+    def cost_by_pages(self, intervals: Sequence[Interval], request: Request) -> int:
+        """As `cost`, which is that of reading groups from their start, for a reader that can do better."""
+        return self.cost(intervals[0][0], intervals[-1][1], request)
+
+    def entry_bytes(self, position: int) -> int:
+        """The most bytes that are read in vain to begin in the group around `position`."""
+        return self.stored[bisect_right(self._edges, position) - 1]
+
+    def has_page_index(self, position: int) -> bool:
+        return False
+
+    def entry_note(self) -> str | None:
+        """For `explain()`: how a group is entered in its middle, if groups are large enough for that to matter."""
+        return None
+
     def estimate(self) -> Estimate:
         groups = len(set(self._edges)) - 1
         return Estimate(self.firsts[-1], self._decoded, self.file.size // max(groups, 1))

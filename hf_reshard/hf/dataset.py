@@ -25,7 +25,9 @@ from hf_reshard.ops.sample.operation import Sample
 from hf_reshard.ops.slice import Slice
 from hf_reshard.ops.table import Table
 from hf_reshard.pinned import Pinned
+from hf_reshard.reports.description import Description
 from hf_reshard.reports.explanation import Explanation, explain
+from hf_reshard.reports.preview import SHOWN_ROWS, Preview, is_asked_to_show, is_sample, stored_rows
 from hf_reshard.reports.progress import Progress, progress
 from hf_reshard.reports.schema import SchemaReport, schema_report
 from hf_reshard.resume.collect import complete_set
@@ -243,6 +245,15 @@ class ShardedDataset(Chaining, Writing, IterableDataset):
         taken: dict[str, Any] = {"tokenizer": tokenizer, "column": column, "columns": columns, "keep": keep}
         return self._then(pack(self._op, seq_len, strategy=strategy, overflow=overflow, **ends, **taken))
 
+    def describe(self, n: int = 1000, *, seed: int = 0, max_bytes: int | str | None = "1GB") -> Description:
+        """For each column: its nulls, duplicates and commonest values, and how its values or lengths spread.
+
+        They are estimated from `sample(n, seed=seed, max_bytes=max_bytes)`, or from this dataset if it is a sample.
+        """
+        drawn = self if is_sample(self._op) else self.sample(whole_number(n, "n", 1), seed=seed, max_bytes=max_bytes)
+        rows = stored_rows(drawn._plan, self.epoch)
+        return Description.of(rows, self._op.hints, drawn is self or len(rows) == n)
+
     def schema_report(self) -> SchemaReport:
         """Each field's unified type, the files that lack it or differ, and what was decided."""
         return schema_report(self._op)
@@ -264,4 +275,11 @@ class ShardedDataset(Chaining, Writing, IterableDataset):
         return f"ShardedDataset({{\n    features: {features},\n    num_shards: {self.num_shards}\n}})"
 
     def _repr_html_(self) -> str:
-        return explain(self._plan, 1, 1, measure=False)._repr_html_()
+        if not is_asked_to_show(self._op):
+            hint = "<p>For rows, display <code>.take(10)</code> or <code>.sample(10)</code>.</p>"
+            return explain(self._plan, 1, 1, measure=False)._repr_html_() + hint
+        rows = stored_rows(self._plan, self.epoch, SHOWN_ROWS + 1)
+        count = f"The first {SHOWN_ROWS}" if len(rows) > SHOWN_ROWS else len(rows)
+        title = f"{count} row{'s' * (len(rows) != 1)}{' of a sample' * is_sample(self._op)}"
+        table = Preview(rows[:SHOWN_ROWS], self._op.hints).html()
+        return f'<p>{title}</p><div style="max-height:36em;overflow:auto">{table}</div>'

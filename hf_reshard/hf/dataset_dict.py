@@ -14,6 +14,10 @@ from hf_reshard.export.location import Location
 from hf_reshard.export.parts import Epoch
 from hf_reshard.export.workers import Workers
 from hf_reshard.hf.writing import Writing, push_splits
+from hf_reshard.ops.source import file_sources
+from hf_reshard.ops.step import trunk
+from hf_reshard.reports.layout import clipped, html_table
+from hf_reshard.sizes import format_size
 
 if TYPE_CHECKING:
     from huggingface_hub import CommitInfo
@@ -107,3 +111,16 @@ class ShardedDatasetDict(IterableDatasetDict):
 
     def __repr__(self) -> str:
         return super().__repr__().replace("IterableDatasetDict", "ShardedDatasetDict", 1)
+
+    def _repr_html_(self) -> str:
+        def line(dataset: Any) -> list[str]:
+            names = dataset.column_names
+            columns = "unknown until it is read" if names is None else clipped(", ".join(names), 200)
+            if not isinstance(dataset, Writing):
+                return ["", "", columns, ""]
+            op = dataset._plan.op
+            files, steps = sum(len(s.files.files) for s in file_sources(op)), (step.name for step in trunk(op))
+            return [f"{files:,}", format_size(op.size), columns, clipped(" -> ".join(steps), 200)]
+
+        lines = [[str(split), *line(dataset)] for split, dataset in self.items()]
+        return html_table(("split", "files", "their size", "columns", "steps"), lines)

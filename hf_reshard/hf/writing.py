@@ -112,12 +112,21 @@ class Writing(Reading):
         return single.deliver(self._all_rows(), path_or_buf, storage_options, make)
 
     def to_csv(
-        self, path_or_buf: Any, batch_size: int | None = None, storage_options: Any = None, **to_csv_kwargs: Any
+        self,
+        path_or_buf: Any,
+        batch_size: int | None = None,
+        storage_options: Any = None,
+        *,
+        escape_formulas: bool = False,
+        **to_csv_kwargs: Any,
     ) -> int:
-        """Write one CSV file, with nested values as JSON text. Returns its size in bytes."""
+        """Write one CSV file, with nested values as JSON text. Returns its size in bytes.
+
+        With `escape_formulas`, text that a spreadsheet would run, such as `=1+1`, gets a `'` in front.
+        """
         codec = single.codec_for(path_or_buf, to_csv_kwargs.pop("compression", "infer"))
         to_csv_kwargs.pop("num_proc", None)
-        format = Format(CsvWriter, codec, to_csv_kwargs)
+        format = Format(CsvWriter, codec, {**to_csv_kwargs, "escape_formulas": escape_formulas})
         return single.write_file(self._all_rows(), path_or_buf, format, storage_options)
 
     def to_sql(self, name: str, con: Any, batch_size: int | None = None, **sql_writer_kwargs: Any) -> int:

@@ -4,6 +4,7 @@ from dataclasses import asdict, dataclass
 from typing import Any
 
 from hf_reshard.errors import printable
+from hf_reshard.formats.columnar import ColumnarReader
 from hf_reshard.ops.base import Op
 from hf_reshard.ops.context import ReadContext
 from hf_reshard.ops.sample.operation import Sample
@@ -19,7 +20,8 @@ from hf_reshard.storage.files import SHIFT
 from hf_reshard.storage.reading import ahead
 from hf_reshard.streams.base import narrow
 
-_SHOWN = 64
+_SHOWN, _SHOWN_COLUMNS = 64, 20
+_FILES_ASKED_OF_PAGES = 16
 
 
 @dataclass(frozen=True)
@@ -56,6 +58,7 @@ class Explanation:
     sample: SampleReport | None
     planned: list[str]  # the steps that really run, in the order in which a row passes them
     stages: list[StageReport]  # of a blend that has a schedule, or no end
+    pages: list[str]  # how large row groups are entered in their middle, in some of the files
 
     @property
     def bytes_read(self) -> int:
@@ -66,10 +69,13 @@ class Explanation:
 
     def _summary(self) -> list[str]:
         lines = [f"{self.files} file{'s' * (self.files != 1)}, {format_size(self.size)}, {self.num_shards} shards"]
-        lines += [f"columns: {', '.join(self.columns)}"] if self.columns else []
+        if names := self.columns:
+            more = f" and {len(names) - _SHOWN_COLUMNS:,} more" * (len(names) > _SHOWN_COLUMNS)
+            lines.append(f"columns: {', '.join(names[:_SHOWN_COLUMNS])}{more}")
         lines += [f"steps: {' -> '.join(self.steps)}"]
         lines += [f"planned: {' -> '.join(self.planned)}"] if self.planned != self.steps else []
         lines += [f"scan: {scan}" for scan in self.scans]
+        lines += [f"pages: {note}" for note in self.pages]
         if found := self.sample:
             files = "" if found.files is None else f" in {found.files} files"
             lines.append(f"sample: {found.rows} rows from {found.places} places{files}; method: {found.method}")
@@ -135,10 +141,21 @@ def explain(plan: ReadPlan, world_size: int, workers: int, measure: bool = True)
         scans=list(dict.fromkeys(scans)),
         sources=blend.sources,
         stages=blend.stages,
+        pages=_page_notes(sources) if measure else [],
         sample=SampleReport(drawn.method, len(drawn.rows), drawn.bytes_read, drawn.requests, drawn.files, drawn.places)
         if drawn
         else None,
     )
+
+
+def _page_notes(sources: list[Source]) -> list[str]:
+    names: dict[str, list[str]] = {}
+    for files in (source.files for source in sources):
+        numbers = [n for n, file in enumerate(files.files) if file.size and files.kind(n) == "columnar"]
+        for reader in map(files.reader, numbers[:: -(-len(numbers) // _FILES_ASKED_OF_PAGES) or 1]):
+            if isinstance(reader, ColumnarReader) and (note := reader.entry_note()):
+                names.setdefault(note, []).append(reader.file.name)
+    return [f"{own[0]}{', like others,' * (len(own) > 1)} is read {note}" for note, own in names.items()]
 
 
 def _shares(op: Op, sources: list[Source], context: ReadContext, world_size: int, workers: int) -> list[ShareReport]:
@@ -149,7 +166,7 @@ def _shares(op: Op, sources: list[Source], context: ReadContext, world_size: int
         size = cost = files = 0
         for scan in scanners:
             a, b = narrow(scan, share((rank, world_size), (worker, workers))).span
-            size, cost = size + scan.size(a, b), cost + scan.cost([(a, b)], warm=True)
+            size, cost = size + scan.size(a, b), cost + scan.cost([(a, b)], warm=True, by_pages=True)
             files += scan.files.at(b - 1) - scan.files.at(a) + 1 if a < b else 0
         if not scanners:
             size = cost = (op.size << SHIFT) // (world_size * workers)

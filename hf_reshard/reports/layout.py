@@ -1,4 +1,4 @@
-"""Tables and bars. Everything that enters them is escaped, since names and values come from users' data."""
+"""Tables and bars. What enters them is escaped, since names and values come from users' data."""
 
 from collections.abc import Sequence
 from html import escape
@@ -15,11 +15,23 @@ def text_table(header: Sequence[str], rows: Cells) -> str:
     return "\n".join("  ".join(map(str.ljust, row, widths)).rstrip() for row in cells)
 
 
-def html_table(header: Sequence[str], rows: Cells) -> str:
-    def line(tag: str, row: Sequence[str]) -> str:
-        return "<tr>" + "".join(f'<{tag} style="text-align:left">{html_text(cell)}</{tag}>' for cell in row) + "</tr>"
+def clipped(text: str, length: int) -> str:
+    return text if len(text) <= length else text[: length - 3] + "..."
 
-    return f"<table>{line('th', header)}{''.join(line('td', row) for row in rows)}</table>"
+
+def html_table(header: Sequence[str], rows: Cells) -> str:
+    return markup_table(header, [list(map(html_text, row)) for row in rows])
+
+
+def markup_table(header: Sequence[str], rows: Cells) -> str:
+    """Its cells, but not its `header`, are HTML already. The classes keep a notebook from typesetting `$…$`."""
+
+    def line(tag: str, row: Sequence[str]) -> str:
+        cells = (f'<{tag} style="text-align:left;vertical-align:top">{cell}</{tag}>' for cell in row)
+        return f"<tr>{''.join(cells)}</tr>"
+
+    lines = line("th", list(map(html_text, header))) + "".join(line("td", row) for row in rows)
+    return f'<table class="tex2jax_ignore mathjax_ignore">{lines}</table>'
 
 
 def html_text(text: str) -> str:

@@ -8,7 +8,7 @@ from datasets import Json
 
 from hf_reshard.ops.base import Op
 from hf_reshard.ops.source import file_sources
-from hf_reshard.reports.layout import html_table, html_text, text_table
+from hf_reshard.reports.layout import clipped, html_table, html_text, text_table
 from hf_reshard.schema.shape import MAX_KEYS, Shape, merged
 from hf_reshard.schema.unify import describe, resolve
 
@@ -58,6 +58,15 @@ class SchemaReport:
 
     def __repr__(self) -> str:
         return f"{self._title()}\n{text_table(_HEADER, self._rows())}"
+
+    def in_brief(self, most_fields: int) -> str:
+        """As it prints, with no long cell. Fields about which something was decided are the last to be left out."""
+        rows = self._rows()
+        kept = sorted(sorted(range(len(rows)), key=lambda n: not self.fields[n].decision)[:most_fields])
+        table = text_table(_HEADER, [[clipped(cell, 60) for cell in rows[n]] for n in kept])
+        return f"{self._title()}\n{table}" + f"\n... and {len(rows) - len(kept):,} more fields" * (
+            len(kept) < len(rows)
+        )
 
     def _repr_html_(self) -> str:
         return f"<p>{html_text(self._title())}</p>{html_table(_HEADER, self._rows())}"

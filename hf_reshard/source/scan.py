@@ -3,6 +3,7 @@
 import math
 from bisect import bisect_left
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import replace
 from fractions import Fraction
 from functools import lru_cache
 from itertools import chain, groupby, islice
@@ -12,6 +13,7 @@ import numpy as np
 
 from hf_reshard.errors import warn
 from hf_reshard.formats.base import Block, Interval, Request
+from hf_reshard.formats.columnar import ColumnarReader
 from hf_reshard.pinned import Pinned
 from hf_reshard.plan import blocks
 from hf_reshard.progress import progress, scan_warning
@@ -98,7 +100,8 @@ class Scan(Stream):
     def _blocks(self, number: int, intervals: list[Interval]) -> Iterator[Block]:
         reader = self.files.reader(number)
         for group in self._readings(number, intervals):
-            for block in reader.read(group[0][0], group[-1][1], self._request):
+            request = self._request if len(group) == 1 else replace(self._request, only=group)
+            for block in reader.read(group[0][0], group[-1][1], request):
                 yield block if len(group) == 1 else _within(block, group)
 
     def _blocks_in(self, number: int, content: bytes) -> Iterator[Block]:
@@ -149,8 +152,18 @@ class Scan(Stream):
         for number, found in ahead(fetch, chain.from_iterable(ahead(readings, self._work(spans), depth)), depth):
             yield from self._chunks(number, found)
 
-    def cost(self, spans: Sequence[Span], warm: bool = False) -> int:
-        """With `warm`, by the seek points that the index has now."""
+    def cost_by_pages(self, spans: Sequence[Span]) -> int:
+        return self.cost(spans, by_pages=True)
+
+    def has_page_index(self, position: int) -> bool:
+        number = self.files.at(min(position, self.span[1] - 1))
+        reader = self.files.reader(number)
+        return isinstance(reader, ColumnarReader) and reader.has_page_index(position - self.files.starts[number])
+
+    def cost(self, spans: Sequence[Span], warm: bool = False, by_pages: bool = False) -> int:
+        """With `warm`, by the seek points that the index has now. Without `by_pages`, row groups count from their
+        start, as the samples of every release have counted them.
+        """
 
         def one(work: _Work) -> int:
             number, intervals = work
@@ -165,7 +178,9 @@ class Scan(Stream):
             total = reader.overhead << SHIFT if reader.columnar else 0
             for group in self._readings(number, intervals):
                 lo, hi = group[0][0], group[-1][1]
-                if warm or reader.columnar or reader.unit(lo) is None:
+                if by_pages and isinstance(reader, ColumnarReader):
+                    total += reader.cost_by_pages(group, self._request) << SHIFT
+                elif warm or reader.columnar or reader.unit(lo) is None:
                     total += reader.cost(lo, hi, self._request) << SHIFT
                 else:
                     frame = (
@@ -265,12 +280,17 @@ class Scan(Stream):
                 nearer - position
             ) > policy.size * NEAR_EDGE:
                 if huge and kind == "columnar" and not self._request.problems.quiet:
-                    warn(
-                        "there are too few row groups for this many consumers, so groups are cut by rows and their "
-                        "starts reread, at over 1.5x the bytes; see explain(), and write smaller row groups"
-                    )
+                    self._warn_of_rereading(number, position - base, policy.size)
                 return position
         return (lo, hi)[side] if policy.outward else nearer
+
+    def _warn_of_rereading(self, number: int, position: int, share: int) -> None:
+        reader = self.files.reader(number)
+        if not isinstance(reader, ColumnarReader) or reader.entry_bytes(position) << SHIFT > share // 2:
+            warn(
+                "there are too few row groups for this many consumers, so groups are cut by rows and their "
+                "starts reread, at over 1.5x the bytes; see explain(), and write smaller row groups or a page index"
+            )
 
     def size_estimate(self) -> SizeEstimate:
         estimate, total = self.files.overall, self.span[1]

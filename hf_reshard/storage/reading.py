@@ -2,7 +2,7 @@
 
 import io
 import os
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 from hf_reshard.sizes import KIB, MIB
@@ -12,7 +12,18 @@ from hf_reshard.storage.filesystems import filesystem
 from hf_reshard.storage.meter import Traffic, record, traffic
 from hf_reshard.storage.threads import ahead, gradually_ahead
 
-__all__ = ["RangeFile", "Traffic", "ahead", "blocks", "filesystem", "gradually_ahead", "read", "read_sizes", "traffic"]
+__all__ = [
+    "RangeFile",
+    "Traffic",
+    "ahead",
+    "blocks",
+    "coalesced",
+    "filesystem",
+    "gradually_ahead",
+    "read",
+    "read_sizes",
+    "traffic",
+]
 
 _FIRST_REMOTE_READ = MIB
 _LARGE_PART = 256 * KIB
@@ -78,6 +89,17 @@ def read_sizes(file: File, largest: int) -> Iterator[int]:
         size = min(2 * size, largest)
 
 
+def coalesced(ranges: Sequence[tuple[int, int]], gap: int = 4 * KIB) -> list[tuple[int, int]]:
+    """Ranges joined across gaps that cost less than a request."""
+    joined: list[tuple[int, int]] = []
+    for start, stop in sorted(ranges):
+        if joined and start - joined[-1][1] <= gap:
+            joined[-1] = joined[-1][0], max(stop, joined[-1][1])
+        else:
+            joined.append((start, stop))
+    return joined
+
+
 class RangeFile(io.RawIOBase):
     """A seekable file object that fetches exactly what is asked for, less what it was given to hold."""
 
@@ -89,6 +111,25 @@ class RangeFile(io.RawIOBase):
     def hold(self, start: int, data: bytes) -> None:
         """Serve reads from `data`, the file's bytes from `start` on."""
         self._held.append((start, data))
+
+    def fetch(self, ranges: Sequence[tuple[int, int]]) -> None:
+        """Hold these ranges, and no others. Neighbours are one read, and what is held already isn't read again."""
+        wanted = coalesced(ranges)
+        self._held = [(at, data) for at, data in self._held if any(a < at + len(data) and at < b for a, b in wanted)]
+        missing = []
+        for start, stop in wanted:
+            for at, data in sorted(self._held, key=lambda held: held[0]):
+                if at < stop and start < at + len(data):
+                    missing.append((start, at))
+                    start = at + len(data)
+            missing.append((start, stop))
+        missing = [(start, stop) for start, stop in missing if start < stop]
+        depth = 8 * (self.file.remote and len(missing) > 1)
+        self._held += ahead(lambda span: (span[0], read(self.file, *span)), missing, depth)
+
+    def between(self, start: int, stop: int) -> bytes:
+        self.seek(start)
+        return self.read(max(stop - start, 0))
 
     def release(self) -> None:
         self._held.clear()

@@ -12,7 +12,7 @@ import pytest
 import zstandard
 
 import hf_reshard
-from hf_reshard.formats import csv_cells, parquet, parquet_visits
+from hf_reshard.formats import csv_cells, parquet_groups, parquet_visits
 from hf_reshard.formats.jsonl import JsonLinesReader
 from hf_reshard.formats.parquet_batches import Batches
 from hf_reshard.schema.convert import to_rows
@@ -86,7 +86,7 @@ def test_a_crowd_of_parquet_sources_keeps_its_readers_closed(tmp_path, monkeypat
     source = load(write(tmp_path / "a.parquet", rows, 2000))
     dataset = hf_reshard.blend([source] * 20)
     open_readers = most_in_arrow(islice(dataset, 500))
-    monkeypatch.setattr(parquet, "_OPEN_READERS_BYTES", 2**20)
+    monkeypatch.setattr(parquet_groups, "OPEN_READERS_BYTES", 2**20)
     monkeypatch.setattr(parquet_visits, "_MOST_PASSED", most_passed)
     assert most_in_arrow(islice(dataset, 500)) < open_readers / 4
     head, state = consume(dataset, limit=25_001)

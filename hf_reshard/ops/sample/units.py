@@ -10,6 +10,7 @@ from functools import partial
 from typing import NamedTuple
 
 from hf_reshard.errors import warn
+from hf_reshard.ops.sample.pages import by_pages
 from hf_reshard.ops.sample.pool import Drawn, Pool
 from hf_reshard.ops.sample.task import FEW_PLACES, POOL_SURPLUS, USABLE_BUDGET, Task
 from hf_reshard.pinned import Pinned
@@ -127,7 +128,8 @@ def _by_heads(task: Task, affordable: int) -> Drawn | None:
         return None
     warn(
         f"whole row groups or files would buy only {affordable} places within max_bytes, so these rows are "
-        f"from the heads of {len(units)}; if rows are sorted inside them, raise max_bytes"
+        f"from the heads of {len(units)}; if rows are sorted inside them, raise max_bytes, or write "
+        "Parquet with a page index"
     )
     return Drawn(pool.spread(n), f"the heads of {len(units)} row groups or files, drawn by size", len(units))
 
@@ -143,7 +145,8 @@ def by_units(task: Task, part: float) -> Drawn:
     stream, n = task.stream, task.n
     affordable = int(AFFORDABLE_BUDGET * task.budget / (task.size_estimate.unit * part))
     large = task.columnar and task.size_estimate.unit > LARGE_UNIT_BYTES << SHIFT
-    if (large and affordable < min(FEW_PLACES, n) or not affordable) and (drawn := _by_heads(task, affordable)):
+    is_short = large and affordable < min(FEW_PLACES, n) or not affordable
+    if is_short and (drawn := by_pages(task) or _by_heads(task, affordable)):
         return drawn
     thin = large and stream.countable  # then a unit is read no further than the last row needed
     count, budget, offered = (

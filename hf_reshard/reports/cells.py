@@ -12,7 +12,7 @@ from hf_reshard.schema import jsontext
 from hf_reshard.schema.unify import Feature
 from hf_reshard.sizes import format_size
 
-_FOLDED_CHARACTERS, _MOST_CHARACTERS = 200, 10_000
+_UNBROKEN_CHARACTERS, _FOLDED_CHARACTERS, _MOST_CHARACTERS = 24, 200, 10_000
 _MOST_ITEMS, _OPEN_TURNS, _MOST_IMAGES = 50, 4, 8
 _THUMBNAIL_PIXELS = 96
 _SPEAKERS = {"role": "content", "from": "value"}  # the key of a turn's speaker, and that of its text
@@ -89,6 +89,8 @@ def _escaped(text: str) -> str:
 def _folded(text: str) -> str:
     head = text[:_FOLDED_CHARACTERS]
     head = "\n".join(head.split("\n")[:4])
+    if len(text) <= _UNBROKEN_CHARACTERS:
+        return f'<div style="white-space:pre">{_escaped(text)}</div>'
     if head == text:
         return f'<div style="{_TEXT}">{_escaped(text)}</div>'
     rest = _escaped(text[len(head) : _MOST_CHARACTERS]) + " ..." * (len(text) > _MOST_CHARACTERS)

@@ -33,7 +33,7 @@ class Description:
     def _title(self) -> str:
         if not self.is_estimate:
             return f"From all {self.rows:,} rows, so these are no estimates."
-        return f"These are estimates, from a sample of {self.rows:,} rows. The whole has more duplicates than a sample."
+        return f"These are estimates, from a sample of {self.rows:,} rows. A sample misses rare duplicates."
 
     def text(self, most_columns: int | None = None) -> str:
         def line(name: str, one: ColumnStats) -> list[str]:

@@ -14,7 +14,7 @@ from tests.servers.hub import serve_hub
 
 SUITES = [
     *("rows", "formats", "peers", "schema", "shares", "pages", "memory"),
-    *("chains", "files", "remote", "sample", "export", "scale"),
+    *("chains", "files", "remote", "tars", "sample", "export", "scale"),
 ]
 
 

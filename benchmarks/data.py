@@ -6,6 +6,7 @@ A file repeats one block of rows from `shapes`, with new ids each time, so that 
 import gzip
 import io
 import itertools
+import random
 import shutil
 from collections.abc import Callable, Iterator
 from functools import cache, wraps
@@ -142,6 +143,19 @@ def paged_parquet(folder: Path, files: int, rows: int) -> None:
     for number in range(files):
         table = _table("DOCS", rows, number * rows)
         pq.write_table(table, folder / f"{number:05}.parquet", row_group_size=rows, write_page_index=True)
+
+
+@kept(".tar")
+def tar(path: Path, samples: int, image_bytes: int) -> None:
+    """WebDataset samples of an image's worth of random bytes, JSON and a caption, as `webdataset` writes them."""
+    import webdataset  # here, since it imports torch
+
+    r = random.Random(0)
+    with webdataset.TarWriter(str(path)) as writer:
+        for number in range(scaled(samples)):
+            image = r.randbytes(r.randint(image_bytes // 2, image_bytes * 3 // 2))
+            about = {"width": number % 999, "url": f"https://example.org/{number}"}
+            writer.write({"__key__": f"{number:09}", "jpg": image, "json": about, "txt": f"A picture of {number}."})
 
 
 @kept(".bin")

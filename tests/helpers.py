@@ -6,6 +6,8 @@ import gzip
 import io
 import json
 import lzma
+import tarfile
+import zipfile
 from contextlib import contextmanager
 from unittest import mock
 
@@ -34,7 +36,15 @@ def write(path, rows, group=None, newline="\n"):
     """`rows` in the format that the name says."""
     name = path.name
     path.parent.mkdir(parents=True, exist_ok=True)
-    if name.endswith(".parquet"):
+    if name.endswith(".zip"):
+        inner = write(path.with_suffix(""), rows, group, newline)
+        with zipfile.ZipFile(path, "w", zipfile.ZIP_DEFLATED if len(rows) % 3 else zipfile.ZIP_STORED) as archive:
+            archive.write(inner, f"folder/{inner.name}")
+        inner.unlink()
+    elif ".tar" in name:
+        values = ((f"{n}.{key}", str(value).encode()) for n, row in enumerate(rows) for key, value in row.items())
+        write_tar(path, values)
+    elif name.endswith(".parquet"):
         pq.write_table(pa.Table.from_pylist(rows), path, row_group_size=group)
     elif name.endswith((".arrow", ".feather")):
         table = pa.Table.from_pylist(rows)
@@ -56,6 +66,18 @@ def write(path, rows, group=None, newline="\n"):
             step = group * 40 if group else len(data) or 1
             data = b"".join(function(data[at : at + step]) for at in range(0, len(data) or 1, step))
         path.write_bytes(data)
+    return path
+
+
+def write_tar(path, members, format=tarfile.PAX_FORMAT):
+    """`members` are (name, bytes)."""
+    with tarfile.open(
+        path, "w" + {".gz": ":gz", ".tgz": ":gz", ".xz": ":xz"}.get(path.suffix, ""), format=format
+    ) as tar:
+        for name, data in members:
+            member = tarfile.TarInfo(name)
+            member.size = len(data)
+            tar.addfile(member, io.BytesIO(data))
     return path
 
 

@@ -20,7 +20,7 @@ _SUMMARIES = {
     "inspect": "show files, rows, the unified schema, and each consumer's share",
     "sample": "draw random rows from across all files",
     "index": "store counts, schema and seek points for later runs",
-    "export": "write the rows as Parquet, JSON Lines, MDS or Megatron files",
+    "export": "write the rows as Parquet, JSON Lines, MDS, Megatron or WebDataset files",
     "push": "upload the rows to a dataset repository on the Hub",
 }
 LOADER_OPTIONS = (
@@ -144,7 +144,13 @@ def parser() -> argparse.ArgumentParser:
     _add_workers(commands["index"])
     add = commands["export"].add_argument
     add("-o", "--output", metavar="PATH", help="a folder or URL (default: the last DATA argument, as with cp)")
-    add("--format", dest="to", choices=["parquet", "jsonl", "mds", "megatron"], default="parquet", help="what to write")
+    add(
+        "--format",
+        dest="to",
+        choices=["parquet", "jsonl", "mds", "megatron", "webdataset"],
+        default="parquet",
+        help="what to write",
+    )
     add("--shard-size", default="500MB", metavar="SIZE")
     add("--compression")
     add("--resume", action="store_true", help="go on with an export that was stopped")

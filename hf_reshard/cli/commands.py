@@ -118,7 +118,7 @@ def sample(arguments: Namespace) -> None:
     output = arguments.output
     if output and os.path.exists(output):
         for file in (file for source in _sources(dataset) for file in source.files.files if not file.remote):
-            if os.path.samefile(file.url, output):
+            if os.path.samefile(file.on_storage.url, output):
                 raise ValueError(f"{output} is one of the files being sampled; choose another output")
     drawn = dataset.sample(n, seed=arguments.seed, per_file=arguments.per_file, max_bytes=_budget(arguments))
     if output:

@@ -17,13 +17,16 @@ from hf_reshard.export.mds import MdsWriter
 from hf_reshard.export.megatron import MegatronWriter
 from hf_reshard.export.parts import Cut, Epoch
 from hf_reshard.export.task import Job, Shard
+from hf_reshard.export.webdataset import WebDatasetWriter
 from hf_reshard.export.workers import Workers
 from hf_reshard.export.writers import Format, JsonLinesWriter, ParquetWriter, Writer
 from hf_reshard.formats.unfinished import MANIFEST
 from hf_reshard.progress import progress
 from hf_reshard.sizes import format_size, parse_size
 
-WRITERS: dict[str, type[Writer]] = {w.name: w for w in (ParquetWriter, JsonLinesWriter, MdsWriter, MegatronWriter)}
+WRITERS: dict[str, type[Writer]] = {
+    writer.name: writer for writer in (ParquetWriter, JsonLinesWriter, MdsWriter, MegatronWriter, WebDatasetWriter)
+}
 STAGING = ".hf_reshard.partial"
 FORMAT_KEY, FORMAT_VERSION = "hf_reshard_export", 1
 

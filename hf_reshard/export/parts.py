@@ -78,7 +78,7 @@ class Epoch:
             return scan_in_processes(self.plan, measure, executor, workers.count or _SCAN_PARTS_ON_AN_EXECUTOR)
 
     def inputs(self) -> list[File]:
-        return [file for op in file_sources(self.plan.op) for file in op.files.files]
+        return [file.on_storage for op in file_sources(self.plan.op) for file in op.files.files]
 
     def identity(self) -> dict[str, Any]:
         """What decides the rows, short of functions' bodies. Steps are hashed, since their arguments may be private."""

@@ -88,7 +88,7 @@ class ArrowReader(ColumnarReader):
         super().__init__(file, [m[2] for m in self._batches], [m[1] - m[0] for m in self._batches], file.size)
 
     def _bytes(self, start: int, stop: int) -> pa.Buffer:
-        if self.file.remote or "://" in self.file.url or stop - start < 32 * MIB:
+        if self.file.remote or self.file.member or "://" in self.file.url or stop - start < 32 * MIB:
             return pa.py_buffer(reading.read(self.file, start, stop))
         # A batch can't be read in part, but a mapped one takes memory only for the pages that are touched.
         reading.read(self.file, start, start + 1)  # raises if the file has changed

@@ -48,11 +48,16 @@ def open_reader(file: File, options: FormatOptions, index: Index) -> Reader:
     for format in FORMATS.values() if name is None else ():
         if held.startswith(format.magic):
             return format.reader(file, index)
-    return _open_textual(name, Content(file, index, compression.codec_of(held), None, held), options)
+    content = Content(file, index, compression.codec_of(held), None, held)
+    if name is None and content.head(512)[257:262] == b"ustar":
+        name = "webdataset"
+    if name and FORMATS[name].is_binary:
+        return FORMATS[name].reader(content, options)
+    return _open_textual(name, content, options)
 
 
 def _first_bytes(file: File, index: Index) -> bytes:
-    packed = file.location.lower().endswith(tuple(compression.CODEC_SUFFIXES))
+    packed = file.seems_compressed
     if not file.remote:
         return reading.read(file, 0, 64 if packed else file.size if file.size <= 8 * KIB else 512)
     if file.size <= 64 * KIB and not packed:
@@ -81,7 +86,7 @@ def _open_textual(name: str | None, content: Content, options: FormatOptions) ->
         text = replace(content, recode=found) if encodings.needs_recoding(found) else content
         head = text.head(512) if text.recode else head
         if head[257:262] == b"ustar":
-            raise UnsupportedError(f"{file.name}: this is a tar archive, which can't be cut; unpack it")
+            raise UnsupportedError(f"{file.name}: this is a tar archive; unpack it, or load it as webdataset")
         start = len(codecs.BOM_UTF8) * head.startswith(codecs.BOM_UTF8)
         kind = _textual_format(name, text, head, start, options)
         if kind != "json" and b"\n" not in head and b"\r" in head:

@@ -10,7 +10,7 @@ from hf_reshard.formats.mds import with_shards
 from hf_reshard.formats.unfinished import refuse_unfinished, refuse_unfinished_folder
 from hf_reshard.storage.files import Access, File
 from hf_reshard.storage.filesystems import protocol_of
-from hf_reshard.storage.globs import has_magic
+from hf_reshard.storage.globs import NOT_DATA, has_magic
 from hf_reshard.storage.listing import list_by_pattern, list_files
 
 _NOTES = r"(LICEN[CS]E|COPYING|COPYRIGHT|NOTICE|README|CITATION|AUTHORS|CHANGELOG|SOURCES?|DATASHEET)"
@@ -104,6 +104,11 @@ def _without_side_files(matches: list[tuple[str, list[File]]]) -> list[File]:
 def _is_side_file(file: File, pattern: str) -> bool:
     hidden = any(f"/{folder}/" in file.url and folder not in pattern for folder in _SIDE_FOLDERS)
     return hidden or bool(_SIDE_FILE.fullmatch(file.name))
+
+
+def is_side_name(name: str) -> bool:
+    """For the members of an archive."""
+    return bool(_SIDE_FILE.fullmatch(name)) or name in NOT_DATA
 
 
 def _refuse_tables(files: list[File]) -> None:

@@ -11,6 +11,7 @@ from hf_reshard.formats.mds import MdsReader
 from hf_reshard.formats.megatron import MegatronReader
 from hf_reshard.formats.parquet import ParquetReader
 from hf_reshard.formats.text import TextReader
+from hf_reshard.formats.webdataset import WebDatasetReader
 from hf_reshard.storage.files import File
 
 
@@ -24,6 +25,8 @@ class Format(NamedTuple):
     has_quotes: bool = False  # whether a byte starts a row depends on the quotes before it
     looks_back: bool = False  # it rereads a little before each window of a sample, to find where a row starts
     packs_itself: bool = False  # its reader handles a compression ending
+    is_binary: bool = False  # its reader is made from (`Content`, options): bytes that may be compressed, but no text
+    is_walked: bool = False  # only a walk from the file's start, or the index, says where a row starts
 
 
 FORMATS = {
@@ -35,6 +38,7 @@ FORMATS = {
     "arrow": Format(ArrowReader, (".arrow", ".arrows", ".feather", ".ipc"), (b"ARROW1", b"\xff\xff\xff\xff")),
     "megatron": Format(MegatronReader, (".bin", ".idx")),
     "mds": Format(MdsReader, (".mds",), packs_itself=True),
+    "webdataset": Format(WebDatasetReader, (".tar", ".tgz"), is_json=True, is_binary=True, is_walked=True),
 }
 SUFFIXES = {suffix: name for name, format in FORMATS.items() for suffix in format.suffixes}
 

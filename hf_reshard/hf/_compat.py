@@ -125,7 +125,7 @@ def folder_patterns(base: str, matches: Callable[[str], list[str]] | None) -> di
 
 
 def builder_by_names(names: list[str]) -> str | None:
-    """The builder that stock would choose for files with these names. For zips it would look inside; we don't."""
+    """The builder that stock would choose for files with these names. Zips count as tars; it would look inside."""
     return infer_module_for_data_files_list([re.sub(r"\.zip$", ".tar", name) for name in names])[0]
 
 

@@ -12,9 +12,11 @@ from hf_reshard.hf import _compat
 from hf_reshard.sizes import KIB
 from hf_reshard.storage import compression, reading
 from hf_reshard.storage.files import Access, File, location_of
+from hf_reshard.storage.zips import is_zip, member_names
 
-BUILDERS = ("json", "csv", "text", "parquet", "arrow")  # the stock builders whose work we do
+BUILDERS = ("json", "csv", "text", "parquet", "arrow", "webdataset")  # the stock builders whose work we do
 _SMALL_BYTES = 64 * KIB  # statistics and notes are smaller, and are left out without a word
+_ARCHIVES, _ZIPS_LOOKED_IN = ("webdataset", "zip"), 10
 
 
 class Optional(str):
@@ -45,7 +47,7 @@ def for_builder(patterns: Sequence[str], access: Access, format: str | None, bui
     files = find_matching(patterns, access, format, side_files)
     files = [file for file in files if _could_be(file, builder)] if builder else _of_known_formats(files)
     if not files:
-        raise UnsupportedError(f"no JSON, CSV, text, Parquet or Arrow data at {location_of(patterns[0])}")
+        raise UnsupportedError(f"no JSON, CSV, text, Parquet, Arrow or WebDataset data at {location_of(patterns[0])}")
     return files
 
 
@@ -59,22 +61,34 @@ def _could_be(file: File, builder: str) -> bool:
 
 
 def _of_known_formats(files: list[File]) -> list[File]:
-    """Text files beside other data are notes."""
-    kinds = [SUFFIXES.get(suffix_of(file)) for file in files]
-    notes = (None, "text") if any(kind not in (None, "text") for kind in kinds) else (None,)
-    return [file for file, kind in zip(files, kinds, strict=True) if kind not in notes]
+    """Text files beside other data are notes, and archives beside those are copies."""
+    kinds = [SUFFIXES.get(suffix_of(file), "zip" if is_zip(file) else None) for file in files]
+    for left_out in (None, "text", *_ARCHIVES), (None, "text"):
+        kept = [file for file, kind in zip(files, kinds, strict=True) if kind not in left_out]
+        if kept and (left_out != (None, "text") or not _has_large_text(files, kinds)):
+            return kept
+    return [file for file, kind in zip(files, kinds, strict=True) if kind == "text"]
+
+
+def _has_large_text(files: list[File], kinds: list[str | None]) -> bool:
+    return any(kind == "text" and file.size > _SMALL_BYTES for file, kind in zip(files, kinds, strict=True))
 
 
 def builder_for(files: list[File]) -> str | None:
     """The stock builder for a folder: that of its commonest ending. None if a format that only we read is commoner."""
     builder = _compat.builder_by_names([file.name for file in files])
+    zips = list(filter(is_zip, files))
+    if builder == "webdataset" and len(zips) > sum(
+        _compat.belongs_to(builder, f.name) and not is_zip(f) for f in files
+    ):
+        builder = _compat.builder_by_names([name for one in zips[:_ZIPS_LOOKED_IN] for name in member_names(one)])
     ours = Counter(
         suffix_of(file) in SUFFIXES and not _compat.builder_by_names([file.name]) for file in files if _is_rare(file)
     )
     if ours[True] and ours[True] >= sum(_compat.belongs_to(builder, file.name) for file in files):
         return None
     if builder not in BUILDERS:
-        raise UnsupportedError("its files are media, archives or of an unknown kind")
+        raise UnsupportedError("its files are media, or of an unknown kind")
     return builder
 
 

@@ -4,7 +4,6 @@ import os
 from collections.abc import Mapping
 from dataclasses import replace
 from fractions import Fraction
-from functools import partial
 from typing import Any
 
 from datasets import DownloadConfig, Split
@@ -12,7 +11,8 @@ from datasets.data_files import EmptyDatasetError
 
 from hf_reshard.formats.unfinished import refuse_unfinished_folder
 from hf_reshard.hf import _compat
-from hf_reshard.hf.choosing import Optional, for_builder
+from hf_reshard.hf.archives import with_members
+from hf_reshard.hf.choosing import BUILDERS, Optional, for_builder
 from hf_reshard.hf.options import Options
 from hf_reshard.ops import splits
 from hf_reshard.ops.base import Op
@@ -22,6 +22,7 @@ from hf_reshard.ops.slice import Bound, Slice
 from hf_reshard.ops.source import sources, sources_apart
 from hf_reshard.source.files import Files
 from hf_reshard.storage.files import Access, File, location_of, named
+from hf_reshard.storage.globs import without_braces
 from hf_reshard.storage.index import Index
 from hf_reshard.storage.listing import first_names, list_files, listing_once
 from hf_reshard.storage.remote import kind_of
@@ -41,7 +42,7 @@ def patterns_of(data_files: Any, data_dir: Any, access: Access) -> Patterns:
     if empty := [name for name, patterns in found.items() if not patterns]:
         raise ValueError(f"data_files names no file for {empty[0]!r}")
     return {
-        name: [Optional(p) if guessed else p for p in map(partial(_absolute, base), patterns)]
+        name: [Optional(p) if guessed else p for one in patterns for p in without_braces(_absolute(base, one))]
         for name, patterns in found.items()
     }
 
@@ -88,12 +89,15 @@ def list_groups(
     """The files of each split or source. `builder` is the stock builder's name that the user gave, if any."""
     with listing_once(access) as once:
         listed = {name: for_builder(group, once, options.format.format, builder) for name, group in patterns.items()}
-    return name_groups(listed, options, index_for(options, access, cache_dir))
+    return name_groups(listed, options, index_for(options, access, cache_dir), builder)
 
 
-def name_groups(listed: Mapping[str, list[File]], options: Options, index: Index) -> dict[str, Files]:
+def name_groups(
+    listed: Mapping[str, list[File]], options: Options, index: Index, builder: str | None
+) -> dict[str, Files]:
     """Names are unique over all splits, so that ids are. A file in two splits has one name."""
-    groups = {}
+    format = options.format.format or (builder if builder in BUILDERS else None)
+    groups, listed = {}, {name: with_members(files, format, index) for name, files in listed.items()}
     everything = {file.url: file for files in listed.values() for file in files}
     names = {file.url: file for file in named(list(everything.values()))}
     for name, files in listed.items():

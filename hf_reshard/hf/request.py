@@ -162,7 +162,8 @@ class LoadRequest:
         # A card's features describe the files, which rename= would contradict.
         features = features or (None if given.get("rename") or given.get("partitioning") else repository.features)
         options = parse_options(given, features, like_stock=True)
-        groups = name_groups(repository.files, options, index_for(options, access, self.cache_dir))
+        index = index_for(options, access, self.cache_dir)
+        groups = name_groups(repository.files, options, index, repository.info.builder_name)
         tokens = {repository.repo_id: access.token} if repository.repo_id else {}
         return Found(groups, options, repository.info, tokens)
 

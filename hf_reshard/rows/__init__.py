@@ -2,6 +2,7 @@
 
 from hf_reshard.rows.arrow import ArrowRows
 from hf_reshard.rows.base import Edit, Rows, Types, handfuls
+from hf_reshard.rows.deferred import DeferredRows
 from hf_reshard.rows.dicts import DictRows
 from hf_reshard.rows.encoded import Buffer, EncodedRows
 from hf_reshard.rows.interleaved import concat, interleave
@@ -9,6 +10,7 @@ from hf_reshard.rows.interleaved import concat, interleave
 __all__ = [
     "ArrowRows",
     "Buffer",
+    "DeferredRows",
     "DictRows",
     "Edit",
     "EncodedRows",

@@ -17,12 +17,12 @@ from hf_reshard.formats.table import FORMATS, Format, format_name
 from hf_reshard.pinned import Pinned
 from hf_reshard.plan.seeds import derive
 from hf_reshard.sizes import KIB, MIB
-from hf_reshard.storage.compression import CODEC_SUFFIXES
 from hf_reshard.storage.files import SHIFT, File
 from hf_reshard.storage.index import Index
 from hf_reshard.storage.reading import ahead
 
 TYPICAL_FILES: Pinned[int] = 8  # how many files are looked at to estimate all
+FEWEST_WHOLE_FILES: Pinned[int] = 64
 
 
 class _Readers:
@@ -102,6 +102,11 @@ class Files:
     def formats(self) -> list[Format | None]:
         return [FORMATS.get(name) for name in self.format_names]
 
+    @cached_property
+    def go_whole(self) -> bool:
+        """Whether they are so many, and so costly to enter midway, that shares and shuffles take whole files."""
+        return len(self.files) >= FEWEST_WHOLE_FILES and all(one and one.is_walked for one in self.formats)
+
     def kind(self, number: int) -> str | None:
         """ "text", "compressed" or "columnar", if the name says so: cutting text needs no look at the file."""
         if number not in self._kinds:
@@ -116,7 +121,7 @@ class Files:
         name = format_name(file, self.options)
         if name and FORMATS[name].reader.columnar:
             return "columnar"
-        return "compressed" if file.location.lower().endswith(tuple(CODEC_SUFFIXES)) else name and "text"
+        return "compressed" if file.seems_compressed else name and "text"
 
     def estimate(self, number: int) -> Estimate:
         file, kind = self.files[number], f"estimate-{self.options_of(number)}"

@@ -168,9 +168,9 @@ class Scan(Stream):
         def one(work: _Work) -> int:
             number, intervals = work
             kind = self.files.kind(number)
-            if self._from_start(number):
+            if self._from_start(number) and not warm:
                 return intervals[-1][1]
-            if kind == "text":
+            if kind == "text" and not (warm and any(one and one.is_walked for one in self.files.formats)):
                 return sum(hi - lo for lo, hi in intervals)
             if kind == "compressed" and intervals == [(0, self.files.files[number].size << SHIFT)]:
                 return intervals[0][1]
@@ -253,7 +253,9 @@ class Scan(Stream):
         return point(lo, 0), point(hi, 1)
 
     def _from_start(self, number: int) -> bool:
-        """Whether a sample must read this file from its start, as it must a JSON array."""
+        """Whether a sample must read this file from its start, as it must a JSON array; or any other reading should."""
+        if self.files.go_whole:
+            return not self._request.sampling
         return self._request.sampling and bool(self.files.overall.reach and self.files.estimate(number).reach)
 
     def _snapped(self, position: int, a: int, b: int, policy: CutPolicy, side: int) -> int:
@@ -295,6 +297,8 @@ class Scan(Stream):
     def size_estimate(self) -> SizeEstimate:
         estimate, total = self.files.overall, self.span[1]
         stored = max(estimate.unit, estimate.reach * self._request.sampling)
+        if self.files.go_whole and not self._request.sampling:
+            stored = (total >> SHIFT) // len(self.files.files)
         row, unit = int(total / max(estimate.rows, 1)), between(0, stored << SHIFT, self._density)
         decoded = estimate.decoded + ROW_OVERHEAD_BYTES * estimate.rows
         return SizeEstimate(max(row, 1), unit, max(decoded / max(total >> SHIFT, 1), 1.0))

@@ -5,9 +5,10 @@ from collections import Counter
 from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import Any
+from typing import Any, NamedTuple
 
 from hf_reshard.errors import DataError, printable
+from hf_reshard.storage.codecs import CODEC_SUFFIXES
 from hf_reshard.storage.listing_memory import ListingMemory
 
 # A file's positions are [0, size << SHIFT), which leaves room for every decompressed byte to have its own.
@@ -27,6 +28,18 @@ class Access:
     patient: bool = False  # the address is known to be right, so look-ups wait out an outage as reads do
 
 
+class Member(NamedTuple):
+    """Where a file lies in a zip archive."""
+
+    archive: "File"
+    offset: int  # of its header
+    stored: int  # bytes
+    size: int  # once unpacked
+    crc: int
+    # What the file's bytes are: "stored" or "packed" ones as they lie, deflated ones as a "gzip" file, or "inflated".
+    view: str
+
+
 @dataclass(frozen=True, repr=False)
 class File:
     """One version of a file. `version` is empty where the server gives nothing to tell versions apart."""
@@ -39,6 +52,18 @@ class File:
     modified: str = field(default="", compare=False)  # a web server's date, for when its ETags vary
     direct: bool = field(default=False, compare=False)  # the Hub sends this file itself, rather than a link to it
     content: bytes | None = field(default=None, compare=False)  # of a small file that was fetched whole
+    member: Member | None = field(default=None, compare=False)  # then `url` only names it
+
+    @property
+    def on_storage(self) -> "File":
+        """Itself, or the archive that it is in."""
+        return self.member.archive if self.member else self
+
+    @property
+    def seems_compressed(self) -> bool:
+        """Without a look at its bytes."""
+        is_packed = self.member is not None and self.member.view in ("gzip", "packed")
+        return is_packed or self.location.lower().endswith((*CODEC_SUFFIXES, ".tgz"))
 
     @cached_property
     def remote(self) -> bool:

@@ -2,10 +2,11 @@
 
 import re
 from collections.abc import Sequence
+from glob import glob
 
 from fsspec.utils import glob_translate
 
-_NOT_DATA = frozenset(
+NOT_DATA = frozenset(
     {
         "README.md",
         "config.json",
@@ -16,10 +17,28 @@ _NOT_DATA = frozenset(
         "_SUCCESS",
     }
 )
+_BRACES = re.compile(r"\{(?:(\d+)\.\.(\d+)|([^{},]*(?:,[^{},]*)+))\}")
+_MOST_NUMBERED_FILES = 1_000_000
 
 
 def has_magic(text: str) -> bool:
     return "*" in text or "?" in text or "[" in text
+
+
+def without_braces(pattern: str) -> list[str]:
+    """As a shell spells out `shard-{0000..0099}.tar` and `{a,b}.tar`. A file with such a name is meant itself."""
+    if not (found := _BRACES.search(pattern)) or glob(pattern):
+        return [pattern]
+    first, last, words = found.groups()
+    if words:
+        middles = words.split(",")
+    else:
+        lo, hi, width = int(first), int(last), max(len(n) for n in (first, last, "") if n[:1] in ("0", "") and n != "0")
+        if abs(hi - lo) >= _MOST_NUMBERED_FILES:
+            raise ValueError(f"{found[0]} names over {_MOST_NUMBERED_FILES:,} files; use a glob")
+        middles = [str(n).zfill(width) for n in (range(lo, hi + 1) if lo <= hi else range(lo, hi - 1, -1))]
+    ends = without_braces(pattern[found.end() :])
+    return [pattern[: found.start()] + middle + end for middle in middles for end in ends]
 
 
 class Glob:
@@ -33,7 +52,7 @@ class Glob:
         leading = parts[: parts.index("**")] if "**" in parts else parts[:-1]
         self._leading = [re.compile(glob_translate(part)) for part in leading]
         self._hidden, self._special = _unusual(parts)
-        self._not_data = _NOT_DATA - {parts[-1]}
+        self._not_data = NOT_DATA - {parts[-1]}
 
     def matches(self, path: str) -> bool:
         parts = path.split("/")

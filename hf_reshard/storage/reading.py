@@ -9,6 +9,7 @@ from hf_reshard.sizes import KIB, MIB
 from hf_reshard.storage import remote
 from hf_reshard.storage.files import File, changed
 from hf_reshard.storage.filesystems import filesystem
+from hf_reshard.storage.members import read_member
 from hf_reshard.storage.meter import Traffic, record, traffic
 from hf_reshard.storage.threads import ahead, gradually_ahead
 
@@ -36,6 +37,8 @@ def read(file: File, start: int, stop: int) -> bytes:
         return b""
     if file.content is not None:
         return file.content[start:stop]
+    if file.member:
+        return read_member(read, file.member, start, stop)
     return b"".join(remote.read_parts(file, start, stop)) if file.remote else _read_local(file, start, stop)
 
 
@@ -72,7 +75,7 @@ def blocks(file: File, start: int, stop: int, size: int, any_sizes: bool = False
             yield at, (at := min(at + step, stop))
 
     def fetch(span: tuple[int, int]) -> list[bytes]:
-        parts = remote.read_parts(file, *span) if is_fetched else [read(file, *span)]
+        parts = remote.read_parts(file, *span) if is_fetched and not file.member else [read(file, *span)]
         return parts if any_sizes and len(parts) * _LARGE_PART <= span[1] - span[0] else [b"".join(parts)]
 
     # Large reads mean a lone reading, which can afford several in flight.

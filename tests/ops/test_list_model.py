@@ -19,6 +19,7 @@ pytestmark = pytest.mark.filterwarnings("ignore::hf_reshard.ReshardWarning")
 # By default, a stretch without the few seeds whose chains take a minute.
 SEEDS = range(int(os.environ["MODEL_SEEDS"])) if "MODEL_SEEDS" in os.environ else range(14, 44)
 NAMES = ["jsonl", "jsonl", "parquet", "parquet", "csv", "json", "arrow", "feather", "jsonl.gz", "jsonl.zst", "csv.bz2"]
+NAMES += ["tar", "tar.gz", "jsonl.zip", "parquet.zip"]
 TEXT = ["a", "é", "漢", "😀", " ", '"', "\n", "\r\n", ",", "\\", "}", "]"]
 
 

@@ -1,0 +1,179 @@
+"""WebDataset: a tar file whose samples are rows, with a column for each ending of their members' names."""
+
+from collections.abc import Iterator
+from contextlib import suppress
+from functools import cached_property, partial
+from itertools import islice
+from typing import Any
+
+from hf_reshard.errors import DataError
+from hf_reshard.formats.base import Block, Estimate, FormatOptions, Interval, Probe, Request
+from hf_reshard.formats.content import Content
+from hf_reshard.formats.parsed import Parsed, conformed
+from hf_reshard.formats.tar_members import kind_of, observe, plain
+from hf_reshard.formats.tar_samples import Sample, Samples, Wanted
+from hf_reshard.pinned import Pinned
+from hf_reshard.rows import DeferredRows, Rows
+from hf_reshard.schema.conform import Row
+from hf_reshard.schema.shape import Shape
+from hf_reshard.schema.unify import shape_of
+from hf_reshard.sizes import MIB, format_size
+from hf_reshard.storage import compression
+from hf_reshard.storage.files import SHIFT
+
+# A file's estimate comes from its first samples: so many, or as many as reach these bytes.
+TAR_HEAD_SAMPLES: Pinned[int] = 32
+TAR_HEAD_BYTES: Pinned[int] = MIB
+KEY, URL = "__key__", "__url__"
+_MOST_BLOCK_ROWS = 256
+
+
+class WebDatasetReader:
+    """A `Reader`. A sample's position is that of its first header."""
+
+    columnar, overhead = False, 512
+
+    def __init__(self, content: Content, options: FormatOptions) -> None:
+        self.file, self._content, self._most_bytes = content.file, content, options.max_row_bytes
+        self._samples, self._end = Samples(content), content.file.size << SHIFT
+
+    @property
+    def counted(self) -> bool:
+        return self._samples.counted
+
+    def advance(self, lo: int, hi: int, limit: int | None) -> tuple[int, int]:
+        return self._samples.advance(lo, hi, limit)
+
+    def read(self, lo: int, hi: int, request: Request) -> Iterator[Block]:
+        schema, most = request.schema, self._most_bytes
+
+        def is_wanted(field: str, size: int) -> bool:
+            return size <= most and (not schema.closed or field in schema.features)
+
+        is_all = not schema.closed or schema.features.keys() >= set(schema.shape.fields or [KEY])
+        wanted = Wanted(is_wanted, is_all, max(request.read_size(self.file), MIB // request.streams), request.places)
+        may_guess = request.sampling and self._may_guess
+        some, start = list[Sample](), 0
+        try:
+            for sample in self._samples.between(lo, hi, wanted, may_guess):
+                start = start if some else sample.offset
+                some.append(sample)
+                if sample.offset - start >= request.parse_size or len(some) == _MOST_BLOCK_ROWS:
+                    full, some = some, []
+                    yield from self._blocks(full, request)
+        except DataError:  # the samples before the damage are good
+            yield from self._blocks(some, request)
+            raise
+        yield from self._blocks(some, request)
+
+    def _blocks(self, samples: list[Sample], request: Request) -> Iterator[Block]:
+        """Where a bad row is an error, decoding is left until the rows are given."""
+        places = [sample[:2] for sample in samples]
+        if request.on_bad_rows == "error" and not request.values_now:
+            data: Rows = DeferredRows([partial(self._when_given, request, sample) for sample in samples])
+        else:
+            data, kept, *_ = self._parsed(samples, request)
+            places = [places[number] for number in kept]
+        if places:
+            yield Block(data, lambda row: places[row][0], lambda row: places[row][1])
+
+    def _when_given(self, request: Request, sample: Sample) -> Row:
+        return next(self._parsed([sample], request).data.dicts())
+
+    def _parsed(self, samples: list[Sample], request: Request) -> Parsed:
+        rows, kept, bad, schema = [], [], [], request.schema
+        for number, sample in enumerate(samples):
+            try:
+                rows.append(self._row(sample, schema.features, schema.closed))
+                kept.append(number)
+            except ValueError as error:
+                bad.append((number, str(error)))
+        parsed = conformed(rows, schema, kept, bad)
+        for path in parsed.drift:
+            request.problems.drift(self.file.name, path)
+        for number, cause in parsed.bad:
+            where = f"{self.file.name}, byte {samples[number].offset} (sample {samples[number].key!r})"
+            request.problems.bad_row(where, cause, request.on_bad_rows)
+        return parsed
+
+    def _row(self, sample: Sample, features: Any, is_closed: bool) -> Row:
+        """Raises ValueError for a bad one."""
+        row = {}
+        for field, size, data in sample.fields:
+            if field in row:
+                raise ValueError(f"it has two members that end in {field!r}")
+            if data is None and (not is_closed or field in features):
+                raise ValueError(f"its {field!r} has {format_size(size)}, which is over max_row_bytes")
+            if data is not None:
+                value, feature = plain(self._value(field, data)), features.get(field) or kind_of(field).media
+                is_media = type(value) is bytes and hasattr(feature, "embed_storage")
+                row[field] = {"bytes": value, "path": f"{sample.key}.{field}"} if is_media else value
+        row[KEY], row[URL] = sample.key, self.file.location
+        return row
+
+    def _value(self, field: str, data: bytes) -> Any:
+        try:
+            return kind_of(field).value(data, self._most_bytes)
+        except (ImportError, MemoryError):
+            raise
+        except Exception as error:  # the decoders share no base class
+            raise ValueError(f"its {field!r} can't be decoded ({error})") from None
+
+    def probe(self, probe: Probe) -> Shape:
+        fields: dict[str, Shape] = {}
+        wanted = Wanted(lambda field, size: bool(kind_of(field).decode) and size <= self._most_bytes)
+        windows = (probe.windows or [(0, self._end)])[: None if probe.windows and self._may_guess else 1]
+        for lo, hi in windows:
+            for sample in self._samples.between(lo, hi, wanted, may_guess=True):
+                for field, size, data in sample.fields:
+                    self._observe(fields.setdefault(field, Shape()), field, data, probe)
+                    probe.decoded += size
+                if probe.decoded > probe.limit:
+                    break
+        return Shape(fields=fields | {name: Shape({"string"}) for name in (KEY, URL) if fields})
+
+    def _observe(self, shape: Shape, field: str, data: bytes | None, probe: Probe) -> None:
+        kind = kind_of(field)
+        if kind.media and not shape.marks:
+            shape.merge(shape_of(kind.media), 1)
+        elif not kind.media and not kind.decode:
+            shape.observe(b"", 1)
+        elif data is not None:
+            with suppress(ValueError):  # reading reports it
+                observe(shape, self._value(field, data), probe.nested)
+
+    @cached_property
+    def _head(self) -> list[Sample]:
+        found = list[Sample]()
+        with suppress(DataError):  # reading reports it
+            for sample in islice(self._samples.between(0, self._end), TAR_HEAD_SAMPLES + 1):
+                found.append(sample)
+                if sample.offset > TAR_HEAD_BYTES:
+                    break
+        return found
+
+    @cached_property
+    def _may_guess(self) -> bool:
+        """Whether a sample or the probe may find a header by its looks: not if the first samples hold archives."""
+        endings = {field.lower().rpartition(".")[2] for sample in self._head for field, _, _ in sample.fields}
+        return self._content.direct and "tar" not in endings
+
+    def estimate(self) -> Estimate:
+        head, size, codec = self._head, self.file.size, self._content.codec
+        is_whole = len(head) <= TAR_HEAD_SAMPLES and (not head or head[-1].offset <= TAR_HEAD_BYTES)
+        scale = 1 if is_whole else self._end / max(head[-1].position, 1)
+        decoded = (head[-1].offset if head else 0) * scale
+        return Estimate((len(head) - (not is_whole)) * scale, max(decoded, size), size if codec else 0)
+
+    def unit(self, position: int) -> Interval | None:
+        return None if self._content.direct else (0, self._end)
+
+    def cost(self, lo: int, hi: int, request: Request) -> int:
+        start, walk = lo >> SHIFT, self._samples.walk_bytes(lo)
+        if codec := self._content.codec:
+            start = compression.restart(self.file, codec, self._content.index, lo - (walk << SHIFT))
+        return (hi >> SHIFT) - start + walk * (self.file.remote and not codec)
+
+    def prepare(self) -> None:
+        if codec := self._content.codec:
+            compression.build_seek_points(self.file, codec, self._content.index)

@@ -1,0 +1,88 @@
+"""The bytes of a file inside a zip archive, read from the archive by range."""
+
+from __future__ import annotations
+
+import struct
+import threading
+import zlib
+from bisect import bisect_right
+from collections.abc import Callable
+from functools import lru_cache
+from typing import Any
+
+from hf_reshard.errors import DataError, printable
+from hf_reshard.sizes import KIB, MIB
+from hf_reshard.storage.files import File, Member
+from hf_reshard.storage.threads import PerProcess
+
+Read = Callable[[File, int, int], bytes]
+
+GZIP_HEADER = b"\x1f\x8b\x08\0\0\0\0\0\0\xff"
+_LOCAL_HEADER = struct.Struct("<4s22xHH")
+_FEWEST_BLOCK_BYTES, _MOST_BLOCKS, _KEPT_BLOCKS = 256 * KIB, 256, 8
+_KEPT_MEMBERS = 16
+_state = PerProcess()
+
+
+def read_member(read: Read, member: Member, start: int, stop: int) -> bytes:
+    """`read` reads the archive."""
+    if member.view == "inflated":
+        return _state.get("inflated", lambda: lru_cache(_KEPT_MEMBERS)(_Inflated))(read, member).read(start, stop)
+    head, tail = b"", b""
+    if member.view == "gzip":  # whose checksum is that of a zip
+        head, tail = GZIP_HEADER, struct.pack("<II", member.crc, member.size % 2**32)
+    lo, hi = (min(max(at - len(head), 0), member.stored) for at in (start, stop))
+    data = read(member.archive, (at := _data_start(read, member)) + lo, at + hi) if lo < hi else b""
+    after = len(head) + member.stored
+    return head[start:stop] + data + tail[max(start - after, 0) : max(stop - after, 0)]
+
+
+@lru_cache(maxsize=4096)
+def _data_start(read: Read, member: Member) -> int:
+    """Only the member's own header says how long it is."""
+    header = read(member.archive, member.offset, member.offset + _LOCAL_HEADER.size)
+    magic, *lengths = _LOCAL_HEADER.unpack(header.ljust(_LOCAL_HEADER.size))
+    start = member.offset + _LOCAL_HEADER.size + sum(lengths)
+    if magic != b"PK\x03\x04" or start + member.stored > member.archive.size:
+        raise _damaged(member, "no member is where its directory says")
+    return start
+
+
+def _damaged(member: Member, cause: object) -> DataError:
+    return DataError(printable(f"{member.archive.name}, byte {member.offset}: a damaged zip archive ({cause})"))
+
+
+class _Inflated:
+    """Any range of a deflated member, as Parquet needs. The decoder is copied at each block, to start there again."""
+
+    def __init__(self, read: Read, member: Member) -> None:
+        self._read, self._member, self._lock = read, member, threading.Lock()
+        self._step = max(member.stored // _MOST_BLOCKS, _FEWEST_BLOCK_BYTES)
+        # Before each block: its offset, where the stored bytes go on, the checksum so far, and the decoder.
+        self._points: list[tuple[int, int, int, Any]] = [(0, 0, 0, zlib.decompressobj(-15))]
+        self._block = lru_cache(max(min(_KEPT_BLOCKS, 32 * MIB // self._step), 2))(self._inflate)
+
+    def _inflate(self, number: int) -> bytes:
+        member, (offset, at, crc, decoder) = self._member, self._points[number]
+        start, decoder = _data_start(self._read, member) + at, decoder.copy()
+        stored = self._read(member.archive, start, start + min(self._step, member.stored - at))
+        try:
+            data = decoder.decompress(stored, 8 * self._step)
+        except zlib.error as error:
+            raise _damaged(member, error) from None
+        point = offset + len(data), at + len(stored) - len(decoder.unconsumed_tail), zlib.crc32(data, crc), decoder
+        if point[:2] == (offset, at) or point[0] >= member.size and point[2] != member.crc:
+            raise _damaged(member, "a member has another size or checksum than its directory says")
+        if number + 1 == len(self._points):
+            self._points.append(point)
+        return data
+
+    def read(self, start: int, stop: int) -> bytes:
+        parts = []
+        with self._lock:
+            while start < stop:
+                number = bisect_right(self._points, start, key=lambda point: point[0]) - 1
+                offset = self._points[number][0]
+                parts.append(self._block(number)[start - offset : stop - offset])
+                start += len(parts[-1])
+        return b"".join(parts)

@@ -92,7 +92,7 @@ def test_stock_builder_names_give_stock_rows(tmp_path, name, text, options):
 
 
 def test_what_we_cannot_read_goes_to_the_stock_loader(tmp_path):
-    with zipfile.ZipFile(tmp_path / "a.zip", "w") as archive:
+    with zipfile.ZipFile(tmp_path / "a.zip", "w", zipfile.ZIP_LZMA) as archive:
         archive.writestr("a.jsonl", '{"id": 1}\n')
     (tmp_path / "b.csv").write_text('id\n"1,000"\n')
     for name, file, options, expected in [("json", "a.zip", {}, 1), ("csv", "b.csv", {"thousands": ","}, 1000)]:

@@ -150,7 +150,8 @@ def random_chain(folder, seed, steps=STEPS):
     r = random.Random(seed)
     files, rows = random_files(folder, r)
     other = r.choice([None] * 9 + ["text", "mds", "megatron"])
-    dataset = load_in_another_format(folder, rows, other) if other else load(files)
+    columns = ["id", "text"] if any(".tar" in file.name for file in files) else None  # without a sample's key
+    dataset = load_in_another_format(folder, rows, other) if other else load(files, columns=columns)
     names = r.choices([*steps, "shuffle"], k=r.randint(0, 5))
     print(seed, other or [file.name for file in files], names)
     for name in names:

@@ -180,10 +180,13 @@ class Loader(_compat.PreparedForAccelerate, StatefulDataLoader):
 
     def state_dict(self) -> dict[str, str]:
         """The state of the whole job after the batches that were handed out. Every rank gets the same one."""
-        place = self._pass and self._pass.place()
-        start = self._pass_began if place else self._start
+        place = self._pass.place() if self._pass else None
+        start, group = self._pass_began if place else self._start, self._group
         assert start
-        if place and place.snapshot:
+        has_begun = bool(place and place.snapshot)
+        if group.total(has_begun) if group else has_begun:
+            if self._pass and self._pass_began and not place:  # with even=False, this rank has finished before others
+                start, place = self._pass_began, self._pass.now()
             return self._reached(start, place).dump()
         if start.saved:
             return start.saved.dump()
@@ -194,14 +197,17 @@ class Loader(_compat.PreparedForAccelerate, StatefulDataLoader):
         own = start.consumer(start.epoch, 0, workers).unread
         return JobState([own(rank, n) for rank in range(ranks) for n in range(workers)], self.batch_size).dump()
 
-    def _reached(self, start: Start, place: Place) -> JobState:
-        assert place.snapshot
-        states, last = _compat.dataset_states(place.snapshot)
-        states.sort(key=lambda state: state["worker"])
-        own: list[Any] = [place.steps, states, (last + 1 + start.first_worker) % self._workers]
+    def _reached(self, start: Start, place: Place | None) -> JobState:
         if (group := self._group) is None and start.plan.node.world_size > 1:
             raise StateError("the state of the whole job needs a process group of the ranks that share the dataset")
-        steps, by_rank, next_workers = zip(*group.gather(own) if group else [own], strict=True)
+        own: list[Any] = [None] * 4
+        if place and place.snapshot:
+            states, last = _compat.dataset_states(place.snapshot)
+            states.sort(key=lambda state: state["worker"])
+            own = [start.epoch, place.steps, states, (last + 1 + start.first_worker) % self._workers]
+        epochs, steps, by_rank, next_workers = zip(*group.gather(own) if group else [own], strict=True)
+        if len(set(epochs)) > 1:
+            raise StateError("the ranks are not in the same pass over the data, so the job has no one state")
         before = round(start.saved.steps * self._share_of_steps(start.saved)) if start.saved else 0
         return JobState(sum(by_rank, []), self.batch_size, before + max(steps), list(next_workers))
 

@@ -48,7 +48,7 @@ class Pass:
     def _fetch(self, remembering: bool) -> bool:
         if not self._waiting and not self.has_ended:
             if remembering:
-                self._earlier.append(self._now())
+                self._earlier.append(self.now())
             self._batches = self._batches or self._open()
             self._waiting = list(islice(self._batches, 1))
             if not self._waiting:
@@ -56,8 +56,9 @@ class Pass:
                 self._on_end()
         return bool(self._waiting)
 
-    def _now(self) -> Place:
-        return Place(self.steps, self._snapshot() if self.steps else None)
+    def now(self) -> Place:
+        """After the last batch that was fetched."""
+        return Place(self.steps, self._snapshot() if self._batches else None)
 
     def place(self) -> Place | None:
         """After the batches that have been trained on. None if the pass is over."""
@@ -66,4 +67,4 @@ class Pass:
             self.has_more()  # where Lightning knows the length, it never asks for a batch beyond the last
         if held or self._waiting:
             return next(place for place in reversed(self._earlier) if place.steps == self.steps - held)
-        return None if self.has_ended else self._now()
+        return None if self.has_ended else self.now()

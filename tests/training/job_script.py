@@ -7,6 +7,7 @@ import json
 import os
 import signal
 import sys
+from itertools import islice
 from pathlib import Path
 
 import torch
@@ -56,6 +57,11 @@ def scans():
         kept = then(source.filter(lambda row, calls=calls: calls.append(1) or row["id"] % 4 == 0))
         found[name] = ids(kept.loader(10, even=even)), len(calls)
     report("scans", found)
+
+
+def uneven():
+    loader = source.filter(lambda row: row["id"] < 20 or row["id"] >= 720).loader(10, even=False)
+    report("uneven", [ids(islice(loader, 5)), loader.state_dict()])
 
 
 def groups():

@@ -57,10 +57,13 @@ def test_a_job_is_killed_on_two_ranks_and_resumed_on_three(source, tmp_path):
 
 
 def test_four_ranks_share_their_scans_and_form_two_data_parallel_groups(source, tmp_path):
-    torchrun("job_script.py", tmp_path, ["scans", "groups"], ranks=4)
+    torchrun("job_script.py", tmp_path, ["scans", "uneven", "groups"], ranks=4)
     for name, needed in (("even", ROWS), ("take", 400)):
         rows, calls = zip(*(one[name] for one in reports(tmp_path, "scans")), strict=True)
         assert sorted(sum(rows, [])) == list(range(0, needed, 4)) and sum(calls) <= 2.5 * needed
+    seen, states = zip(*reports(tmp_path, "uneven"), strict=True)
+    rest = source.filter(lambda row: row["id"] < 20 or row["id"] >= 720).resume_from(states)
+    assert sorted(sum(seen, [row["id"] for row in rest])) == [*range(20), *range(720, ROWS)]
     a, a_peer, b, b_peer = reports(tmp_path, "groups")
     assert a == a_peer and b == b_peer and a["state"] == b["state"]
     assert a["rest"] == a["plain"][10:] and len(a["rest"]) > 100 and not set(a["rest"]) & set(b["rest"])

@@ -182,3 +182,42 @@ def test_an_unsplit_dataset_in_a_job_warns_once(dataset, monkeypatch, recwarn):
     for quiet in (dataset, dataset.split_by_node(), dataset.shard(2, 1), dataset.split_by_node(0, 1), dataset.loader()):
         list(quiet)
     assert not [one for one in recwarn if one.category is ReshardWarning]
+
+
+def test_a_trainer_resumes_a_packed_run_of_unknown_length_across_epochs(dataset, tmp_path):
+    from transformers import Trainer, TrainingArguments
+
+    class Model(torch.nn.Linear):
+        def forward(self, input_ids):
+            self.seen += input_ids[:, 0].tolist()
+            return {"loss": super().forward(input_ids[:, :1].float()).mean()}
+
+    def run(data, checkpoint=None, **options):
+        model, settings = Model(1, 1), {"per_device_train_batch_size": 10, "gradient_accumulation_steps": 2}
+        model.seen = []
+        arguments = TrainingArguments(tmp_path, max_steps=25, save_steps=5, use_cpu=True, **settings, **options)
+        type("Ours", (hf_reshard.TrainerMixin, Trainer), {})(model, arguments, train_dataset=data).train(checkpoint)
+        return model.seen
+
+    packed = dataset.map(lambda row: {"input_ids": [row["id"]] * 2}).pack(2)
+    whole = run(packed)
+    assert len(whole) == 500 and whole[:200] != whole[200:400] and sorted(whole[200:400]) == list(range(200))
+    for step in (10, 15):  # at an epoch's end, and inside one
+        assert run(packed, f"{tmp_path}/checkpoint-{step}") == whole[20 * step :]
+    with pytest.raises(StateError, match="another chain.*ignore_data_skip"):
+        run(packed.skip(1), f"{tmp_path}/checkpoint-5")
+    assert len(run(packed.repeat(None), f"{tmp_path}/checkpoint-5", ignore_data_skip=True)) == 400
+
+
+def test_accelerate_leaves_a_loader_as_it_is(dataset):
+    from accelerate import Accelerator
+
+    loader = dataset.loader(8)
+    assert Accelerator(cpu=True).prepare(loader) is loader
+
+
+def test_lanes_give_the_same_batches_on_other_workers_and_across_a_resume(dataset):
+    expected, loader = batches(dataset.loader(5, lanes=4), 16), dataset.loader(5, lanes=4, num_workers=2)
+    found, resumed = batches(loader, 8), dataset.loader(5, lanes=4, num_workers=1)
+    resumed.load_state_dict(loader.state_dict())
+    assert sorted(found) == sorted(expected[:8]) and batches(resumed, 8) == expected[8:]

@@ -39,13 +39,16 @@ class Task:
         """One random point in each of `count` equal stretches."""
         return [(i + Fraction(u)) / count for i, u in enumerate(uniform(derive(self.seed, salt), count).tolist())]
 
-    def windows(self, span: Span, count: int, lo: Fraction, hi: Fraction, salt: object) -> list[Span]:
+    def windows(
+        self, span: Span, count: int, lo: Fraction, hi: Fraction, salt: object, evenly: bool = False
+    ) -> list[Span]:
         """In each of `count` stretches, the part from `lo` to `hi` after a random point, wrapping at the end.
 
-        Every position is then equally likely to be covered, and so is every row, whatever its length.
+        Every position is then equally likely to be covered, and so is every row, whatever its length. With
+        `evenly`, the point is at the same place in every stretch.
         """
-        fractions = []
-        for number, point in enumerate(self.points(count, salt)):
+        fractions, points = [], self.points(count, salt)
+        for number, point in enumerate([points[0] + Fraction(n, count) for n in range(count)] if evenly else points):
             first, end = Fraction(number, count), Fraction(number + 1, count)
             start, stop = point + lo / count, point + hi / count
             wrapped = (max(start, end) - end + first, stop - end + first), (start, min(stop, end))

@@ -158,7 +158,7 @@ class Reader(Protocol):
 
 def suffix_of(file: File) -> str:
     """The name's ending, in lower case, under any compression ending."""
-    parts = file.location.rpartition("/")[2].lower().split(".")[1:]
+    parts = [] if file.is_chained_member else file.location.rpartition("/")[2].lower().split(".")[1:]
     if parts and f".{parts[-1]}" in compression.CODEC_SUFFIXES:
         parts.pop()
     return f".{parts[-1]}" if parts else ""

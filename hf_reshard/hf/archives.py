@@ -32,7 +32,7 @@ def _data_in(archive: File, format: str | None, index: Index) -> list[File]:
         names = [name for name in names if kinds[name] in alike] or names
     else:
         known = [name for name in names if kinds[name] not in (None, *_NEED_OTHER_FILES)]
-        if 2 * len(known) <= len(names):
+        if names and 2 * len(known) <= len(names):
             raise UnsupportedError(f"{archive.name}: this zip holds media or unknown files; for data, state format=")
         names = [name for name in known if kinds[name] != "text"] or known  # text beside other data is notes
 

@@ -60,10 +60,15 @@ class File:
         return self.member.archive if self.member else self
 
     @property
+    def is_chained_member(self) -> bool:
+        """Whether fsspec takes it out of an archive, as for `zip://a.csv::b.zip`, whose ending isn't this file's."""
+        return "::" in self.url and self.url.startswith(("zip://", "tar://", "libarchive://"))
+
+    @property
     def seems_compressed(self) -> bool:
         """Without a look at its bytes."""
         is_packed = self.member is not None and self.member.view in ("gzip", "packed")
-        return is_packed or self.location.lower().endswith((*CODEC_SUFFIXES, ".tgz"))
+        return is_packed or self.location.lower().endswith((*CODEC_SUFFIXES, *[".tgz"] * (not self.is_chained_member)))
 
     @cached_property
     def remote(self) -> bool:

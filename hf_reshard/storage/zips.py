@@ -15,7 +15,7 @@ _ENCRYPTED = 1
 
 
 def is_zip(file: File) -> bool:
-    return file.location.lower().endswith(".zip")
+    return file.location.lower().endswith(".zip") and not file.is_chained_member
 
 
 def member_names(archive: File, index: Index | None = None) -> dict[str, list[Any]]:

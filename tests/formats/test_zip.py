@@ -7,7 +7,7 @@ import pytest
 
 import hf_reshard
 from hf_reshard import DataError, ReshardWarning
-from tests.helpers import everything, ids, load, metered, numbered, stopped, write
+from tests.helpers import everything, ids, load, metered, numbered, stopped, write, write_tar
 from tests.servers.http import serve_files
 from tests.servers.hub import serve_hub
 
@@ -101,3 +101,10 @@ def test_max_row_bytes_holds_and_the_archive_is_never_overwritten(tmp_path):
         list(load(path, max_row_bytes=1000))
     with pytest.raises(FileExistsError, match="a.zip"):
         load(path).to_json(path)
+
+
+def test_members_that_fsspec_takes_out_are_not_read_as_archives(tmp_path):
+    zipped(tmp_path / "a.zip", {"a.jsonl": numbered(3)})
+    write_tar(tmp_path / "a.tar", [("a.jsonl", b'{"id": 0}\n')])
+    assert ids(load(f"zip://a.jsonl::{tmp_path}/a.zip")) == [0, 1, 2]
+    assert ids(load(f"tar://a.jsonl::{tmp_path}/a.tar")) == [0]

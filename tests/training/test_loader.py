@@ -221,3 +221,13 @@ def test_lanes_give_the_same_batches_on_other_workers_and_across_a_resume(datase
     found, resumed = batches(loader, 8), dataset.loader(5, lanes=4, num_workers=1)
     resumed.load_state_dict(loader.state_dict())
     assert sorted(found) == sorted(expected[:8]) and batches(resumed, 8) == expected[8:]
+
+
+def test_packed_rows_with_boundaries_make_batches(dataset):
+    tokens = dataset.map(lambda row: {"input_ids": [1] * (1 + row["id"] % 9)})
+    mix = blend([tokens], pack={"seq_len": 16, "boundaries": True, "keep": "id"}, seed=0)
+    batch = next(iter(mix.repeat(None).with_format("torch").loader(batch_size=4, num_workers=1)))
+    assert batch["input_ids"].shape == batch["position_ids"].shape == (4, 16)
+    assert [int(lengths.sum()) for lengths in batch["seq_lengths"]] == [16] * 4 and len(batch["id"]) == 4
+    fitted = next(iter(tokens.pack(16, strategy="best_fit").loader(batch_size=4)))
+    assert len(fitted["input_ids"]) == 4 and all(0 < len(row) <= 16 for row in fitted["input_ids"])

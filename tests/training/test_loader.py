@@ -231,3 +231,5 @@ def test_packed_rows_with_boundaries_make_batches(dataset):
     assert [int(lengths.sum()) for lengths in batch["seq_lengths"]] == [16] * 4 and len(batch["id"]) == 4
     fitted = next(iter(tokens.pack(16, strategy="best_fit").loader(batch_size=4)))
     assert len(fitted["input_ids"]) == 4 and all(0 < len(row) <= 16 for row in fitted["input_ids"])
+    padded = tokens.pack(16, strategy="best_fit").map(lambda row: {"input_ids": (row["input_ids"] + [0] * 16)[:16]})
+    assert next(iter(padded.with_format("torch").loader(batch_size=4)))["input_ids"].shape == (4, 16)

@@ -82,11 +82,6 @@ class Pack(Joining):
         inner = [getattr(getattr(known.get(name), "feature", None), "dtype", "") for name in self.others]
         return self.hints if all("int" in kind for kind in inner) and all(n in known for n in self.keep) else None
 
-    @property
-    def ragged_columns(self) -> list[str]:
-        """Those whose length differs from row to row."""
-        return [*self.hints, *self.keep] if self.best_fit else ["seq_lengths"] * self.boundaries + list(self.keep)
-
     @cached_property
     def row_shape(self) -> RowShape:
         names, schema = (self.output or "input_ids", *self.others), self.features and self.features.arrow_schema

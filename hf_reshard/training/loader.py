@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import weakref
 from collections.abc import Callable, Iterator
+from contextlib import suppress
 from dataclasses import replace
 from typing import Any
 
@@ -14,7 +15,7 @@ from hf_reshard.ops.node import Split
 from hf_reshard.planner.planned import planned_steps
 from hf_reshard.reports.progress import Progress, progress
 from hf_reshard.resume.collect import complete_set
-from hf_reshard.resume.job import JobState
+from hf_reshard.resume.job import JOB_KEY, JobState
 from hf_reshard.runtime.formatter import RowFormatter
 from hf_reshard.runtime.read_plan import ReadPlan
 from hf_reshard.runtime.scanning_ahead import scan_for_ranks
@@ -98,11 +99,21 @@ class Loader(_compat.PreparedForAccelerate, StatefulDataLoader):
 
     def __iter__(self) -> Iterator[Any]:
         """The next epoch if the last pass was whole. If not, that pass again; but an endless dataset goes on."""
+        if self._pass_began is None:
+            self._load_what_lightning_left()
         if not (self._pass and self._pass.steps and self._start.plan.op.endless):
             self.look_ahead()
             start = self._pass_began = self._start
             self._pass = Pass(_weakly(self._batches, start), _weakly(self._snapshot), _weakly(self._end, start))
         return self._handing_out(self._pass)
+
+    def _load_what_lightning_left(self) -> None:
+        """It loads no loader's state from a checkpoint at an epoch's end, so the epochs would begin again at 0."""
+        states = [state for state in states_that_lightning_will_load() if JOB_KEY in state]
+        for state in states:
+            with suppress(*[StateError] * (len(states) > 1)):  # another loader's
+                self.load_state_dict(state)
+                return
 
     def _handing_out(self, batches: Pass) -> Iterator[Any]:
         """Keeps this loader alive."""

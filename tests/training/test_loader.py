@@ -233,3 +233,28 @@ def test_packed_rows_with_boundaries_make_batches(dataset):
     assert len(fitted["input_ids"]) == 4 and all(0 < len(row) <= 16 for row in fitted["input_ids"])
     padded = tokens.pack(16, strategy="best_fit").map(lambda row: {"input_ids": (row["input_ids"] + [0] * 16)[:16]})
     assert next(iter(padded.with_format("torch").loader(batch_size=4)))["input_ids"].shape == (4, 16)
+
+
+@pytest.mark.parametrize("even", ["drop", "lockstep"])
+def test_lightning_goes_on_with_the_next_epoch_from_a_checkpoint_at_an_epochs_end(dataset, tmp_path, even):
+    import lightning
+
+    class Module(lightning.LightningModule):
+        def __init__(self):
+            super().__init__()
+            self.layer, self.seen = torch.nn.Linear(1, 1), []
+
+        def training_step(self, batch, _):
+            self.seen += batch["id"].tolist()
+            return self.layer.weight.sum()
+
+        def configure_optimizers(self):
+            return torch.optim.SGD(self.parameters(), lr=0.1)
+
+    def fit(epochs, checkpoint=None):
+        runner = lightning.Trainer(max_epochs=epochs, accelerator="cpu", logger=False, default_root_dir=tmp_path)
+        runner.fit(module := Module(), dataset.loader(8, even=even), ckpt_path=checkpoint)
+        return module.seen
+
+    seen, loader = fit(1) + fit(3, next(tmp_path.rglob("*.ckpt"))), dataset.loader(8)
+    assert seen == rows(loader) + rows(loader) + rows(loader)

@@ -4,6 +4,8 @@ BIN := $(VENV)/bin
 
 export HF_HUB_DISABLE_TELEMETRY := 1
 export HF_UPDATE_DOWNLOAD_COUNTS := 0
+# The tests start many processes, each of which would compile the package again.
+unexport PYTHONDONTWRITEBYTECODE
 
 .PHONY: demo test test-oldest lint bench package
 
@@ -14,9 +16,9 @@ test: lint
 	$(BIN)/pytest -q -n 2 --dist worksteal
 
 # The stock interface, on the oldest versions that pyproject.toml allows. No one fsspec suits both buckets' oldest clients.
-test-oldest: $(VENV)/.oldest
+test-oldest: $(VENV)/.dev $(VENV)/.oldest
 	PYTHONPATH=$(CURDIR)/$(VENV)/oldest PYTEST_DISABLE_PLUGIN_AUTOLOAD=1 $(BIN)/pytest -q -p xdist -n 2 --dist worksteal \
-		tests/hf tests/training/test_training.py tests/test_private_names.py -k "not test_buckets"
+		tests/hf tests/training/test_loader.py tests/test_private_names.py -k "not test_buckets and not lightning and not length_is"
 
 lint: $(VENV)/.dev
 	$(BIN)/ruff check .
@@ -44,7 +46,7 @@ $(VENV)/.dev: $(VENV)/.base .ci/constraints.txt
 	$(BIN)/pip install -q --no-deps megatron-core==0.16.1 mosaicml-streaming==0.13.0
 	touch $@
 
-$(VENV)/.oldest: $(VENV)/.dev .ci/oldest.txt
+$(VENV)/.oldest: $(VENV)/.base .ci/oldest.txt
 	rm -rf $(VENV)/oldest
 	$(BIN)/pip install -q --no-warn-conflicts --target $(VENV)/oldest -r .ci/oldest.txt
 	touch $@

@@ -6,7 +6,6 @@ Columns break their pages at different rows, so each is read by itself, and drop
 
 from __future__ import annotations
 
-import io
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
@@ -20,7 +19,7 @@ from hf_reshard.formats.parquet_batches import Batches
 from hf_reshard.formats.parquet_leaves import table_of
 from hf_reshard.formats.parquet_pages import Header, Pages
 from hf_reshard.sizes import KIB, MIB
-from hf_reshard.storage.reading import RangeFile, coalesced
+from hf_reshard.storage.reading import RangeFile, Seekable, coalesced
 
 _WORTH_SKIPPING = 64 * KIB
 _SMALLEST_BATCH_BYTES = 64 * KIB
@@ -145,11 +144,12 @@ class _Leaf:
         return pa.chunked_array(chunks)
 
 
-class _Spliced(io.RawIOBase):
+class _Spliced(Seekable):
     """From offset `start` on it holds `parts` of `source`, and then ends."""
 
     def __init__(self, source: RangeFile, start: int, parts: list[Interval]) -> None:
-        self._source, self._start, self._parts, self._position = source, start, parts, 0
+        super().__init__(source.file)
+        self._source, self._start, self._parts = source, start, parts
 
     def read(self, size: int = -1) -> bytes:
         found, skip = [], self._position - self._start
@@ -158,16 +158,3 @@ class _Spliced(io.RawIOBase):
             skip, size = max(skip - (stop - start), 0), size - len(found[-1])
         self._position += sum(map(len, found))
         return b"".join(found)
-
-    def seek(self, offset: int, whence: int = io.SEEK_SET) -> int:
-        self._position = offset + (0, self._position, self._source.file.size)[whence]
-        return self._position
-
-    def tell(self) -> int:
-        return self._position
-
-    def readable(self) -> bool:
-        return True
-
-    def seekable(self) -> bool:
-        return True

@@ -15,6 +15,7 @@ from hf_reshard.storage.threads import ahead, gradually_ahead
 
 __all__ = [
     "RangeFile",
+    "Seekable",
     "Traffic",
     "ahead",
     "blocks",
@@ -103,12 +104,34 @@ def coalesced(ranges: Sequence[tuple[int, int]], gap: int = 4 * KIB) -> list[tup
     return joined
 
 
-class RangeFile(io.RawIOBase):
+class Seekable(io.RawIOBase):
+    """A position within `file`, for a subclass to `read` from."""
+
+    def __init__(self, file: File) -> None:
+        self.file, self._position = file, 0
+
+    def seek(self, offset: int, whence: int = os.SEEK_SET) -> int:
+        position = offset + (0, self._position, self.file.size)[whence]
+        if position < 0:
+            raise OSError(f"{self.file.location}: can't seek to {position}, before the start of the file")
+        self._position = position
+        return position
+
+    def tell(self) -> int:
+        return self._position
+
+    def readable(self) -> bool:
+        return True
+
+    def seekable(self) -> bool:
+        return True
+
+
+class RangeFile(Seekable):
     """A seekable file object that fetches exactly what is asked for, less what it was given to hold."""
 
     def __init__(self, file: File) -> None:
-        self.file = file
-        self._position = 0
+        super().__init__(file)
         self._held: list[tuple[int, bytes]] = []
 
     def hold(self, start: int, data: bytes) -> None:
@@ -163,19 +186,3 @@ class RangeFile(io.RawIOBase):
         data = self.read(len(view))
         view[: len(data)] = data
         return len(data)
-
-    def seek(self, offset: int, whence: int = os.SEEK_SET) -> int:
-        position = offset + (0, self._position, self.file.size)[whence]
-        if position < 0:
-            raise OSError(f"{self.file.location}: can't seek to {position}, before the start of the file")
-        self._position = position
-        return position
-
-    def tell(self) -> int:
-        return self._position
-
-    def readable(self) -> bool:
-        return True
-
-    def seekable(self) -> bool:
-        return True

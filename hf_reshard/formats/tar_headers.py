@@ -1,4 +1,4 @@
-"""The members of a tar file, from its chain of headers. `tarfile` takes ten times as long, and can't start midway."""
+"""The members of a tar file, from its chain of headers. `tarfile` is slower, and can't start midway."""
 
 import re
 from collections.abc import Iterator

@@ -96,7 +96,7 @@ def trainer(base, **options):
         folder / "trainer",
         per_device_train_batch_size=10,
         per_device_eval_batch_size=7,
-        dataloader_num_workers=1,
+        dataloader_num_workers=2,
         use_cpu=True,
         report_to=[],
         disable_tqdm=True,
@@ -193,7 +193,7 @@ def lightning_fit(name, even, **options):
     runner = lightning.Trainer(
         devices=dist.get_world_size(), max_epochs=1 + bool(options), callbacks=[saving], **settings
     )
-    runner.fit(module, dataset.loader(10, even=even), **options)
+    runner.fit(module, dataset.loader(10, num_workers=2, even=even), **options)
     return list(module.epochs.values())
 
 

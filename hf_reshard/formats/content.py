@@ -96,7 +96,7 @@ class Content:
             whole = block.rfind(newline, size - size // 32) + 1 or size  # the rest is read again
             yield memoryview(block)[:whole]
             start += whole
-            size = min(max((start - first) // 4, size), read_size)  # a reading that is dropped wastes a small part
+            size = min(max((start - first) // 2, size), read_size)  # a reading that is dropped wastes a small part
         if start < stop:
             yield from reading.blocks(
                 file, start, stop, stop - start if by_lines else read_size, any_sizes=bool(newline)

@@ -186,7 +186,7 @@ class RowGroupReader(ColumnarReader):
             return None
         sizes = (footer.column(leaf).total_uncompressed_size for leaf in columns or range(footer.num_columns))
         held = request.sources * sum(3 * min(size, MIB) for size in sizes)
-        windows = request.sources if request.held else 0  # each takes the room of a reader
+        windows = 2 * request.sources if request.held else 0  # each takes the room of two readers
         return request.sources + windows if held > 2 * OPEN_READERS_BYTES else None
 
     def group_cost(self, group: int, rows: int, request: Request) -> int:

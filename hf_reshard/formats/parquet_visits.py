@@ -23,6 +23,7 @@ def in_visits(decode: Callable[[], Tables], row: int, size: int) -> Tables:
         kept, row, is_last = _one_visit(tables, row, size)
         if not is_last:
             tables = iter(())  # closes the reader
+            pa.default_memory_pool().release_unused()  # what is kept is in Python's memory, which can't reuse Arrow's
         while kept:
             yield kept[0][0], unpacked(kept.popleft()[1])
         if is_last:

@@ -60,9 +60,10 @@ class Filter(Calling):
             rows = chunk.data.narrowed(call.columns) if call.columns and not call.formatter.is_table else chunk.data
             mask = call.on_rows(chunk, call.formatter.rows(rows))
             mask = [_flags(answer)[0] for answer in mask] if call.formatter.is_table else mask
-        kept = chunk if all(mask) else chunk.keep(np.flatnonzero(np.frombuffer(bytes(map(truth, mask)), bool)))
+        flags = bytes(map(truth, mask))
+        kept = chunk.keep(np.flatnonzero(np.frombuffer(flags, bool))) if 0 in flags else chunk
         if verdicts:
-            verdicts.note(chunk, bytes(map(truth, mask)))
+            verdicts.note(chunk, flags)
         if stall:
             stall.note(len(chunk), len(kept))
         return kept

@@ -28,7 +28,12 @@ def uniform(seed: int, count: int, start: int = 0) -> np.ndarray:
 
 
 def permutation(seed: int, count: int) -> np.ndarray:
-    return np.argsort(hashes(seed, count))  # the hash is a bijection, so there are no ties
+    """The order that sorts `hashes`, which is a bijection and so has no ties."""
+    keys, bits = hashes(seed, count), np.uint64(count.bit_length())
+    # Sorting is twice as fast as `argsort`, so each key carries its number in place of its lowest bits.
+    tagged = np.sort(keys >> bits << bits | np.arange(count, dtype=np.uint64))
+    kept = tagged >> bits
+    return np.argsort(keys) if (kept[1:] == kept[:-1]).any() else (tagged ^ kept << bits).astype(np.intp)
 
 
 def distinct(seed: int, count: int, total: int) -> list[int]:

@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Generator, Iterator
 from dataclasses import replace
 from functools import partial
-from itertools import compress, repeat
+from itertools import chain, compress, islice, repeat
 from operator import length_hint
 from typing import Any
 
@@ -61,16 +61,23 @@ class ConsumerPass:
             self._problems.report()
 
     def rows(self, formatter: RowFormatter) -> Iterator[Any]:
+        return _Flattened.of(self._rows_by_chunk(formatter))
+
+    def _rows_by_chunk(self, formatter: RowFormatter) -> Generator[Iterator[Any], None, None]:
         before = self._start
         for chunk in self.chunks(formatter.is_table):
             # What is left of `countdown` tells how far into a chunk the consumer is, at next to no cost for each row.
             countdown = repeat(True, len(chunk))
-            self._cursor = partial(_reached, chunk.after, len(chunk), countdown, before)
+            reached = partial(_reached, chunk.after, len(chunk), before)
+            self._cursor = partial(reached, countdown)
             before = partial(chunk.after, len(chunk) - 1)
-            shown = compress(formatter.rows(chunk.data), countdown)
-            del chunk
-            yield from shown
-            del shown
+            shown = [compress(formatter.rows(chunk.data), countdown)]
+            del chunk  # no name here may keep a shuffle window alive while the next one fills
+            try:
+                yield shown.pop()
+            except GeneratorExit:  # using up the countdown ends this chunk too, and its copy keeps the place
+                self._cursor = partial(reached, iter(list(countdown)))
+                raise
 
     def _start(self) -> Cursor:
         assert self._tracked
@@ -103,8 +110,26 @@ class ConsumerPass:
         return State(identity, self.epoch, layout, rank, worker, position, self._algorithms).dump()
 
 
+class _Flattened(islice):
+    """The rows of each chunk in turn. It behaves as a generator does, which took 5% of the time on small rows.
+
+    It is an `islice` because that, too, gives nothing more once it has raised.
+    """
+
+    _parts: Generator[Iterator[Any], None, None]
+
+    @classmethod
+    def of(cls, parts: Generator[Iterator[Any], None, None]) -> _Flattened:
+        rows = cls(chain.from_iterable(parts), None)
+        rows._parts = parts
+        return rows
+
+    def close(self) -> None:
+        self._parts.close()
+
+
 def _reached(
-    after: Callable[[int], Cursor], count: int, countdown: Iterator[Any], before: Callable[[], Cursor]
+    after: Callable[[int], Cursor], count: int, before: Callable[[], Cursor], countdown: Iterator[Any]
 ) -> Cursor:
     """A chunk has given no row only if its first was bad."""
     given = count - length_hint(countdown)

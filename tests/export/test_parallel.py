@@ -1,12 +1,15 @@
 """Chains whose parts must first be found are still written by all workers, with the same rows in the same order."""
 
 import os
+import time
 from concurrent.futures import ThreadPoolExecutor
 
+import datasets
 import pytest
 
 from hf_reshard import blend
 from tests.export.chains import parquet_rows
+from tests.servers.hub import serve_hub
 
 
 def odd(batch):
@@ -33,6 +36,24 @@ def test_processes(corpus, tmp_path, name):
     chain.map(lambda row: {"process": os.getpid()}).export(tmp_path / "out", shard_size="10kB", num_proc=2)
     rows = parquet_rows(tmp_path / "out")
     assert os.getpid() not in {row.pop("process") for row in rows} and rows == list(chain)
+
+
+@pytest.mark.parametrize("name", ["filter, take", "shuffle", "blend"])
+def test_a_push_uses_both_processes(corpus, tmp_path, name):
+    (met := tmp_path / "met").mkdir()
+
+    def wait_for_the_other(row):
+        (met / str(os.getpid())).touch()
+        deadline = time.monotonic() + 60
+        while len(os.listdir(met)) < 2:
+            assert time.monotonic() < deadline, "only one process writes"
+            time.sleep(0.01)
+
+    chain = CHAINS[name](corpus)
+    with serve_hub():
+        chain.map(wait_for_the_other).push_to_hub("me/x", max_shard_size="20kB", num_proc=2)
+        pushed = datasets.load_dataset("me/x", split="train", cache_dir=str(tmp_path / "cache"))
+    assert str(os.getpid()) not in os.listdir(met) and list(pushed) == list(chain)
 
 
 def test_an_executor_shares_the_scan_and_a_later_map_runs_once(corpus, tmp_path):

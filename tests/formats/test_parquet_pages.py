@@ -105,15 +105,22 @@ def always_by_pages():
         yield doubted
 
 
+def maps_as_structs(value):
+    """pyarrow gives a map's entries as pairs."""
+    if isinstance(value, tuple):
+        value = dict(zip(("key", "value"), value, strict=True))
+    if isinstance(value, dict):
+        return {key: maps_as_structs(item) for key, item in value.items()}
+    return list(map(maps_as_structs, value)) if isinstance(value, list) else value
+
+
 @pytest.mark.parametrize("seed", SEEDS)
-def test_row_ranges_equal_a_reading_from_the_start(tmp_path, always_by_pages, seed):
+def test_row_ranges_equal_pyarrows(tmp_path, always_by_pages, seed):
     r, writer = random.Random(seed), ["pyarrow", "pyarrow", "pyarrow", "pyarrow", "polars", "duckdb"][seed % 6]
     path = some_file(r, tmp_path / "a.parquet", writer)
     columns = r.choice([None, ["id", "b"]])
-    dataset, own = load(path, columns=columns), pq.read_table(path, columns=columns)
-    whole = list(dataset)
-    assert not always_by_pages and ids(whole) == own["id"].to_pylist()
-    assert "map" in str(own.schema) or whole == own.to_pylist()
+    dataset, whole = load(path, columns=columns), maps_as_structs(pq.read_table(path, columns=columns).to_pylist())
+    assert list(dataset) == whole and not always_by_pages
     for _ in range(6):
         start = r.randrange(len(whole))
         rows = r.choice([1, 30, 900])

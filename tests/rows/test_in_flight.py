@@ -176,3 +176,20 @@ def test_tensors_can_be_written_to_without_touching_their_neighbours():
 def test_ids_past_32_bits_are_packed_unchanged():
     dataset = hf_reshard.ShardedDataset.from_dict({"input_ids": [[1, 2**40], [], [3]]}).pack(2, eos=9)
     assert [row["input_ids"] for row in dataset] == [[1, 2**40], [9, 9], [3, 9]]
+
+
+def test_an_iterator_that_has_raised_or_was_closed_gives_no_more_rows(tmp_path):
+    """Going on after an error would leave the bad row out in silence, and put the state out of step."""
+    path = write(tmp_path / "a.jsonl", tagged(30_000))
+    path.write_bytes(path.read_bytes().replace(b'{"id": 5,', b'{"id": 5;'))
+    dataset = load(path)
+    rows = iter(dataset)
+    with pytest.raises(DataError):
+        list(rows)
+    assert list(rows) == []
+
+    rows = iter(dataset)
+    next(rows)
+    rows.close()
+    assert list(rows) == []
+    assert ids(consume(dataset, limit=2, state=dataset.state_dict())[0]) == [1, 2]

@@ -51,8 +51,9 @@ $(VENV)/.oldest: $(VENV)/.base .ci/oldest.txt
 	$(BIN)/pip install -q --no-warn-conflicts --target $(VENV)/oldest -r .ci/oldest.txt
 	touch $@
 
-.venv-bench/.ready: pyproject.toml benchmarks/requirements.txt
+.venv-bench/.ready: pyproject.toml benchmarks/requirements.txt .ci/constraints.txt
 	$(PYTHON) -m venv .venv-bench
 	.venv-bench/bin/pip install -q torch==2.13.0
-	.venv-bench/bin/pip install -q -e ".[all]" -r benchmarks/requirements.txt
+	grep -vE '^(pyarrow|tokenizers)==' .ci/constraints.txt > .venv-bench/constraints.txt
+	.venv-bench/bin/pip install -q -e ".[all]" -r benchmarks/requirements.txt -c .venv-bench/constraints.txt
 	touch $@

@@ -188,6 +188,15 @@ def many_jsonl(folder: Path, files: int, rows: int) -> None:
         (folder / f"{number:05}.jsonl").write_bytes(_lines(own))
 
 
+@kept()
+def in_order(folder: Path, files: int, rows: int) -> None:
+    """FLAT rows whose ids are their numbers, from 0 on."""
+    small, each = itertools.cycle(block("FLAT")), scaled(rows) // files
+    for number in range(files):
+        own = [next(small) | {"id": row} for row in range(number * each, (number + 1) * each)]
+        (folder / f"{number:03}.jsonl").write_bytes(_lines(own))
+
+
 def size(path: Path) -> int:
     """Bytes in a file, or under a folder."""
     return sum(file.stat().st_size for file in [path, *path.rglob("*")] if file.is_file())

@@ -3,8 +3,10 @@
 Imports are local, so that a peer's process holds that peer alone.
 """
 
+import random
 import tempfile
 from collections.abc import Callable, Iterable
+from itertools import islice
 from pathlib import Path
 from typing import Any
 
@@ -14,6 +16,7 @@ import orjson
 from benchmarks import bare
 
 Rows = Iterable[dict[str, Any]]
+BUFFER_ROWS = 10_000
 
 
 def hf_reshard(folder: Path, rank: int, ranks: int) -> Rows:
@@ -37,7 +40,11 @@ def stock_rows(folder: Path, rank: int, ranks: int) -> Any:
 
 
 def stock_batches(folder: Path, rank: int, ranks: int) -> Rows:
-    for batch in stock_rows(folder, rank, ranks).iter(1000):
+    return _unbatched(stock_rows(folder, rank, ranks))
+
+
+def _unbatched(dataset: Any) -> Rows:
+    for batch in dataset.iter(1000):
         for values in zip(*batch.values(), strict=True):
             yield dict(zip(batch, values, strict=True))
 
@@ -92,7 +99,7 @@ def polars(folder: Path, rank: int, ranks: int) -> Rows:
             yield from frame.iter_rows(named=True)
 
 
-def zephon(folder: Path, rank: int, ranks: int) -> Rows:
+def zephon(folder: Path, rank: int, ranks: int, shuffled: bool = False) -> Rows:
     """Each fetch reads its file from the start, so fetches are as large as a chunk. The folder has an index."""
     from zephon import Pipeline
     from zephon.io import Dataset
@@ -104,8 +111,31 @@ def zephon(folder: Path, rank: int, ranks: int) -> Rows:
         [dataset], {"data": 1.0}, chunk, shuffle_shards=False, exhausted_policy="redistribute"
     )
     options = {"runner": "inline", "auto_validation": "off", "aggregate_dir": tempfile.mkdtemp()}
-    for record in Pipeline(source).fetch(1, chunk).options(world_size=ranks, global_rank=rank, **options):
+    pipeline = Pipeline(source).fetch(1, chunk)
+    pipeline = pipeline.shuffle(BUFFER_ROWS) if shuffled else pipeline
+    for record in pipeline.options(world_size=ranks, global_rank=rank, **options):
         yield record.payload
+
+
+def shuffled(name: str, folder: Path) -> Rows:
+    """One of `PEERS` through its own shuffle, or if it has none for a stream, through a buffer of as many rows."""
+    if PEERS[name] is zephon:
+        return zephon(folder, 0, 1, shuffled=True)
+    if PEERS[name] is stock_batches:
+        return _unbatched(stock_rows(folder, 0, 1).shuffle(seed=0, buffer_size=BUFFER_ROWS))
+    rows = PEERS[name](folder, 0, 1)
+    return rows.shuffle(seed=0, buffer_size=BUFFER_ROWS) if hasattr(rows, "shuffle") else _through_a_buffer(rows)
+
+
+def _through_a_buffer(rows: Rows) -> Rows:
+    rows, r = iter(rows), random.Random(0)
+    buffer = list(islice(rows, BUFFER_ROWS))
+    for row in rows:
+        place = int(r.random() * BUFFER_ROWS)
+        yield buffer[place]
+        buffer[place] = row
+    r.shuffle(buffer)
+    yield from buffer
 
 
 def reshard_tokens(path: Path) -> Rows:

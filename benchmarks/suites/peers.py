@@ -14,11 +14,11 @@ from zephon.build_index import build_index
 
 from benchmarks import DATA, QUICK, chart, data
 from benchmarks.measure import bytes_read, drain, growth, medians, process, seconds_a_row, spent, wall
-from benchmarks.peers import PEERS, TOKEN_PEERS
+from benchmarks.peers import PEERS, TOKEN_PEERS, shuffled
 from benchmarks.report import report
 
 _CHART = DATA / "quick.png" if QUICK else Path(__file__).parents[2] / "docs" / "benchmarks.png"
-_MEGABYTES = {"FLAT": 9, "TAGS": 9, "CHAT": 20, "TOOLS": 20, "IDS": 20, "DOCS": 60}
+_MEGABYTES = {"FLAT": 9, "TAGS": 9, "CHAT": 30, "TOOLS": 30, "IDS": 40, "DOCS": 60}
 
 
 def run() -> None:
@@ -38,15 +38,17 @@ def run() -> None:
         for name in PEERS:
             ask(_count, name, one_row)
         memory = {name: ask(_memory, name, docs) for name in PEERS}
-        rates, verdicts = {}, {}
+        rates, verdicts = {"plain": {}, "shuffled": {}}, {}
         for kind, folder in folders.items():
             verdicts[kind] = {name: ask(_verdict, name, folder) for name in PEERS}
             able, rows = [name for name in PEERS if verdicts[kind][name] != "fails"], _count("bare orjson loop", folder)
-            rates[kind] = {name: rows / seconds for name, seconds in timed(_pass, folder, able).items()}
-        print(f"  {'rows a CPU second':<24}" + "".join(f"{kind:>18}" for kind in folders))
-        for name in PEERS:
-            cells = (f"{rates[kind].get(name, 0):,.0f} {verdicts[kind][name]}".strip() for kind in folders)
-            print(f"  {name:<24}" + "".join(f"{cell:>18}" for cell in cells))
+            for order, one_pass in (("plain", _pass), ("shuffled", _shuffled_pass)):
+                rates[order][kind] = {name: rows / seconds for name, seconds in timed(one_pass, folder, able).items()}
+        for order, by_kind in rates.items():
+            print(f"  {order + ' rows/CPU s':<24}" + "".join(f"{kind:>18}" for kind in folders))
+            for name in PEERS:
+                cells = (f"{by_kind[kind].get(name, 0):,.0f} {verdicts[kind][name]}".strip() for kind in folders)
+                print(f"  {name:<24}" + "".join(f"{cell:>18}" for cell in cells))
         first = timed(_first_row, docs)
         print(f"  {'on DOCS':<24}  first row  memory  8 ranks read  largest share")
         for name in PEERS:
@@ -56,12 +58,13 @@ def run() -> None:
             times = f"{read:.2f}x" if read > 0.99 else "not seen"
             print(f"  {name:<24}{costs}{times:>14}{largest:>15.0%}", flush=True)
         tokens = timed(_seconds_a_packed_row, data.megatron(20_000), TOKEN_PEERS)
-    for kind, rate in rates.items():
-        best = max(set(rate) - {"hf_reshard", "bare orjson loop"}, key=rate.get)
-        report(f"{kind} rows a CPU second / the best peer", rate["hf_reshard"] / rate[best], "x", "> 1", best)
+    for order, by_kind in rates.items():
+        for kind, rate in by_kind.items():
+            best = max(set(rate) - {"hf_reshard", "bare orjson loop"}, key=rate.get)
+            report(f"{kind} {order} / the best peer", rate["hf_reshard"] / rate[best], "x", "> 1", best)
     speeds = " against ".join(f"{2048 / seconds / 1e6:.0f}M" for seconds in tokens.values())
     report("shuffled, packed tokens / Grain", tokens["Grain"] / tokens["hf_reshard"], "x", "> 1", f"{speeds} tokens/s")
-    chart.draw(rates, _CHART)
+    chart.draw(rates["plain"], rates["shuffled"], _CHART)
 
 
 def _verdict(name: str, folder: Path) -> str:
@@ -92,6 +95,10 @@ def _count(name: str, folder: Path, rank: int = 0, ranks: int = 1) -> int:
 
 def _pass(name: str, folder: Path) -> float:
     return spent(lambda: drain(PEERS[name](folder, 0, 1)))
+
+
+def _shuffled_pass(name: str, folder: Path) -> float:
+    return spent(lambda: drain(shuffled(name, folder)))
 
 
 def _memory(name: str, folder: Path) -> float:

@@ -26,7 +26,7 @@ lint: $(VENV)/.dev
 	$(BIN)/mypy
 	$(BIN)/lint-imports --no-cache
 
-# The peers pin other versions of pyarrow, so they get an environment of their own.
+# The peers pin other versions of pyarrow, so they get an environment of their own. Daft fails beside torchdata.
 bench: .venv-bench/.ready
 	.venv-bench/bin/python -m benchmarks $(SUITES)
 
@@ -55,5 +55,5 @@ $(VENV)/.oldest: $(VENV)/.base .ci/oldest.txt
 	$(PYTHON) -m venv .venv-bench
 	.venv-bench/bin/pip install -q torch==2.13.0
 	grep -vE '^(pyarrow|tokenizers)==' .ci/constraints.txt > .venv-bench/constraints.txt
-	.venv-bench/bin/pip install -q -e ".[all]" -r benchmarks/requirements.txt -c .venv-bench/constraints.txt
+	.venv-bench/bin/pip install -q -e ".[s3,gcs,zstd,gzip-index,tokenizers,images]" -r benchmarks/requirements.txt -c .venv-bench/constraints.txt
 	touch $@

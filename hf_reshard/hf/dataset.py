@@ -152,8 +152,8 @@ class ShardedDataset(Chaining, Writing, IterableDataset):
             from hf_reshard.training.loader import Loader
         except ModuleNotFoundError as error:
             raise ImportError(f'loader() needs {error.name}: pip install "hf_reshard[torch]"') from None
-        if batch_size and not options.get("collate_fn") and (ragged := ragged_columns(self._op)):
-            options["collate_fn"] = partial(collate, ragged)
+        if batch_size and not options.get("collate_fn"):
+            options["collate_fn"] = partial(collate, ragged_columns(self._op))
         settings = {"in_lockstep": even == "lockstep", "group": group, "allow_changes": bool(allow_changes)}
         return Loader(split, self._formatter, self.epoch, **settings, **options)
 

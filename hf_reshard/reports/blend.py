@@ -72,7 +72,13 @@ def blend_report(steps: list[Op], context: ReadContext) -> BlendReport:
 def source_table(sources: list[SourceReport]) -> tuple[list[str], list[list[str]]]:
     def cells(one: SourceReport) -> list[str]:
         about = "~" * one.is_estimate
-        return [one.name, f"{one.weight:.4g}", f"{about}{one.rows}", str(one.rows_used), f"{about}{one.repeats:.2f}x"]
+        return [
+            one.name,
+            f"{one.weight:.4g}",
+            f"{about}{one.rows:,}",
+            f"{one.rows_used:,}",
+            f"{about}{one.repeats:.2f}x",
+        ]
 
     return ["source", "weight", "rows", "rows used", "repeats"], list(map(cells, sources))
 

@@ -13,7 +13,7 @@ from hf_reshard.ops.step import trunk
 from hf_reshard.plan.shares import share
 from hf_reshard.planner import planned_steps
 from hf_reshard.reports.blend import BlendReport, SourceReport, StageReport, blend_report, source_table, stage_table
-from hf_reshard.reports.layout import html_bars, html_table, html_text, text_table
+from hf_reshard.reports.layout import clipped, html_bars, html_table, html_text, text_table
 from hf_reshard.runtime.read_plan import ReadPlan
 from hf_reshard.sizes import format_size
 from hf_reshard.storage.files import SHIFT
@@ -21,6 +21,7 @@ from hf_reshard.storage.reading import ahead
 from hf_reshard.streams.base import narrow
 
 _SHOWN, _SHOWN_COLUMNS = 64, 20
+_SHOWN_OF_A_STEP, _SHOWN_IN_A_SCAN = 200, 60  # characters
 _FILES_ASKED_OF_PAGES = 16
 
 
@@ -123,14 +124,14 @@ def explain(plan: ReadPlan, world_size: int, workers: int, measure: bool = True)
     world_size = plan.node.world_size if world_size == 1 else world_size
     steps, sources = planned_steps(op, context), file_sources(op)
     consumers = world_size * workers
-    scans = [f"{step.describe()[:60]} {scan}" for step in op.walk() if (scan := step.scan(consumers))]
+    scans = [f"{_label(step, _SHOWN_IN_A_SCAN)} {scan}" for step in op.walk() if (scan := step.scan(consumers))]
     scans += [f"even={plan.node.even!r} counts all rows"] if plan.node.even else []
     sample = next((step for step in reversed(steps) if isinstance(step, Sample) and measure), None)
     drawn = sample and sample.result(context)
     blend = blend_report(trunk(op), context) if measure and not drawn else BlendReport([], [])
     return Explanation(
-        steps=[step.describe()[:200] for step in trunk(op)],
-        planned=[step.describe()[:200] for step in steps],
+        steps=[_label(step) for step in trunk(op)],
+        planned=[_label(step) for step in steps],
         columns=None if op.features is None else list(op.features),
         files=sum(len(source.files.files) for source in sources),
         size=op.size,
@@ -146,6 +147,12 @@ def explain(plan: ReadPlan, world_size: int, workers: int, measure: bool = True)
         if drawn
         else None,
     )
+
+
+def _label(step: Op, length: int = _SHOWN_OF_A_STEP) -> str:
+    """A blend's full text holds all its sources' chains, and its start alone would tell nothing."""
+    text = step.describe()
+    return text if len(text) <= length else f"{step.name}(...)" if step.inputs[1:] else clipped(text, length)
 
 
 def _page_notes(sources: list[Source]) -> list[str]:

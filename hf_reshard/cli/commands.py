@@ -1,8 +1,6 @@
 """What each subcommand does."""
 
-import json
 import os
-import re
 import warnings
 from argparse import Namespace
 from collections.abc import Iterator
@@ -12,51 +10,15 @@ from typing import Any
 from datasets import Features
 
 from hf_reshard.cli import sampling
-from hf_reshard.cli.arguments import LOADER_OPTIONS
+from hf_reshard.cli.inspecting import inspect
+from hf_reshard.cli.loading import budget_of, load, sources_of
 from hf_reshard.errors import printable
-from hf_reshard.formats.table import SUFFIXES
 from hf_reshard.hf.dataset import ShardedDataset
-from hf_reshard.hf.load import load_dataset
-from hf_reshard.ops.context import ReadContext
-from hf_reshard.ops.source import Source, file_sources
-from hf_reshard.reports.layout import text_table
 from hf_reshard.runtime.processes import pool
 from hf_reshard.sizes import format_size, whole_number
 from hf_reshard.source.indexing import build_index
-from hf_reshard.source.probe import PROBE_BYTES
-from hf_reshard.storage.compression import CODEC_SUFFIXES
-from hf_reshard.storage.reading import ahead
 
-_SHOWN_FIELDS = 20
-
-
-def _is_hub_name(text: str) -> bool:
-    looks = re.fullmatch(r"\w[\w.-]*/[\w.-]+", text) and not text.lower().endswith((*SUFFIXES, *CODEC_SUFFIXES))
-    return bool(looks) and not os.path.exists(text.partition("/")[0])
-
-
-def _load(arguments: Namespace, **extra: Any) -> ShardedDataset:
-    options = {name: value for name in LOADER_OPTIONS if (value := getattr(arguments, name)) is not None}
-    if arguments.rename:
-        options["rename"] = dict(arguments.rename)
-    if arguments.header is not None:
-        options["header"] = None if arguments.header.lower() == "none" else int(arguments.header)
-    if arguments.quotechar is not None:
-        options["quotechar"] = None if arguments.quotechar.lower() == "none" else arguments.quotechar
-    options.update(extra, streaming=True, storage_options=arguments.storage_options, split=arguments.split)
-    data = arguments.data
-    if len(data) == 1 and (_is_hub_name(data[0]) or os.path.isdir(data[0]) and (arguments.config or arguments.split)):
-        loaded = load_dataset(data[0], arguments.config, revision=arguments.revision, **options)
-    else:
-        loaded = load_dataset("reshard", data_files=data, **options)
-    dataset = loaded.get("train") or next(iter(loaded.values())) if isinstance(loaded, dict) else loaded
-    if not isinstance(dataset, ShardedDataset):
-        raise ValueError(f"{data[0]} holds data that only the stock loader reads")
-    return dataset
-
-
-def _sources(dataset: ShardedDataset) -> list[Source]:
-    return file_sources(dataset._op)
+__all__ = ["export", "index", "inspect", "push", "sample"]
 
 
 @contextmanager
@@ -72,55 +34,15 @@ def _executor(arguments: Namespace) -> Iterator[Any]:
         yield client.get_executor(pure=False)
 
 
-def _budget(arguments: Namespace) -> str | None:
-    return None if arguments.max_bytes.lower() == "none" else arguments.max_bytes
-
-
-def _rows(dataset: ShardedDataset, count: bool) -> tuple[int, bool]:
-    """The number of rows, and whether it is exact: it is where that is cheap."""
-    groups = [source.files for source in _sources(dataset)]
-
-    def counted(files: Any) -> bool:
-        numbers = [number for number, file in enumerate(files.files) if file.size]
-        return len(numbers) <= 1000 and all(ahead(lambda n: files.reader(n).counted, numbers, 32 * files.remote))
-
-    countable = all(source.scanner(ReadContext()).countable for source in _sources(dataset))
-    if count or dataset._op.size <= PROBE_BYTES or countable and all(map(counted, groups)):
-        return dataset.count(), True
-    return round(sum(files.overall.rows for files in groups)), False
-
-
-def inspect(arguments: Namespace) -> None:
-    dataset = _load(arguments)
-    explanation, report = dataset.explain(arguments.world_size, arguments.workers), dataset.schema_report()
-    rows, exact = _rows(dataset, arguments.count)
-    files = [file for source in _sources(dataset) for file in source.files.files]
-    stats = dataset.describe(seed=arguments.seed, max_bytes=_budget(arguments)) if arguments.stats else None
-    if arguments.json:
-        listed = [{"name": file.name, "size": file.size} for file in files]
-        facts = {"files": listed, "rows": rows, "rows_exact": exact, "schema": report.to_dict()}
-        print(json.dumps({**explanation.to_dict(), **facts, **({"stats": stats.to_dict()} if stats else {})}, indent=2))
-        return
-    shown = files if arguments.all else files[:10]
-    more = [[f"... and {len(files) - len(shown)} more", ""]] * (len(shown) < len(files))
-    print(text_table(("file", "size"), [[file.name, format_size(file.size)] for file in shown] + more))
-    print(f"\nrows: {rows} (exact)" if exact else f"\nrows: ~{rows} (estimated, before any filter; --count counts)")
-    print(f"\n{report if arguments.all else report.in_brief(_SHOWN_FIELDS)}\n\n{explanation}")
-    if stats:
-        print(f"\n{stats.text(None if arguments.all else _SHOWN_FIELDS)}")
-    if len(report.fields) > _SHOWN_FIELDS and not arguments.all:
-        print("\n--all shows every field")
-
-
 def sample(arguments: Namespace) -> None:
     n = 10 if arguments.n is None and arguments.per_file is None else arguments.n
-    dataset = _load(arguments)
+    dataset = load(arguments)
     output = arguments.output
     if output and os.path.exists(output):
-        for file in (file for source in _sources(dataset) for file in source.files.files if not file.remote):
+        for file in (file for source in sources_of(dataset) for file in source.files.files if not file.remote):
             if os.path.samefile(file.on_storage.url, output):
                 raise ValueError(f"{output} is one of the files being sampled; choose another output")
-    drawn = dataset.sample(n, seed=arguments.seed, per_file=arguments.per_file, max_bytes=_budget(arguments))
+    drawn = dataset.sample(n, seed=arguments.seed, per_file=arguments.per_file, max_bytes=budget_of(arguments))
     if output:
         sampling.save(drawn, output)
     else:
@@ -131,8 +53,8 @@ def index(arguments: Namespace) -> None:
     # With no columns declared, loading only lists the files; the schema is found below, in parallel.
     for name in ("columns", "filters", "rename", "drop_null", "id_column"):
         setattr(arguments, name, None)
-    dataset = _load(arguments, features=Features())
-    groups = [source.files for source in _sources(dataset)]
+    dataset = load(arguments, features=Features())
+    groups = [source.files for source in sources_of(dataset)]
     num_proc = whole_number(arguments.num_proc or min(os.cpu_count() or 1, 16), "--num-proc", 1)
     warnings.filterwarnings("error", "The index at .* can't be written")  # elsewhere that only costs time
     with _executor(arguments) as cluster, pool(num_proc, cluster) as executor:
@@ -148,9 +70,9 @@ def _prepared(arguments: Namespace, target: str | None, flag: str) -> tuple[Shar
         target = arguments.data.pop()
     if arguments.seq_len is None and (arguments.tokenizer or arguments.eos):
         raise ValueError("--tokenizer and --eos need --seq-len")
-    dataset = _load(arguments)
+    dataset = load(arguments)
     if arguments.sample is not None:
-        dataset = dataset.sample(arguments.sample, seed=arguments.seed, max_bytes=_budget(arguments))
+        dataset = dataset.sample(arguments.sample, seed=arguments.seed, max_bytes=budget_of(arguments))
     if arguments.limit is not None:
         dataset = dataset.take(arguments.limit)
     if arguments.seq_len is not None:

@@ -38,11 +38,23 @@ def blend(
     seed: int | None = None,
     schedule: Mapping[int, Any] | None = None,
 ) -> Any:
-    """Datasets or file patterns merged by weight, in Megatron's order.
+    """Sources merged by weight, in Megatron's order. With `splits`, or `sizes` by split, it gives a dict of datasets.
 
-    `sources` is a list, a dict of names, or a flat list such as ["30", a, "70", b]. With `splits`, or with `sizes`
-    by split, the result is a `ShardedDatasetDict`; otherwise it is a `ShardedDataset`. `schedule` maps a row of the
-    blend to the weights that hold from there on, given as `weights` is; a weight of 0 pauses a source.
+    Args:
+        sources: `ShardedDataset`s, `Dataset`s or file patterns: in a list, in a dict of names, or in a flat list with
+            their weights, such as ["30", a, "70", b].
+        weights: A list, or a dict by name. They count rows. By default, each source's number of rows.
+        splits: Weights such as "98,1,1". Each source is split first, so one that repeats never leaks.
+        split_by: "blocks" (random, with no scan) or "rows" (in order, after a count).
+        sizes: The exact number of rows, or a list or dict with one for each split. Short sources repeat.
+        mode: "weighted"; "interleave" for equal turns; or "concatenate" for one source after another.
+        margin: With `sizes`, take this many times each source's share, as Megatron does with 1.005.
+        pack: Arguments of `ShardedDataset.pack`. Each source is packed first, so weights and sizes count sequences.
+        stopping_strategy: Without `sizes`: "first_exhausted", "all_exhausted" (short sources repeat), or
+            "all_exhausted_without_replacement". By default the first with weights, and the last without.
+        source_column: Add a column of this name, with each row's source.
+        seed: Shuffles each source, and seeds the splits. With none, sources are read in order.
+        schedule: {row: weights}. From that row of the whole blend on, those weights hold. 0 pauses a source.
     """
     spec = BlendSpec(splits, split_by, sizes, mode, margin, pack, stopping_strategy, source_column, seed, schedule)
     given, weights = _named_sources(sources, weights)
@@ -59,8 +71,11 @@ def blend(
 def blend_per_split(blends: Any, *, sizes: Any = None, **options: Any) -> ShardedDatasetDict:
     """A blend for each split, from sources of its own.
 
-    `blends` maps split names (a list means train, validation, test) to what `blend` takes as sources, to a pair
-    (sources, weights), or to None to leave the split out.
+    Args:
+        blends: A dict from splits' names to what `blend` takes as sources, to a pair (sources, weights), or to None to
+            leave the split out. A list means train, validation and test.
+        sizes: Each split's number of rows, as a list or a dict.
+        options: The other arguments of `blend`, except `splits`.
     """
     if options.get("splits") is not None:
         raise ValueError("blend_per_split() gives each split its own sources, so it takes no splits=")
@@ -77,7 +92,14 @@ def blend_per_split(blends: Any, *, sizes: Any = None, **options: Any) -> Sharde
 
 
 def mock_dataset(num_rows: int, *, seq_len: int, vocab_size: int, seed: int = 0) -> ShardedDataset:
-    """Rows of random `input_ids`, for smoke runs. They shard, shuffle and resume like any others."""
+    """Rows of random `input_ids`, for smoke runs. They shard, shuffle and resume like any others.
+
+    Args:
+        num_rows: How many rows. They take no memory or disk.
+        seq_len: Tokens in a row.
+        vocab_size: Ids are below this.
+        seed: Chooses the ids.
+    """
     sizes = (
         whole_number(num_rows, "num_rows"),
         whole_number(seq_len, "seq_len", 1),

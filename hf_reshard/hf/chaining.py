@@ -116,9 +116,13 @@ class Chaining(Reading):
         buffer_size: int = 1000,
         max_buffer_input_shards: int | None = None,
     ) -> Self:
-        """Permute shards over the whole dataset, read many at a time, and mix rows in windows of `buffer_size`.
+        """Permute shards over the whole dataset, read many at a time, and mix their rows. Each epoch has another order.
 
-        With no seed the seed is 0, so that ranks agree. `max_buffer_input_shards` is 10 to 64 unless given.
+        Args:
+            seed: The same on all ranks. With none it is 0, so that they agree.
+            generator: A NumPy generator to take the seed from. It is left unchanged.
+            buffer_size: Rows that are mixed at a time, up to about 96 MiB of them. Use 10,000 or more for sorted data.
+            max_buffer_input_shards: Shards that are read at a time. By default 10 to 64, more for a larger buffer.
         """
         if generator is not None:
             seed = int(copy.deepcopy(generator).integers(2**62))
@@ -142,6 +146,7 @@ class Chaining(Reading):
         return self._then(Repeat(self._op, None if num_times is None else whole_number(max(num_times, 0), "num_times")))
 
     def shard(self, num_shards: int, index: int, contiguous: bool = True) -> Self:
+        """Part number `index` of `num_shards`, which are equal in bytes. Unless `contiguous`, they take turns."""
         if whole_number(index, "index") >= whole_number(num_shards, "num_shards", 1):
             raise ValueError(f"index={index} must be less than num_shards={num_shards}")
         if self._plan.node.world_size > 1 and num_shards > 1:
@@ -149,7 +154,12 @@ class Chaining(Reading):
         return self._shard(int(num_shards), int(index), bool(contiguous))
 
     def reshard(self, num_shards: int | None = None, *, shard_size: int | str | None = None) -> Self:
-        """Exactly `num_shards` shards, or shards of about `shard_size`; with neither, automatic."""
+        """Choose the virtual shards that `shuffle` permutes. No file is read or written.
+
+        Args:
+            num_shards: Exactly this many.
+            shard_size: Or shards of about this size, such as "64MB". With neither, it is automatic.
+        """
         return self._then(Reshard(self._op, sharding_of(num_shards, shard_size)))
 
     def batch(
@@ -199,7 +209,7 @@ class Chaining(Reading):
         return self._then(Cast(self._op, _own_copy(features), whole=True))
 
     def decode(self, enable: bool = True, num_threads: int | None = None) -> Self:
-        """Turn the decoding of media on or off. `num_threads` has no effect: use DataLoader workers."""
+        """Turn the decoding of media on or off, by `enable`. `num_threads` has no effect: use DataLoader workers."""
         if not self._op.hints:
             raise ValueError("decode() needs known features; set them with cast()")
 

@@ -61,17 +61,14 @@ def _could_be(file: File, builder: str) -> bool:
 
 
 def _of_known_formats(files: list[File]) -> list[File]:
-    """Text files beside other data are notes, and archives beside those are copies."""
-    kinds = [SUFFIXES.get(suffix_of(file), "zip" if is_zip(file) else None) for file in files]
-    for left_out in (None, "text", *_ARCHIVES), (None, "text"):
-        kept = [file for file, kind in zip(files, kinds, strict=True) if kind not in left_out]
-        if kept and (left_out != (None, "text") or not _has_large_text(files, kinds)):
-            return kept
-    return [file for file, kind in zip(files, kinds, strict=True) if kind == "text"]
-
-
-def _has_large_text(files: list[File], kinds: list[str | None]) -> bool:
-    return any(kind == "text" and file.size > _SMALL_BYTES for file, kind in zip(files, kinds, strict=True))
+    """Beside plain data files, text files are notes and archives are copies. Beside archives, small text is notes."""
+    data, archives, texts = list[File](), list[File](), list[File]()
+    for file in files:
+        if kind := SUFFIXES.get(suffix_of(file), "zip" if is_zip(file) else None):
+            (texts if kind == "text" else archives if kind in _ARCHIVES else data).append(file)
+    if data:
+        return data
+    return archives if archives and all(file.size <= _SMALL_BYTES for file in texts) else texts
 
 
 def builder_for(files: list[File]) -> str | None:

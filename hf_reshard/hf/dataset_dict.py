@@ -37,7 +37,7 @@ def _on_each(name: str) -> Any:
     def method(self: Any, *args: Any, **kwargs: Any) -> Any:
         return ShardedDatasetDict({split: getattr(dataset, name)(*args, **kwargs) for split, dataset in self.items()})
 
-    method.__name__, method.__doc__ = name, f"`ShardedDataset.{name}` on each split."
+    method.__name__, method.__doc__ = name, f"Applied to each split. The arguments are as in `ShardedDataset.{name}`."
     return method
 
 
@@ -76,7 +76,7 @@ class ShardedDatasetDict(IterableDatasetDict):
         resume: bool = False,
         storage_options: dict[str, Any] | None = None,
     ) -> dict[str, folder.Exported]:
-        """`ShardedDataset.export` into a folder for each split, all under one schema."""
+        """Write a folder for each split, all with one schema. The arguments are as in `ShardedDataset.export`."""
         root, splits = Location.of(path, storage_options), self._all_rows()
         for split in splits:
             if not split or split.startswith(".") or "/" in split:
@@ -104,7 +104,10 @@ class ShardedDatasetDict(IterableDatasetDict):
         *,
         executor: Executor | None = None,
     ) -> CommitInfo:
-        """Upload every split under one schema. They change in a single commit; the repository's other splits stay."""
+        """Upload every split under one schema. They change in a single commit; the repository's other splits stay.
+
+        The arguments are as in `ShardedDataset.push_to_hub`, but `num_shards` gives a number for each split.
+        """
         if num_shards is not None and not isinstance(num_shards, dict):
             raise ValueError('num_shards must give a number for each split, such as {"train": 128, "test": 4}')
         return push_splits(self._all_rows(), num_shards or {}, locals())

@@ -200,7 +200,10 @@ class Reading(StockView, IterableDataset):
         return self._begin().rows(self._formatter)
 
     def iter(self, batch_size: int, drop_last_batch: bool = False) -> Iterator[Any]:
-        """Batches of `batch_size` rows, as dicts of lists or in the chosen format."""
+        """Batches of `batch_size` rows, as dicts of lists or in the chosen format.
+
+        With `drop_last_batch`, a short batch at the end is left out.
+        """
         return self._begin().batches(self._formatter, whole_number(batch_size, "batch_size", 1), drop_last_batch)
 
     def state_dict(self) -> dict[str, Any]:
@@ -215,7 +218,7 @@ class Reading(StockView, IterableDataset):
         return (self._pass or ConsumerPass(self._plan, self.epoch, (index, count or 1))).state()
 
     def load_state_dict(self, state_dict: dict[str, Any]) -> None:
-        """Make the next iteration go on from a state that the same consumer of the same layout saved."""
+        """Make the next iteration go on from `state_dict`, which the same consumer of the same layout saved."""
         plan = self._plan
         state = plan.matched(State.load(state_dict))
         index, count = worker()
@@ -227,11 +230,12 @@ class Reading(StockView, IterableDataset):
         self._loaded = state
 
     def resume_from(self, states: Any, *, allow_changes: bool = False) -> Self:
-        """The rest of the epoch in which `states` were saved, to be split over any layout.
+        """The rest of the epoch in which `states` were saved, to be split over any number of ranks and workers.
 
-        `states` holds every rank's `state_dict()`: the dataset's, or its `StatefulDataLoader`'s. With
-        `allow_changes`, a blend's weights, schedule and sources may differ from the saved ones. Sources are matched by
-        name, and each one that is kept goes on with its unread rows.
+        Args:
+            states: A list of every rank's `state_dict()`: the dataset's, or its `StatefulDataLoader`'s.
+            allow_changes: Whether a blend's weights, schedule and sources may differ from the saved ones. Sources are
+                matched by name, and each one that is kept goes on with its unread rows.
         """
         plan = self._plan.resuming(complete_set(states), bool(allow_changes))
         dataset = self._with(plan)

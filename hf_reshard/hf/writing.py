@@ -54,10 +54,20 @@ class Writing(Reading):
         resume: bool = False,
         storage_options: dict[str, Any] | None = None,
     ) -> folder.Exported:
-        """Write the rows to a folder as "parquet", "jsonl", "mds" or "megatron" files that sort in row order.
+        """Write the rows as files that share one schema and sort in row order. They appear when all are done.
 
-        The files share one schema, and appear when all are written. `resume=True` goes on from where a killed export
-        stopped. Rows and order are the same with any `num_proc` or `executor`.
+        Args:
+            path: A folder, or any fsspec URL.
+            format: "parquet", "jsonl", "mds", "megatron" or "webdataset".
+            shard_size: About how large a file is.
+            compression: Such as "zstd". By default snappy for Parquet, and none for the others.
+            num_proc: Processes on this machine. Rows and order don't depend on them.
+            executor: Any `concurrent.futures.Executor`, such as a Dask cluster's, in their place.
+            resume: Whether to go on from where a killed export stopped.
+            storage_options: Credentials and settings for the URL's file system.
+
+        Returns:
+            The `files`, `num_rows`, `num_bytes` and `features` that were written.
         """
         targets = {Location.of(path, storage_options): self._all_rows()}
         return folder.export(targets, format, shard_size, compression, Workers(num_proc, executor), resume)[0]
@@ -82,21 +92,54 @@ class Writing(Reading):
         *,
         executor: Executor | None = None,
     ) -> CommitInfo:
-        """Upload exactly these rows, in order, as one split in Parquet. The split changes in a single commit."""
+        """Upload exactly these rows, in order, as one split in Parquet. The split changes in a single commit.
+
+        Args:
+            repo_id: Such as "owner/name". It is made if it doesn't exist.
+            config_name: The config that the split belongs to. Other configs and splits stay.
+            set_default: Whether that config becomes the repository's default.
+            split: Its name. By default this dataset's, or "train".
+            data_dir: The folder for the files. By default "data", or the config's name.
+            commit_message: The commit's title.
+            commit_description: The commit's text.
+            private: Whether a new repository is private.
+            token: A token that may write. By default that of `hf auth login`, or HF_TOKEN.
+            revision: The branch. By default "main".
+            create_pr: Whether to open a pull request instead.
+            max_shard_size: About how large a file is. By default "500MB".
+            num_shards: Or exactly this many files, for which the rows are counted first.
+            embed_external_files: Whether images and audio that are named by path are read into the files.
+            num_proc: Processes on this machine.
+            executor: Any `concurrent.futures.Executor`, such as a Dask cluster's, in their place.
+        """
         split = str(split or self.split or "train")
         return push_splits({split: self._all_rows()}, {split: num_shards}, locals())
 
     def to_parquet(
         self, path_or_buf: Any, batch_size: int | None = None, storage_options: Any = None, **parquet_writer_kwargs: Any
     ) -> int:
-        """Write one Parquet file, with `batch_size` rows at most in a row group. Returns its size in bytes."""
+        """Write one Parquet file, and return its size in bytes.
+
+        Args:
+            path_or_buf: A path, an fsspec URL or a binary file object.
+            batch_size: The most rows in a row group.
+            storage_options: Credentials and settings for the URL's file system.
+            parquet_writer_kwargs: Those of pyarrow's `ParquetWriter`, such as `compression`.
+        """
         format = Format(ParquetWriter, options={"row_group_size": batch_size, **parquet_writer_kwargs})
         return single.write_file(self._all_rows(), path_or_buf, format, storage_options)
 
     def to_json(
         self, path_or_buf: Any, batch_size: int | None = None, storage_options: Any = None, **to_json_kwargs: Any
     ) -> int:
-        """Write one JSON Lines file. Other layouts are left to pandas, in memory. Returns the size in bytes."""
+        """Write one JSON Lines file, and return its size in bytes.
+
+        Args:
+            path_or_buf: A path, an fsspec URL or a binary file object. Its suffix chooses a compression.
+            batch_size: Accepted as in stock `datasets`, and without effect.
+            storage_options: Credentials and settings for the URL's file system.
+            to_json_kwargs: Those of pandas, such as `orient`. With any but `compression`, pandas writes, in memory.
+        """
         codec = single.codec_for(path_or_buf, to_json_kwargs.pop("compression", "infer"))
         to_json_kwargs.pop("num_proc", None)
         options = {"orient": "records", "lines": to_json_kwargs.get("orient", "records") == "records", **to_json_kwargs}
@@ -120,9 +163,14 @@ class Writing(Reading):
         escape_formulas: bool = False,
         **to_csv_kwargs: Any,
     ) -> int:
-        """Write one CSV file, with nested values as JSON text. Returns its size in bytes.
+        """Write one CSV file, with nested values as JSON text, and return its size in bytes.
 
-        With `escape_formulas`, text that a spreadsheet would run, such as `=1+1`, gets a `'` in front.
+        Args:
+            path_or_buf: A path, an fsspec URL or a binary file object. Its suffix chooses a compression.
+            batch_size: Accepted as in stock `datasets`, and without effect.
+            storage_options: Credentials and settings for the URL's file system.
+            escape_formulas: Whether text that a spreadsheet would run, such as `=1+1`, gets a `'` in front.
+            to_csv_kwargs: Those of pandas, such as `sep`.
         """
         codec = single.codec_for(path_or_buf, to_csv_kwargs.pop("compression", "infer"))
         to_csv_kwargs.pop("num_proc", None)
@@ -130,7 +178,14 @@ class Writing(Reading):
         return single.write_file(self._all_rows(), path_or_buf, format, storage_options)
 
     def to_sql(self, name: str, con: Any, batch_size: int | None = None, **sql_writer_kwargs: Any) -> int:
-        """Write a database table, with nested values as JSON text. Returns the number of rows."""
+        """Write a database table from memory, with nested values as JSON text, and return the number of rows.
+
+        Args:
+            name: The table's name.
+            con: A connection, as pandas takes it.
+            batch_size: Rows in one insert.
+            sql_writer_kwargs: Those of pandas, such as `if_exists`.
+        """
         frame = frames.flat_frame(self._whole_table())
         frame.to_sql(name, con, **{"index": False, "chunksize": batch_size or 1000, **sql_writer_kwargs})
         return len(frame)
@@ -140,13 +195,16 @@ class Writing(Reading):
         return [row for chunk in self._chunks(False) for row in chunk.data.dicts()]
 
     def to_dict(self, batch_size: int | None = None, batched: bool = False) -> Any:
-        """A list of values for each column, or with `batched` an iterator of such dicts."""
+        """A list of values for each column. With `batched`, an iterator of such dicts of `batch_size` rows."""
         if batched:
             return (columns_from_rows(list(data.dicts())) for data in self._batches(batch_size, False))
         return columns_from_rows(self.to_list()) or {name: [] for name in self._formatter.types.hints}
 
     def to_pandas(self, batch_size: int | None = None, batched: bool = False) -> Any:
-        """A `DataFrame`, or with `batched` an iterator of them. Integers beside nulls stay integers."""
+        """A `DataFrame`, or with `batched` an iterator of them, of `batch_size` rows each.
+
+        Integers beside nulls stay integers.
+        """
         if batched:
             return (frames.pandas_frame(data.arrow(self._formatter.types)) for data in self._batches(batch_size, True))
         return frames.pandas_frame(self._whole_table())
@@ -154,7 +212,10 @@ class Writing(Reading):
     def to_polars(
         self, batch_size: int | None = None, batched: bool = False, schema_overrides: Any = None, rechunk: bool = True
     ) -> Any:
-        """A Polars `DataFrame`, or with `batched` an iterator of them. Json values are given as their text."""
+        """A Polars `DataFrame`, or with `batched` an iterator of them, of `batch_size` rows each.
+
+        Json values are given as their text. `schema_overrides` and `rechunk` are as in `polars.from_arrow`.
+        """
         import polars
 
         def convert(table: pa.Table) -> Any:

@@ -173,7 +173,7 @@ def _shares(op: Op, sources: list[Source], context: ReadContext, world_size: int
         size = cost = files = 0
         for scan in scanners:
             a, b = narrow(scan, share((rank, world_size), (worker, workers))).span
-            size, cost = size + scan.size(a, b), cost + scan.cost([(a, b)], warm=True, by_pages=True)
+            size, cost = size + scan.size(a, b), cost + scan.warm_cost((a, b))
             files += scan.files.at(b - 1) - scan.files.at(a) + 1 if a < b else 0
         if not scanners:
             size = cost = (op.size << SHIFT) // (world_size * workers)

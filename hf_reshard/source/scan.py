@@ -5,8 +5,7 @@ from bisect import bisect_left
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import replace
 from fractions import Fraction
-from functools import lru_cache
-from itertools import chain, groupby, islice
+from itertools import chain, islice
 from typing import Any
 
 import numpy as np
@@ -18,8 +17,10 @@ from hf_reshard.pinned import Pinned
 from hf_reshard.plan import blocks
 from hf_reshard.progress import progress, scan_warning
 from hf_reshard.sizes import KIB, MIB
+from hf_reshard.source import costs
 from hf_reshard.source.files import Files
 from hf_reshard.source.hive import partition_of
+from hf_reshard.source.intervals import FileIntervals, WantedIntervals
 from hf_reshard.source.row_options import RowOptions
 from hf_reshard.storage.files import SHIFT
 from hf_reshard.storage.reading import ahead, gradually_ahead, read
@@ -30,14 +31,7 @@ ROW_OVERHEAD_BYTES: Pinned[int] = 200  # what a small row takes as Python object
 # A unit that is larger than a share, up to this many times, stays whole if the cut is near one of its edges.
 MOST_SHARES_A_WHOLE_UNIT: Pinned[int] = 2
 NEAR_EDGE: Pinned[Fraction] = Fraction(1, 4)  # of a share
-# What a sample counts as the cost of entering a compressed file midway, as a part of the file's unit.
-ENTRY_COST: Pinned[Fraction] = Fraction(1, 4)
-# Intervals of a compressed file are read apart, and so cost a sample less, if the gap is at least this large.
-SMALLEST_SEEK_BYTES: Pinned[int] = MIB
-
 _SMALL_FILE_BYTES = 512 * KIB  # such a remote file is fetched in one request
-
-_Work = tuple[int, list[Interval]]  # a file, and intervals of it
 
 
 class Scan(Stream):
@@ -50,56 +44,15 @@ class Scan(Stream):
         self.span = 0, files.starts[-1]
         keeps_all = not row_options.drop_null and row_options.filters is None and request.on_bad_rows == "error"
         self.countable = self.seekable = keeps_all
-        self._selected = lru_cache(maxsize=128)(self._select)
-
-    def _select(self, number: int) -> blocks.Selected:
-        file = self.files.files[number]
-        # The last part of the name only: the rest of it changes when other files join the dataset.
-        return blocks.Selected(self._parts, file.location.rpartition("/")[2], file.size << SHIFT)
-
-    def _work(self, spans: Iterable[Span]) -> Iterator[_Work]:
-        pieces = chain.from_iterable(self.files.pieces(*span) for span in spans)
-        for number, group in groupby(pieces, key=lambda piece: piece[0]):
-            intervals = [(lo, hi) for _, lo, hi in group]
-            if self._parts:
-                pairs = ((max(lo, x), min(hi, y)) for lo, hi in intervals for x, y in self._selected(number).intervals)
-                intervals = [(lo, hi) for lo, hi in pairs if lo < hi]
-            if intervals:
-                yield number, intervals
+        self._wanted = WantedIntervals(files, parts, request)
 
     def intervals(self) -> Iterator[tuple[int, Interval]]:
         """Each file's number, with each interval of it that counts."""
-        return ((number, one) for number, intervals in self._work([self.span]) for one in intervals)
-
-    def _readings(self, number: int, intervals: list[Interval]) -> list[list[Interval]]:
-        """Intervals grouped where reading through the gaps is cheaper than skipping them."""
-        reader = self.files.reader(number)
-        groups, small = [[intervals[0]]], (32 * KIB if reader.file.remote else 512) << SHIFT
-        for lo, hi in intervals[1:]:
-            end, unit = groups[-1][-1][1], reader.unit(lo)
-            if self._from_start(number):
-                near = True
-            elif unit is None:
-                near = lo - end <= min(small, max(hi - lo, 512 << SHIFT) * 4)
-            else:
-                near = unit[0] < end and (reader.columnar or not self._can_seek(number, lo - end))
-            if near:
-                groups[-1].append((lo, hi))
-            else:
-                groups.append([(lo, hi)])
-        return groups
-
-    def _can_seek(self, number: int, gap: int) -> bool:
-        """Whether a compressed file has frames small enough to skip `gap` by."""
-        return (
-            gap > SMALLEST_SEEK_BYTES << SHIFT
-            and self.files.framed(number)
-            and (self.files.estimate(number).unit << SHIFT) * ENTRY_COST < gap
-        )
+        return ((number, one) for number, intervals in self._wanted.by_file([self.span]) for one in intervals)
 
     def _blocks(self, number: int, intervals: list[Interval]) -> Iterator[Block]:
         reader = self.files.reader(number)
-        for group in self._readings(number, intervals):
+        for group in self._wanted.readings(number, intervals):
             request = self._request if len(group) == 1 else replace(self._request, only=group)
             for block in reader.read(group[0][0], group[-1][1], request):
                 yield block if len(group) == 1 else _within(block, group)
@@ -124,7 +77,7 @@ class Scan(Stream):
         return self._read_files(a, b)
 
     def _read_files(self, a: Cursor, b: Cursor) -> Iterator[Chunk]:
-        def started(work: _Work) -> tuple[int, Iterator[Block]]:
+        def started(work: FileIntervals) -> tuple[int, Iterator[Block]]:
             number, file = work[0], files.files[work[0]]
             if depth and every_byte and file.size <= _SMALL_FILE_BYTES and work[1] == [(0, file.size << SHIFT)]:
                 # Only fetched here: 32 threads that also parse spend as long again waiting for the GIL.
@@ -137,59 +90,38 @@ class Scan(Stream):
         if files.remote and (count := files.at(b - 1) - files.at(a)) > 0:
             # The next files' first requests go out while this one is parsed: more of them when files are small.
             depth = min(max(32 * MIB * count // max(b - a >> SHIFT, 1), 1), 32) // self._request.streams
-        for number, found in gradually_ahead(started, self._work([(a, b)]), depth):
+        for number, found in gradually_ahead(started, self._wanted.by_file([(a, b)]), depth):
             yield from self._chunks(number, found)
 
     def gather(self, spans: Sequence[Span]) -> Iterator[Chunk]:
-        def readings(work: _Work) -> list[_Work]:
-            return [(work[0], group) for group in self._readings(*work)]
+        def readings(work: FileIntervals) -> list[FileIntervals]:
+            return [(work[0], group) for group in self._wanted.readings(*work)]
 
-        def fetch(work: _Work) -> tuple[int, Iterator[Block]]:
+        def fetch(work: FileIntervals) -> tuple[int, Iterator[Block]]:
             found = (block for block in self._blocks(*work) if len(block.data))
             return work[0], chain(list(islice(found, 4)), found)
 
         depth = 32 * self.files.remote
-        for number, found in ahead(fetch, chain.from_iterable(ahead(readings, self._work(spans), depth)), depth):
+        for number, found in ahead(
+            fetch, chain.from_iterable(ahead(readings, self._wanted.by_file(spans), depth)), depth
+        ):
             yield from self._chunks(number, found)
-
-    def cost_by_pages(self, spans: Sequence[Span]) -> int:
-        return self.cost(spans, by_pages=True)
 
     def has_page_index(self, position: int) -> bool:
         number = self.files.at(min(position, self.span[1] - 1))
         reader = self.files.reader(number)
         return isinstance(reader, ColumnarReader) and reader.has_page_index(position - self.files.starts[number])
 
-    def cost(self, spans: Sequence[Span], warm: bool = False, by_pages: bool = False) -> int:
-        """With `warm`, by the seek points that the index has now. Without `by_pages`, row groups count from their
-        start, as the samples of every release have counted them.
-        """
+    def cost(self, spans: Sequence[Span]) -> int:
+        return costs.for_a_sample(self._wanted, spans, by_pages=False)
 
-        def one(work: _Work) -> int:
-            number, intervals = work
-            kind = self.files.kind(number)
-            if self._from_start(number) and not warm:
-                return intervals[-1][1]
-            if kind == "text" and not (warm and any(one and one.is_walked for one in self.files.formats)):
-                return sum(hi - lo for lo, hi in intervals)
-            if kind == "compressed" and intervals == [(0, self.files.files[number].size << SHIFT)]:
-                return intervals[0][1]
-            reader = self.files.reader(number)
-            total = reader.overhead << SHIFT if reader.columnar else 0
-            for group in self._readings(number, intervals):
-                lo, hi = group[0][0], group[-1][1]
-                if by_pages and isinstance(reader, ColumnarReader):
-                    total += reader.cost_by_pages(group, self._request) << SHIFT
-                elif warm or reader.columnar or reader.unit(lo) is None:
-                    total += reader.cost(lo, hi, self._request) << SHIFT
-                else:
-                    frame = (
-                        int(self.files.estimate(number).unit * ENTRY_COST) << SHIFT if self.files.framed(number) else lo
-                    )
-                    total += hi - max(lo - frame, 0)
-            return total
+    def cost_by_pages(self, spans: Sequence[Span]) -> int:
+        """As `cost`, if large row groups are entered at their pages."""
+        return costs.for_a_sample(self._wanted, spans, by_pages=True)
 
-        return sum(ahead(one, self._work(spans), 32 * self.files.remote))
+    def warm_cost(self, span: Span) -> int:
+        """About how many positions' worth `read` would fetch, given what the index holds now."""
+        return costs.with_the_index(self._wanted, span)
 
     def advance(self, a: Cursor, b: Cursor, limit: int | None) -> tuple[Cursor, int]:
         if not self.seekable:
@@ -198,7 +130,7 @@ class Scan(Stream):
             return a, 0
         files, total = self.files, 0
 
-        def count(work: _Work) -> tuple[_Work, int | None]:
+        def count(work: FileIntervals) -> tuple[FileIntervals, int | None]:
             """Whole counts where they will all be needed, or cost only a footer."""
             reader = files.reader(work[0])
             whole = limit is None or reader.columnar
@@ -211,7 +143,7 @@ class Scan(Stream):
             scan_warning(size >> SHIFT, "counting rows")
         depth = (32 if limit is None else 4) if files.remote and files.at(a) < files.at(b - 1) else 0
         with progress("Counting rows", b - a >> SHIFT if limit is None else None) as bar:
-            for (number, intervals), rows in ahead(count, self._work([(a, b)]), depth):
+            for (number, intervals), rows in ahead(count, self._wanted.by_file([(a, b)]), depth):
                 if rows is None or limit is not None and total + rows >= limit:
                     for lo, hi in intervals:
                         cursor, rows = files.reader(number).advance(lo, hi, limit and limit - total)
@@ -228,7 +160,7 @@ class Scan(Stream):
             return position
         number = self.files.at(position)
         start = self.files.starts[number]
-        return start + move(self._selected(number), position - start)
+        return start + move(self._wanted.selected(number), position - start)
 
     @property
     def _density(self) -> Fraction:
@@ -252,17 +184,11 @@ class Scan(Stream):
 
         return point(lo, 0), point(hi, 1)
 
-    def _from_start(self, number: int) -> bool:
-        """Whether a sample must read this file from its start, as it must a JSON array; or any other reading should."""
-        if self.files.go_whole:
-            return not self._request.sampling
-        return self._request.sampling and bool(self.files.overall.reach and self.files.estimate(number).reach)
-
     def _snapped(self, position: int, a: int, b: int, policy: CutPolicy, side: int) -> int:
         files = self.files
         number = files.at(position)
         base, kind = files.starts[number], files.kind(number)
-        whole = self._from_start(number)
+        whole = self._wanted.is_read_from_start(number)
         if kind == "text" and not whole or position == base and not policy.outward:
             return position
         unit = (

@@ -89,7 +89,7 @@ class Loader(_compat.PreparedForAccelerate, StatefulDataLoader):
         return self._start.epoch
 
     def set_epoch(self, epoch: int) -> None:
-        """Make the next pass this epoch. A state that was just loaded stays, unless it is from an earlier one."""
+        """Make the next pass that of `epoch`. A state that was just loaded stays, unless it is from an earlier one."""
         epoch, start = whole_number(epoch, "epoch"), self._start
         if epoch > start.epoch or epoch < start.epoch and not start.saved:
             self._begin_at(start.at(epoch))
@@ -223,7 +223,7 @@ class Loader(_compat.PreparedForAccelerate, StatefulDataLoader):
         return JobState(sum(by_rank, []), self.batch_size, before + max(steps), list(next_workers))
 
     def load_state_dict(self, state_dict: Any) -> None:
-        """Make the next pass go on from a state that any number of ranks and workers saved."""
+        """Make the next pass go on from `state_dict`, which any number of ranks and workers saved."""
         self._begin_at(self._start.loading(state_dict, self._workers, self.batch_size, self._allow_changes))
         self._pass = None
 

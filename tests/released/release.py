@@ -8,6 +8,7 @@ import io
 import json
 import shutil
 import tempfile
+from itertools import islice
 from pathlib import Path
 
 import fsspec
@@ -58,17 +59,21 @@ def chains():
     }
 
 
-def signatures():
+def public_callables():
     found = {name: getattr(hf_reshard, name) for name in hf_reshard.__all__}
     for owner in (hf_reshard.ShardedDataset, hf_reshard.ShardedDatasetDict):
         for name, member in inspect.getmembers(owner, callable):
             if not name.startswith("_") and str(getattr(member, "__module__", "")).startswith("hf_reshard"):
                 found[f"{owner.__name__}.{name}"] = member
+    return found
+
+
+def signatures():
     return {
         name: []
         if inspect.isclass(member)
         else [[p.name, p.kind.name, repr(p.default)] for p in inspect.signature(member).parameters.values()]
-        for name, member in found.items()
+        for name, member in public_callables().items()
     }
 
 
@@ -91,10 +96,13 @@ def keep(folder):
         states[name] = [{"state": state, "rest": ids(own)[80:]} for own, state in zip(ranks, saved, strict=True)]
     for name, value in (("states", states), ("interface", {"signatures": signatures(), "flags": flags()})):
         (folder / f"{name}.json").write_text(json.dumps(value) + "\n")
+    loader = chains()["shuffled"][0].loader(8, num_workers=2)
+    given = [number for batch in islice(loader, 5) for number in batch["id"].tolist()]
+    (folder / "loader.json").write_text(json.dumps({"given": given, "state": loader.state_dict()}) + "\n")
     with tempfile.TemporaryDirectory() as scratch:
         main(["index", *URLS, "--index-dir", scratch, "--num-proc", "1"])
         shutil.copytree(scratch, folder / "index", ignore=shutil.ignore_patterns("*.lock"))
-    for format in ("parquet", "jsonl", "mds"):
+    for format in ("parquet", "jsonl", "mds", "webdataset"):
         load().take(40).export(folder / format, format=format)
     hf_reshard.mock_dataset(5, seq_len=4, vocab_size=99).export(folder / "megatron", format="megatron")
 

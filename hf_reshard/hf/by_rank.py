@@ -1,0 +1,104 @@
+"""The methods of `ShardedDataset` that give one rank its share."""
+
+from __future__ import annotations
+
+from functools import partial
+from typing import Any, Self
+
+from hf_reshard.hf.advice import warn_of_stages_by_rank
+from hf_reshard.hf.chaining import Chaining
+from hf_reshard.hf.distributed import SPLIT_TWICE, node_of
+from hf_reshard.ops.base import Op
+from hf_reshard.ops.node import EVEN_WORKERS, Lanes, Split
+from hf_reshard.runtime.read_plan import ReadPlan
+from hf_reshard.sizes import whole_number
+
+
+class ByRank(Chaining):
+    def split_by_node(
+        self,
+        rank: int | None = None,
+        world_size: int | None = None,
+        *,
+        even: str | bool | None = None,
+        lanes: int | None = None,
+        batch_size: int = 1,
+        group: Any = None,
+    ) -> Self:
+        """This rank's share of the rows. For training, `loader()` does this and more.
+
+        Args:
+            rank: Which share. By default from `group` or `torch.distributed`, and else from the variable RANK.
+            world_size: How many shares there are. By default found as `rank` is, or from WORLD_SIZE.
+            even: Shares are equal in bytes. "drop" and "pad" count the rows and make them equal in rows, by leaving out
+                or repeating fewer than there are ranks. False says that uneven shares are intended.
+            lanes: Deal the rows to this many fixed lanes, so that batches are the same on any number of ranks and
+                workers that divides it.
+            batch_size: With `lanes`, the DataLoader's batch size: a worker takes so many rows from each lane in turn.
+            group: The data-parallel process group, or a `DeviceMesh` of one dimension. By default, all ranks.
+        """
+        if self._op.per_rank:
+            raise ValueError(SPLIT_TWICE)
+        node, batch_size = node_of(rank, world_size, even, group), whole_number(batch_size, "batch_size", 1)
+        self._require_countable(bool(node.even))
+        if node.world_size > 1:
+            warn_of_stages_by_rank(self._op, bool(node.even))
+        op: Op = Split(self._op)
+        if lanes is not None:
+            op = Lanes(op, whole_number(lanes, "lanes", 1), batch_size)
+            op.numbers(node.rank, node.world_size, ())
+        return self._with(self._plan.then(op, node=node))
+
+    def loader(
+        self,
+        batch_size: int | None = 1,
+        *,
+        num_workers: int = 0,
+        even: str | bool = "lockstep",
+        lanes: int | None = None,
+        group: Any = None,
+        allow_changes: bool = False,
+        **options: Any,
+    ) -> Any:
+        """This rank's DataLoader. It splits the rows, starts each epoch by itself, and saves the whole job's state.
+
+        Args:
+            batch_size: Rows in a batch.
+            num_workers: DataLoader processes of this rank.
+            even: How ranks get equal steps. "lockstep" stops all when the first runs out. "drop" and "pad" count the
+                rows, and leave out or repeat fewer than there are ranks. With False, the steps may differ.
+            lanes: As for `split_by_node`: the same batches on any number of ranks and workers that divides it.
+            group: The data-parallel process group, or a `DeviceMesh` of one dimension. By default, all ranks.
+            allow_changes: Whether `load_state_dict` takes the state of a blend with other weights or sources.
+            options: Those of `torch.utils.data.DataLoader`, such as `collate_fn`, `drop_last` and `pin_memory`.
+        """
+        if even is not False and even not in ("lockstep", "drop", "pad"):
+            raise ValueError(f'even={even!r} must be "lockstep", "drop", "pad" or False')
+        if self._op.per_rank and (lanes is not None or even in ("drop", "pad") and even != self._plan.node.even):
+            raise ValueError(
+                "this dataset is already split by node; leave that to loader(), or pass even and lanes there"
+            )
+        batch_size = None if batch_size is None else whole_number(batch_size, "batch_size", 1)
+        options |= {"batch_size": batch_size, "num_workers": whole_number(num_workers, "num_workers")}
+        split = partial(self._plan_of_rank, even != "lockstep" and even, lanes, batch_size or 1, num_workers, group)
+        self._require_countable(even in ("drop", "pad"))
+        try:
+            from hf_reshard.training.collating import collate, ragged_columns
+            from hf_reshard.training.loader import Loader
+        except ModuleNotFoundError as error:
+            raise ImportError(f'loader() needs {error.name}: pip install "hf_reshard[torch]"') from None
+        if batch_size and not options.get("collate_fn"):
+            options["collate_fn"] = partial(collate, ragged_columns(self._op))
+        settings = {"in_lockstep": even == "lockstep", "group": group, "allow_changes": bool(allow_changes)}
+        return Loader(split, self._formatter, self.epoch, **settings, **options)
+
+    def _plan_of_rank(self, even: Any, lanes: int | None, batch_size: int, workers: int, group: Any) -> ReadPlan:
+        if self._op.per_rank:
+            return self._plan.then(self._op)  # ranks that scan together must begin with the same, empty, cache
+        plan = self.split_by_node(even=even, lanes=lanes, batch_size=batch_size, group=group)._plan
+        is_alone = even and plan.node.world_size == 1 and workers > 1 and lanes is None
+        return plan.then(plan.op, node=plan.node._replace(even=EVEN_WORKERS)) if is_alone else plan
+
+    def _require_countable(self, is_even: bool) -> None:
+        if is_even and self._op.counting_packs_all:
+            raise ValueError("even= after pack() would tokenise everything to count it; use lockstep, or take(n) first")

@@ -1,0 +1,67 @@
+"""What reading some spans would fetch, in positions, found without reading them."""
+
+from collections.abc import Callable, Sequence
+
+from hf_reshard.formats.base import Interval, Reader
+from hf_reshard.formats.columnar import ColumnarReader
+from hf_reshard.source.intervals import ENTRY_COST, FileIntervals, WantedIntervals
+from hf_reshard.storage.files import SHIFT
+from hf_reshard.storage.reading import ahead
+from hf_reshard.streams.chunk import Span
+
+
+def for_a_sample(wanted: WantedIntervals, spans: Sequence[Span], by_pages: bool) -> int:
+    """As if the index were empty, since the budget decides which rows a sample holds, and the index must not.
+
+    Without `by_pages`, a row group counts from its start.
+    """
+    files, request = wanted.files, wanted.request
+
+    def of_reading(number: int, reader: Reader, intervals: list[Interval]) -> int:
+        lo, hi = intervals[0][0], intervals[-1][1]
+        if by_pages and isinstance(reader, ColumnarReader):
+            return reader.cost_by_pages(intervals, request) << SHIFT
+        if reader.columnar or reader.unit(lo) is None:
+            return reader.cost(lo, hi, request) << SHIFT
+        before = int(files.estimate(number).unit * ENTRY_COST) << SHIFT if files.framed(number) else lo
+        return hi - max(lo - before, 0)
+
+    def of_file(found: FileIntervals) -> int:
+        number, intervals = found
+        if wanted.is_read_from_start(number):
+            return intervals[-1][1]
+        return _of_file(wanted, found, files.kind(number) == "text", of_reading)
+
+    return sum(ahead(of_file, wanted.by_file(spans), 32 * files.remote))
+
+
+def with_the_index(wanted: WantedIntervals, span: Span) -> int:
+    """By the seek points and page lists that the index has now."""
+    files, request = wanted.files, wanted.request
+    needs_walks = any(format and format.is_walked for format in files.formats)
+
+    def of_reading(_: int, reader: Reader, intervals: list[Interval]) -> int:
+        if isinstance(reader, ColumnarReader):
+            return reader.cost_by_pages(intervals, request) << SHIFT
+        return reader.cost(intervals[0][0], intervals[-1][1], request) << SHIFT
+
+    def of_file(found: FileIntervals) -> int:
+        return _of_file(wanted, found, files.kind(found[0]) == "text" and not needs_walks, of_reading)
+
+    return sum(ahead(of_file, wanted.by_file([span]), 32 * files.remote))
+
+
+def _of_file(
+    wanted: WantedIntervals,
+    found: FileIntervals,
+    starts_anywhere: bool,
+    of_reading: Callable[[int, Reader, list[Interval]], int],
+) -> int:
+    """The file is opened only if its name and size don't settle it."""
+    files, (number, intervals) = wanted.files, found
+    is_whole = intervals == [(0, files.files[number].size << SHIFT)]
+    if starts_anywhere or is_whole and files.kind(number) == "compressed":
+        return sum(hi - lo for lo, hi in intervals)
+    reader = files.reader(number)
+    footer = reader.overhead << SHIFT if reader.columnar else 0
+    return footer + sum(of_reading(number, reader, reading) for reading in wanted.readings(number, intervals))

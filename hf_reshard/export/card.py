@@ -25,6 +25,7 @@ class Pushed(NamedTuple):
 
 
 def matching(patterns: list[str], paths: Mapping[str, int]) -> set[str]:
+    """The paths that any of these glob patterns matches."""
     tests = [re.compile(glob_translate(pattern)) for pattern in patterns]
     return {path for path in paths if any(test.match(path) for test in tests)}
 
@@ -57,7 +58,9 @@ class Card:
     def folder(self, config: str) -> str | None:
         """The folder of a config whose splits are found by their file names."""
         entry = self._configs.get(config)
-        return entry.get("data_dir") or "" if entry and not entry.get("data_files") else None
+        if not entry or entry.get("data_files"):
+            return None
+        return entry.get("data_dir") or ""
 
     def spell_out(self, config: str, splits: Mapping[str, list[str]]) -> None:
         self._configs[config].pop("data_dir", None)

@@ -48,7 +48,7 @@ class Columns:
     @cached_property
     def signature(self) -> str:
         """Files that were written under equal signatures have the same schema."""
-        return json.dumps([self.features.to_dict(), self.solid and sorted(self.solid) or []])
+        return json.dumps([self.features.to_dict(), sorted(self.solid or ())])
 
     def dump(self) -> list[Any]:
         return [self.shape.dump(), None if self.solid is None else sorted(self.solid)]

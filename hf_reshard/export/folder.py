@@ -2,9 +2,8 @@
 
 from __future__ import annotations
 
-import json
 from collections.abc import Mapping
-from dataclasses import asdict, dataclass, field, replace
+from dataclasses import dataclass, replace
 from typing import Any
 
 from datasets import Features
@@ -12,10 +11,12 @@ from datasets import Features
 from hf_reshard.errors import StateError, printable
 from hf_reshard.export.columns import Columns
 from hf_reshard.export.driver import write_jobs
-from hf_reshard.export.location import Location, Staging
+from hf_reshard.export.location import Location
+from hf_reshard.export.manifest import Manifest
 from hf_reshard.export.mds import MdsWriter
 from hf_reshard.export.megatron import MegatronWriter
 from hf_reshard.export.parts import Cut, Epoch
+from hf_reshard.export.staging import Staging
 from hf_reshard.export.task import Job, Shard
 from hf_reshard.export.webdataset import WebDatasetWriter
 from hf_reshard.export.workers import Workers
@@ -28,7 +29,6 @@ WRITERS: dict[str, type[Writer]] = {
     writer.name: writer for writer in (ParquetWriter, JsonLinesWriter, MdsWriter, MegatronWriter, WebDatasetWriter)
 }
 STAGING = ".hf_reshard.partial"
-FORMAT_KEY, FORMAT_VERSION = "hf_reshard_export", 1
 
 
 @dataclass(frozen=True, repr=False)
@@ -44,35 +44,6 @@ class Exported:
     def __repr__(self) -> str:
         files = f"{len(self.files):,} file{'s' * (len(self.files) != 1)}"
         return f"Exported({self.num_rows:,} rows, {files}, {format_size(self.num_bytes)}, in {self.path})"
-
-
-@dataclass
-class _Manifest:
-    identity: dict[str, Any]
-    parts: int
-    stage: str = "writing"  # then "naming", then "complete"
-    replaces: list[str] = field(default_factory=list)  # the files of an earlier export
-    files: dict[str, int] = field(default_factory=dict)  # sizes by name
-    staged: list[str] = field(default_factory=list)  # what those files are called until they are named
-    rows: int = 0
-    features: dict[str, Any] = field(default_factory=dict)
-
-    def save(self, folder: Location) -> None:
-        (folder / MANIFEST).write(json.dumps({FORMAT_KEY: FORMAT_VERSION, **asdict(self)}, indent=1).encode())
-
-    @staticmethod
-    def load(folder: Location) -> _Manifest:
-        saved = (folder / MANIFEST).read_json()
-        try:
-            if (version := saved.pop(FORMAT_KEY)) != FORMAT_VERSION:
-                raise StateError(f"{folder} holds an export of format version {version!r}; upgrade hf_reshard")
-            manifest = _Manifest(**saved)
-            # These names get moved and removed, so none may lead out of the folder.
-            if not any("/" in name for name in (*manifest.files, *manifest.staged, *manifest.replaces)):
-                return manifest
-        except (AttributeError, KeyError, TypeError):
-            pass
-        raise StateError(f"{folder / MANIFEST} is damaged; remove the folder, or export to another")
 
 
 def export(
@@ -112,20 +83,21 @@ def export(
     return [_publish(folder, manifest) for folder, manifest in begun.items()]
 
 
-def _as_begun(rows: Epoch, manifest: _Manifest) -> Epoch:
+def _as_begun(rows: Epoch, manifest: Manifest) -> Epoch:
     """A manifest without "settings" is from 0.1.0, whose large packed blends hold other rows."""
     return rows if "settings" in manifest.identity else replace(rows, blend_version=1)
 
 
-def _earlier(folder: Location, identity: dict[str, Any], resume: bool) -> _Manifest | None:
+def _earlier(folder: Location, identity: dict[str, Any], resume: bool) -> Manifest | None:
     """The manifest of an earlier run of this export. Refuses a folder that holds anything else."""
     names = folder.sizes()
-    earlier = _Manifest.load(folder) if MANIFEST in names else None
+    earlier = Manifest.load(folder) if MANIFEST in names else None
     ours = {*earlier.files, *earlier.replaces} if earlier else set()
     if foreign := sorted(name for name in names if not name.startswith(".") and name not in ours):
         raise FileExistsError(
             f"{folder} holds files that no export wrote, such as {printable(foreign[0])}; export to an empty folder"
         )
+    # A manifest from 0.1.0 has no "settings", and is judged by the rest.
     if earlier is None or identity == {"settings": identity["settings"], **earlier.identity}:
         return earlier
     if not ours & set(names) and not any(name.endswith(".checkpoint") for name in (folder / STAGING).sizes()):
@@ -135,15 +107,15 @@ def _earlier(folder: Location, identity: dict[str, Any], resume: bool) -> _Manif
     raise error(f"{folder} holds another export, which differs in {differing}; remove the folder, or choose another")
 
 
-def _begin(folder: Location, identity: dict[str, Any], cut: Cut, earlier: _Manifest | None) -> _Manifest:
-    manifest = _Manifest(identity, cut.parts, replaces=sorted({*earlier.files, *earlier.replaces}) if earlier else [])
+def _begin(folder: Location, identity: dict[str, Any], cut: Cut, earlier: Manifest | None) -> Manifest:
+    manifest = Manifest(identity, cut.parts, replaces=sorted({*earlier.files, *earlier.replaces}) if earlier else [])
     (folder / STAGING).remove_folder()
     folder.make()
     manifest.save(folder)
     return manifest
 
 
-def _record(folder: Location, manifest: _Manifest, shards: list[Shard], columns: Columns, format: Format) -> None:
+def _record(folder: Location, manifest: Manifest, shards: list[Shard], columns: Columns, format: Format) -> None:
     """Decide every file's name. After this, finishing needs no more room on the disk than a manifest's."""
     writer, described = format.writer, []
     for number, shard in enumerate(shards):
@@ -160,7 +132,7 @@ def _record(folder: Location, manifest: _Manifest, shards: list[Shard], columns:
     manifest.save(folder)
 
 
-def _publish(folder: Location, manifest: _Manifest) -> Exported:
+def _publish(folder: Location, manifest: Manifest) -> Exported:
     """Every step here may be repeated, so a kill at any point can be resumed."""
     if manifest.stage == "naming":
         for name in manifest.replaces:

@@ -1,20 +1,16 @@
-"""A folder on any file system, and the store that keeps an export's unfinished work hidden in it."""
+"""A file or folder on any file system, and the few things that an export does there."""
 
 from __future__ import annotations
 
 import json
 import os
-import tempfile
 import uuid
 from collections.abc import Iterator
-from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
 from typing import Any
 
 from hf_reshard.errors import UnsupportedError, printable
-from hf_reshard.export.columns import Columns
-from hf_reshard.export.task import Progress, Shard
-from hf_reshard.formats.problems import ProblemLog
 from hf_reshard.storage.files import Access, File, location_of
 from hf_reshard.storage.filesystems import filesystem, local_path, make_folder, protocol_of
 
@@ -136,46 +132,3 @@ class Location:
 def _canonical(url: str) -> str:
     protocol = protocol_of(url)
     return os.path.realpath(url) if protocol == "file" else f"{protocol}:{location_of(url).partition('://')[2]}"
-
-
-@dataclass(frozen=True)
-class Staging:
-    """Shards under names that no loader takes for data, and a checkpoint for each part."""
-
-    place: Location
-
-    def scratch(self) -> AbstractContextManager[str]:
-        if not self.place.local:
-            return tempfile.TemporaryDirectory(prefix="hf-reshard-")
-        if not os.path.isdir(self.place.url):
-            raise FileNotFoundError(f"{self.place} is gone, or not on this worker; a cluster needs a shared folder")
-        return nullcontext(self.place.url)
-
-    def keep(self, path: str) -> str:
-        name = uuid.uuid4().hex
-        (self.place / name).take(path)
-        return name
-
-    def save(self, part: int, progress: Progress) -> None:
-        problems = progress.problems
-        saved = {
-            **{name: getattr(progress, name) for name in ("shards", "signature", "cursor", "done")},
-            "columns": progress.columns.dump(),
-            "tally": [problems.skipped, problems.examples, list(problems.conflicts.items())],
-            "overflows": problems.overflows,
-        }
-        (self.place / f"{part}.checkpoint").write(json.dumps(saved).encode())
-
-    def load(self, part: int) -> Progress | None:
-        """None, to start the part again, unless its checkpoint and all the files that it names are whole."""
-        saved = (self.place / f"{part}.checkpoint").read_json()
-        try:
-            skipped, examples, conflicts = saved["tally"]
-            problems = ProblemLog(True, skipped, examples, {tuple(pair): rows for pair, rows in conflicts})
-            problems.overflows = saved.get("overflows", {})
-            shards, columns = [Shard(*shard) for shard in saved["shards"]], Columns.load(saved["columns"])
-            progress = Progress(columns, shards, saved["signature"], saved["cursor"], saved["done"], problems)
-        except (KeyError, TypeError, ValueError):
-            return None
-        sizes = self.place.sizes()
-        return progress if all(list(map(sizes.get, shard.kept)) == shard.sizes for shard in shards) else None

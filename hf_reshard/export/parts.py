@@ -58,10 +58,9 @@ class Epoch:
     def open(self, cut: Cut, number: int, problems: ProblemLog) -> Stream:
         op, context = self.bind(problems)
         if cut.by_rows or cut.parts > 1 and not _keeps_order(op):
-            base, maps = unstacked(
-                self.plan.resumption.chain if self.plan.resumes_in(self.epoch) else self.plan.op, _maps
-            )
-            op = planned(stacked(InOneOrder(base), maps))  # so that finding the parts doesn't run those
+            chain = self.plan.resumption.chain if self.plan.resumes_in(self.epoch) else self.plan.op
+            base, maps = unstacked(chain, lambda step: step.maps_rows)
+            op = planned(stacked(InOneOrder(base), maps))  # so that finding the parts doesn't run the maps
         return op.open(context, share((number, cut.parts)))
 
     def scan_ahead(self, cut: Cut, workers: Workers) -> None:
@@ -90,9 +89,12 @@ class Epoch:
         return {"input files": text.files, **hashes, "epoch": self.epoch, "rank": list(plan.node)}
 
     def by_rows(self, files: int, workers: Workers) -> Cut:
-        return Cut(max(min(files, self._measured(Cut(1, True), workers)), 1), True)
+        """One part for each of `files` files, unless there are fewer rows."""
+        rows = self._measured(Cut(by_rows=True), workers)
+        return Cut(max(min(files, rows), 1), by_rows=True)
 
     def by_bytes(self, shard_size: int, workers: Workers) -> Cut:
+        """As many parts as keep the workers busy. Each is written as files of about `shard_size`."""
         op, context = self.bind()
         joins, count = any(step.joins_rows for step in op.walk()), workers.count
         is_whole = self.plan.resumes or any(step.holds_its_rows for step in op.walk())
@@ -114,16 +116,15 @@ def _measure(epoch: int, blend_version: int | None, cut: Cut, plan: ReadPlan) ->
     return stream.advance(*stream.span, None)[1] if cut.by_rows else stream.size(*stream.span) >> SHIFT
 
 
-def _maps(step: Op) -> bool:
-    return step.maps_rows
-
-
 def _keeps_order(op: Op) -> bool:
     """Whether its shares, end to end, are one reading."""
     return op.ordered and not op.shuffle
 
 
 def _can_be_cut_where_it_joins(op: Op, context: ReadContext) -> bool:
-    """These chains have always been cut, and no others, which keeps the rows of their exports."""
+    """Of a chain that joins rows: whether it keeps its order, and finding its parts needs no rows parsed.
+
+    A cut changes such a chain's rows, so another rule here would change what its exports hold.
+    """
     counted = (parent for step in op.walk() if step.scan(2) != step.scan(1) for parent in step.inputs)
     return _keeps_order(op) and all(parent.open(context, ()).seekable for parent in counted)

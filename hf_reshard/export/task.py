@@ -116,6 +116,8 @@ def _kept(job: Job, writer: Writer, rows: int, arrow_bytes: int) -> Shard:
 
 
 class _Pass:
+    """One reading of a part. Its tables are written a group at a time, with a checkpoint after each shard."""
+
     def __init__(self, job: Job, number: int, progress: Progress, folder: str, on_rows: Callable[[int], Any]) -> None:
         self._job, self._number, self._progress, self._folder, self._on_rows = job, number, progress, folder, on_rows
         self._limit = job.shard_size and min(job.shard_size, job.format.writer.largest)
@@ -126,12 +128,11 @@ class _Pass:
     def run(self) -> Progress:
         """The part's progress: done, or back at its start with wider columns."""
         progress, group, held = self._progress, list[pa.Table](), 0
+        nulls_matter, nested = self._job.format.writer.nulls_matter, self._job.rows.plan.op.nested
         try:
             for table, chunk in self._tables():
                 before = progress.columns
-                progress.columns |= Columns.of(
-                    table, self._job.format.writer.nulls_matter, self._job.rows.plan.op.nested
-                )
+                progress.columns |= Columns.of(table, nulls_matter, nested)
                 widened = group and progress.signature is None and progress.columns is not before
                 if widened and _json_fields(progress.columns.schema) != _json_fields(before.schema):
                     return Progress(progress.columns)  # the rows in hand must be converted anew, and are still few
@@ -188,7 +189,8 @@ class _Pass:
         before = self._writer.size
         self._writer.write(pa.concat_tables([conform_table(table, columns.schema) for table in group]))
         self._rows += sum(map(len, group))
-        return bool(self._limit and 2 * self._writer.size - before > self._limit)
+        after = self._writer.size
+        return bool(self._limit and after + (after - before) > self._limit)  # another such group wouldn't fit
 
     def _checkpoint(self, cursor: Cursor) -> None:
         if self._writer:

@@ -46,9 +46,9 @@ class Writer(ABC):
 
     name: ClassVar[str]
     compressions: ClassVar[tuple[str, ...]] = ()
-    nulls_matter: ClassVar[bool] = False
-    can_be_empty: ClassVar[bool] = True
-    largest: ClassVar[int] = sys.maxsize
+    nulls_matter: ClassVar[bool] = False  # whether a column is stored otherwise if any row lacks it
+    can_be_empty: ClassVar[bool] = True  # whether a shard with no rows is a valid file
+    largest: ClassVar[int] = sys.maxsize  # bytes in a shard
 
     def __init__(self, stem: str, columns: Columns, format: Format) -> None:
         self.paths = [stem + ending for ending in self.endings(format)]
@@ -80,6 +80,7 @@ class Writer(ABC):
         return self.file.tell()
 
     def finish(self) -> Any:
+        """Close the files. What it returns must be JSON, and is passed to `index`."""
         self.file.close()
 
     def discard(self) -> None:

@@ -1,0 +1,44 @@
+"""The file in an export's folder that says what is being written there, and how far that has come."""
+
+from __future__ import annotations
+
+import json
+from dataclasses import asdict, dataclass, field
+from typing import Any
+
+from hf_reshard.errors import StateError
+from hf_reshard.export.location import Location
+from hf_reshard.formats.unfinished import MANIFEST
+
+FORMAT_KEY, FORMAT_VERSION = "hf_reshard_export", 1
+
+
+@dataclass
+class Manifest:
+    """It is saved before each stage begins, so an export that is killed goes on with the stage that it names."""
+
+    identity: dict[str, Any]  # of the rows and the settings; an export that differs in these may not go on
+    parts: int  # the number of tasks that the rows are cut in
+    stage: str = "writing"  # then "naming", then "complete"
+    replaces: list[str] = field(default_factory=list)  # the files of an earlier export
+    files: dict[str, int] = field(default_factory=dict)  # sizes by name
+    staged: list[str] = field(default_factory=list)  # what those files are called until they are named
+    rows: int = 0
+    features: dict[str, Any] = field(default_factory=dict)
+
+    def save(self, folder: Location) -> None:
+        (folder / MANIFEST).write(json.dumps({FORMAT_KEY: FORMAT_VERSION, **asdict(self)}, indent=1).encode())
+
+    @staticmethod
+    def load(folder: Location) -> Manifest:
+        saved = (folder / MANIFEST).read_json()
+        try:
+            if (version := saved.pop(FORMAT_KEY)) != FORMAT_VERSION:
+                raise StateError(f"{folder} holds an export of format version {version!r}; upgrade hf_reshard")
+            manifest = Manifest(**saved)
+            # These names get moved and removed, so none may lead out of the folder.
+            if not any("/" in name for name in (*manifest.files, *manifest.staged, *manifest.replaces)):
+                return manifest
+        except (AttributeError, KeyError, TypeError):
+            pass
+        raise StateError(f"{folder / MANIFEST} is damaged; remove the folder, or export to another")

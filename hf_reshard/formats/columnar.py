@@ -122,8 +122,7 @@ class ColumnarReader(ABC):
         def position(row: int) -> int:
             return self.position(first + row)
 
-        complete = schema.closed or schema.features.keys() >= set(table.column_names)
-        if complete and (request.arrow or not _becomes_json(table.schema, schema)):
+        if schema.has_room_for(table.column_names) and (request.arrow or not _becomes_json(table.schema, schema)):
             try:
                 table = conform_table(table, schema.arrow, keep_dictionaries=True)
             except Misfit:

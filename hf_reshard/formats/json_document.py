@@ -9,13 +9,14 @@ from hf_reshard.errors import DataError, UnsupportedError
 from hf_reshard.formats.base import Request
 from hf_reshard.formats.content import Content
 from hf_reshard.formats.encoding import Encoding
+from hf_reshard.formats.framed_text import OpenedText
 from hf_reshard.formats.framing import Offsets
 from hf_reshard.formats.json_framing import JsonScanner, JsonValues
 from hf_reshard.formats.json_rows import as_object, block_bytes, parse_objects, parse_values
 from hf_reshard.formats.json_shapes import note_single_object, observe_objects
 from hf_reshard.formats.parsed import Parsed
 from hf_reshard.formats.records import RecordRun
-from hf_reshard.formats.textual import OpenedText, TextualReader
+from hf_reshard.formats.textual import TextualReader
 from hf_reshard.rows import DictRows
 from hf_reshard.schema import jsontext
 from hf_reshard.schema.shape import Nested, Shape

@@ -8,13 +8,14 @@ from dataclasses import replace
 from itertools import pairwise
 
 from hf_reshard.formats.base import Probe, Request, suffix_of
+from hf_reshard.formats.framed_text import OpenedText
 from hf_reshard.formats.framing import Framing
 from hf_reshard.formats.json_framing import LooseLines
 from hf_reshard.formats.json_rows import block_bytes, decode_object, parse_objects
 from hf_reshard.formats.json_shapes import note_single_object, observe_objects
 from hf_reshard.formats.parsed import Parsed
 from hf_reshard.formats.records import RecordRun
-from hf_reshard.formats.textual import LineReader, OpenedText
+from hf_reshard.formats.textual import LineReader
 from hf_reshard.schema.shape import Nested, Shape
 from hf_reshard.sizes import KIB, MIB
 from hf_reshard.storage import reading

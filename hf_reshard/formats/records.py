@@ -1,4 +1,11 @@
-"""Runs of whole records from an interval of a text file."""
+"""Runs of whole records from an interval of a text file.
+
+A record is the bytes of one row, or of one blank line. The file comes in segments, which end anywhere. `runs` gives
+the records that end in each segment as one `RecordRun`, and keeps the rest for the next:
+
+    segments    aaaa$bbbb$cc | cc$dddd$e | eee$          $ is a record's end
+    runs        a, b           c, d        e
+"""
 
 from __future__ import annotations
 
@@ -11,7 +18,10 @@ from hf_reshard.formats.framing import Framing, Offsets
 from hf_reshard.storage.compression import Segment
 from hf_reshard.storage.files import SHIFT
 
+# Says where in a segment framing starts: (the index of that byte, the position of the record there). It gives None if
+# framing starts in a later segment, and the position `MID_RECORD` if no record is known to start at that byte.
 Begin = Callable[[Segment], tuple[int, int] | None]
+MID_RECORD = -1
 _ZERO = np.zeros(1, np.int64)
 
 
@@ -38,6 +48,7 @@ class Places:
         return self._lo + self._width
 
     def start(self, record: int) -> int:
+        """The record's offset in the run's bytes."""
         return self.ends.item(record - 1) if record else 0
 
     def position(self, record: int) -> int:
@@ -46,6 +57,7 @@ class Places:
         return self._lo + (self.ends.item(record - 1) - self.shift) * self._width // self._length
 
     def place(self, record: int) -> int:
+        """The record's offset in the decompressed file."""
         assert self.offset is not None
         return self.offset + self.start(record)
 
@@ -116,10 +128,6 @@ class RecordRun:
             first = stop
 
 
-def _position(segment: Segment, index: int) -> int:
-    return segment.lo + index * (segment.hi - segment.lo) // len(segment.data)
-
-
 def runs(
     segments: Iterator[Segment],
     framing: Framing,
@@ -128,12 +136,9 @@ def runs(
     begin: Begin,
     max_row_bytes: int,
 ) -> Iterator[RecordRun]:
-    """The records whose positions lie in [lo, hi).
-
-    `begin(segment)` says where framing starts: None for a later segment, else (index, position of the record
-    there), with position -1 if that is the middle of a record.
-    """
+    """The records whose positions lie in [lo, hi). One over `max_row_bytes` comes alone, as a run with a `problem`."""
     pending: list[memoryview] = []  # the start of a record that hasn't ended; not kept if the record is someone else's
+    # Of that record: its bytes so far, its position and offset, and whether it is ours.
     size, first, offset, wanted = 0, None, None, False
     for segment in segments:
         data, skip = memoryview(segment.data), 0
@@ -147,7 +152,7 @@ def runs(
                 return
         ends = framing.feed(cast(bytes, data.obj), skip, len(segment.data)) if data else _ZERO[:0]
         size += ends.item(0) if len(ends) else len(data)
-        if wanted and size > max_row_bytes + 2:
+        if wanted and size > max_row_bytes + 2:  # the line end doesn't count
             yield _too_long(Places.of(first, offset, _ZERO, 0, segment), max_row_bytes)
             pending, wanted = [], False
         if not len(ends):
@@ -158,17 +163,17 @@ def runs(
             continue
         start, stop = 0 if wanted else ends.item(0), ends.item(-1)
         if not wanted:
-            first, ends = _position(segment, skip + start), ends[1:]
+            first, ends = segment.position_of(skip + start), ends[1:]
             offset = None if segment.offset is None else segment.offset + skip + start
         body = memoryview(b"".join([*pending, data[:stop]])) if pending else data[start:stop]
-        pending, held = [], len(body) - stop
+        pending, held = [], len(body) - stop  # `held` turns an index in `data` to one in `body`
         if len(ends):
             places = Places.of(first, offset, ends + held if held else ends, held - skip, segment)
             if (low := places.records_before(lo)) < (high := places.records_before(hi)):
                 if high - low < len(ends):
                     body, places = body[places.start(low) : places.start(high)], places.part(low, high)
                 yield from _within_limit(RecordRun(body, places), max_row_bytes)
-        first = _position(segment, skip + stop)
+        first = segment.position_of(skip + stop)
         if first >= hi or framing.finished:
             return
         offset = None if segment.offset is None else segment.offset + skip + stop

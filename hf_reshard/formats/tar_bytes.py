@@ -86,8 +86,7 @@ class Packed:
         self._segments = content.segments(lo, hi, read_size, read_size, offsets)
         self._segment, self._at, self._before = Segment(b"", lo, lo, 0), 0, 0
         if self._has_more() and lo > self._segment.lo:
-            data, first, last, _ = self._segment
-            self._at = -(-(lo - first) * len(data) // (last - first))
+            self._at = self._segment.index_at(lo)
 
     @property
     def offset(self) -> int:

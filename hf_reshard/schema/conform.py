@@ -1,6 +1,6 @@
 """Conform Python values to features: add nulls, widen numbers, and notice what doesn't fit."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field, replace
 from enum import IntEnum
 from functools import cached_property
@@ -68,6 +68,10 @@ class Schema:
     def conform(self, row: Row, misfits: Misfits) -> Row:
         """`row` under this schema. A value that doesn't fit is kept as written, and its path added to `misfits`."""
         return _conform_object(row, self.columns, "", misfits, self.closed)
+
+    def has_room_for(self, names: Iterable[str]) -> bool:
+        """Whether a table with these columns can take this schema: each is one of its own, or is to be dropped."""
+        return self.closed or self.features.keys() >= set(names)
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Schema, (self.features, self.declared, self.closed, self.shape, self.nested)

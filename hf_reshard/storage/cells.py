@@ -28,6 +28,14 @@ class Segment(NamedTuple):
     hi: int
     offset: int | None
 
+    def position_of(self, index: int) -> int:
+        """The position of `data[index]`."""
+        return self.lo + index * (self.hi - self.lo) // len(self.data)
+
+    def index_at(self, position: int) -> int:
+        """The index in `data` of the first byte at or after `position`."""
+        return -(-(position - self.lo) * len(self.data) // (self.hi - self.lo))
+
 
 class Output(NamedTuple):
     """What a cell gave, or up to PIECE bytes of it. It stands for the compressed bytes `start` to `stop`."""

@@ -86,7 +86,7 @@ def restart(file: File, codec: str, index: Index, position: int) -> int:
     return byte - byte % typical if typical < file.size else 0
 
 
-def build_seek_points(file: File, codec: str, index: Index, on_bytes: Callable[[int], None] | None = None) -> None:
-    """Keep the file's seek points in the index, unless they are there. `on_bytes` is told of compressed bytes read."""
+def build_seek_points(file: File, codec: str, index: Index) -> None:
+    """Keep the file's seek points in the index, unless they are there."""
     frame_size(file, codec, index)
-    seek_points.build(file, codec, index, on_bytes or (lambda size: None))
+    seek_points.build(file, codec, index)

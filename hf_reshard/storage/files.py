@@ -68,7 +68,9 @@ class File:
     def seems_compressed(self) -> bool:
         """Without a look at its bytes."""
         is_packed = self.member is not None and self.member.view in ("gzip", "packed")
-        return is_packed or self.location.lower().endswith((*CODEC_SUFFIXES, *[".tgz"] * (not self.is_chained_member)))
+        location = self.location.lower()
+        is_tgz = location.endswith(".tgz") and not self.is_chained_member
+        return is_packed or is_tgz or location.endswith(tuple(CODEC_SUFFIXES))
 
     @cached_property
     def remote(self) -> bool:

@@ -33,7 +33,8 @@ def without_braces(pattern: str) -> list[str]:
     if words:
         middles = words.split(",")
     else:
-        lo, hi, width = int(first), int(last), max(len(n) for n in (first, last, "") if n[:1] in ("0", "") and n != "0")
+        lo, hi = int(first), int(last)
+        width = max((len(end) for end in (first, last) if end.startswith("0") and end != "0"), default=0)  # of 0099
         if abs(hi - lo) >= _MOST_NUMBERED_FILES:
             raise ValueError(f"{found[0]} names over {_MOST_NUMBERED_FILES:,} files; use a glob")
         middles = [str(n).zfill(width) for n in (range(lo, hi + 1) if lo <= hi else range(lo, hi - 1, -1))]
@@ -82,4 +83,5 @@ def _spell_out(part: str) -> list[str]:
 
 
 def _unusual(parts: Sequence[str]) -> tuple[int, int]:
+    """How many of a path's parts are hidden, and how many of its folders are special, as `__pycache__` is."""
     return sum(part.startswith(".") for part in parts), sum(part.startswith("__") for part in parts[:-1])

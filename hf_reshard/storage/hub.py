@@ -37,7 +37,7 @@ def download(url: str, access: Access) -> bytes | None:
     client, address = HubClient(access), Address.of(url)
 
     def attempt() -> bytes | None:
-        with client.send("GET", f"{client.endpoint}/{address.resolver}") as response:
+        with client.send("GET", client.url_of(address)) as response:
             if response.status_code == 404 and response.headers.get("x-error-code") in ("EntryNotFound", None):
                 return None
             client.check(address, response)
@@ -53,9 +53,7 @@ class HubStore:
     def commit(self, address: Address) -> str:
         """Any answer about a file names the commit, even "not found", and such requests have the larger ration."""
         client = self._client
-        with client.send(
-            "HEAD", f"{client.endpoint}/{address._replace(path='README.md').resolver}", follow=False
-        ) as head:
+        with client.send("HEAD", client.url_of(address._replace(path="README.md")), follow=False) as head:
             head.read()
             if _COMMIT.fullmatch(commit := head.headers.get("x-repo-commit", "")):
                 return commit
@@ -102,7 +100,7 @@ class HubStore:
     def fetch(self, file: File, start: int, stop: int) -> Iterator[bytes]:
         address, client, wanted = Address.of(file.url), self._client, range_header(start, stop)
         if file.direct:
-            asked = client.send("GET", f"{client.endpoint}/{address.resolver}", wanted)
+            asked = client.send("GET", client.url_of(address), wanted)
         else:
             asked = client.get_file(address, file.version, wanted, partial(self._verify, file, address))
         with asked as response:

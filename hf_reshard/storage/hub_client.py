@@ -65,11 +65,18 @@ class HubClient:
         self._headers = authorization(f"{self.endpoint}/", access) if headers is None else headers
         self._auth = auth
 
+    def url_of(self, address: Address) -> str:
+        """Where the Hub is asked for a file."""
+        return f"{self.endpoint}/{address.resolver}"
+
+    def _is_on_hub(self, url: str) -> bool:
+        return url.startswith(f"{self.endpoint}/")
+
     def send(
         self, method: str, url: str, headers: dict[str, str] | None = None, follow: bool = True
     ) -> AbstractContextManager[Any]:
         """The login goes along only if `url` is on the Hub."""
-        if not url.startswith(f"{self.endpoint}/"):
+        if not self._is_on_hub(url):
             return request(method, url, self._route, headers or {}, follow=follow)
         return request(method, url, self._route, self._headers | (headers or {}), auth=self._auth, follow=follow)
 
@@ -98,7 +105,7 @@ class HubClient:
                 if is_new := (link := _links.get(key)) is None:
                     link = self._resolve(address, verify)
                     _remember(key, link)
-            with self.send("GET", link or f"{self.endpoint}/{address.resolver}", headers) as response:
+            with self.send("GET", link or self.url_of(address), headers) as response:
                 if link and response.status_code in _EXPIRED:
                     if _links.get(key) == link:
                         _links.pop(key, None)
@@ -114,10 +121,11 @@ class HubClient:
         _links.pop(self._key(address, version), None)
 
     def _key(self, address: Address, version: str) -> tuple[str, str, str]:
-        return f"{self.endpoint}/{address.resolver}", version, self._headers.get("Authorization", "")
+        return self.url_of(address), version, self._headers.get("Authorization", "")
 
     def _resolve(self, address: Address, verify: Callable[[Any], None]) -> str:
-        url = f"{self.endpoint}/{address.resolver}"
+        """The link to a file, or "" if the Hub sends the file itself."""
+        url = self.url_of(address)
         for _ in range(_MOST_REDIRECTS):  # within the Hub, as for a repository that was renamed
             with self.send("HEAD", url, follow=False) as response:
                 response.read()  # so that the connection can be used again
@@ -125,7 +133,7 @@ class HubClient:
                     self.check(address, response)
                     return ""
                 url = str(response.url.join(response.headers["location"]))
-                if not url.startswith(f"{self.endpoint}/"):
+                if not self._is_on_hub(url):
                     verify(response)
                     return url
         raise OSError(f"{address.url}: the Hub redirects without end; check HF_ENDPOINT")

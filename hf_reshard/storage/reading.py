@@ -8,19 +8,16 @@ from typing import Any
 from hf_reshard.sizes import KIB, MIB
 from hf_reshard.storage import remote
 from hf_reshard.storage.files import File, changed
-from hf_reshard.storage.filesystems import filesystem
 from hf_reshard.storage.members import read_member
-from hf_reshard.storage.meter import Traffic, record, traffic
+from hf_reshard.storage.meter import record, traffic
 from hf_reshard.storage.threads import ahead, gradually_ahead
 
 __all__ = [
     "RangeFile",
     "Seekable",
-    "Traffic",
     "ahead",
     "blocks",
     "coalesced",
-    "filesystem",
     "gradually_ahead",
     "read",
     "read_sizes",
@@ -156,9 +153,6 @@ class RangeFile(Seekable):
     def between(self, start: int, stop: int) -> bytes:
         self.seek(start)
         return self.read(max(stop - start, 0))
-
-    def release(self) -> None:
-        self._held.clear()
 
     def read(self, size: int | None = -1) -> bytes:
         stop = self.file.size if size is None or size < 0 else min(self._position + size, self.file.size)

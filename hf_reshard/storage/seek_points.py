@@ -1,9 +1,19 @@
-"""The places in a compressed file where reading can start, as the index keeps them."""
+"""The places in a compressed file where reading can start, as the index keeps them.
+
+There are three kinds of entry. The last two exist only for gzip files with long members.
+
+    seek-points       a row for each `SeekPoint`: serves, byte, bits, offset, number (-1 at a frame's start)
+    gzip-cells        a row for each cell with output: compressed start and stop, decompressed offset and size
+    gzip-windows-<n>  for eight points, the 32 KiB of history that each needs
+
+A decoder that starts inside a member doesn't give its output in the same parts as one that began at the start. So
+the table of cells is used to cut it as that one would, which keeps every position the same.
+"""
 
 import zlib
 from array import array
 from bisect import bisect_right
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterable, Iterator
 from functools import lru_cache
 from itertools import pairwise
 from typing import NamedTuple
@@ -26,6 +36,7 @@ _POINT_SPACING = MIB
 _MOST_POINTS = 2048
 _POINTS_PER_PAGE = 8
 _WINDOW = 32 * KIB
+_POINT_COLUMNS, _CELL_COLUMNS = 5, 4
 
 
 class SeekPoint(NamedTuple):
@@ -44,7 +55,7 @@ def seek_point(file: File, index: Index, byte: int) -> SeekPoint | None:
     stored = index.get_bytes(file, _KIND)
     if stored is None:
         return None
-    table = _unpack(stored, 5)
+    table = _unpack(stored, _POINT_COLUMNS)
     serves, at, bits, offset, number = table[np.searchsorted(table[:, 0], byte, "right") - 1].tolist()
     return SeekPoint(serves, Point(at, bits, offset), None if number < 0 else number)
 
@@ -57,7 +68,7 @@ def resume(file: File, index: Index, seek: SeekPoint, chunks: Iterator[bytes]) -
     if windows is None or stored is None:
         return None
     window = zlib.decompress(windows)[slot * _WINDOW : (slot + 1) * _WINDOW]
-    table = _unpack(stored, 4)
+    table = _unpack(stored, _CELL_COLUMNS)
     table = table[np.searchsorted(table[:, 0], seek.serves) :]
     data = gzip_points.inflate_from(file, seek.point, window, chunks)
     return _recut(file, data, seek.point.offset, (row.tolist() for row in table)), int(table[0, 2])
@@ -80,12 +91,12 @@ def _recut(file: File, parts: Iterator[bytes], at: int, table: Iterable[list[int
             yield Output(b"".join(taken), start, stop, end < offset + size, -1)
 
 
-def build(file: File, codec: str, index: Index, on_bytes: Callable[[int], None]) -> None:
-    """Read the whole file, and keep its seek points unless they are all there. `on_bytes` adds up to its size."""
+def build(file: File, codec: str, index: Index) -> None:
+    """Read the whole file, and keep its seek points unless they are all there."""
     with index.lock(file, _KIND):
         if _is_complete(file, index):
             return
-        rows, table = _scan(file, codec, on_bytes)
+        rows, table = _scan(file, codec)
         starts = [*(row[0] for row in rows), file.size]
         if codec == "gzip" and len(table) and max(b - a for a, b in pairwise(starts)) > _LONG_MEMBER:
             rows += _store_gzip_points(file, index, table)
@@ -97,22 +108,16 @@ def _is_complete(file: File, index: Index) -> bool:
     stored = index.get_bytes(file, _KIND)
     if stored is None:
         return False
-    last = int(_unpack(stored, 5)[:, 4].max())
+    last = int(_unpack(stored, _POINT_COLUMNS)[:, 4].max())
     kinds = ["gzip-cells", *(f"gzip-windows-{page}" for page in range(last // _POINTS_PER_PAGE + 1))]
     return last < 0 or all(index.get_bytes(file, kind) is not None for kind in kinds)
 
 
-def _scan(file: File, codec: str, on_bytes: Callable[[int], None]) -> tuple[list[list[int]], np.ndarray]:
+def _scan(file: File, codec: str) -> tuple[list[list[int]], np.ndarray]:
     """A row for each frame start worth keeping, and (start, stop, offset, size) for each cell with output."""
-
-    def chunks() -> Iterator[bytes]:
-        for chunk in blocks(file, 0, file.size, 4 * MIB):
-            yield chunk
-            on_bytes(len(chunk))
-
     rows, table = [[0, 0, 0, 0, -1]], array("q")
     frame = offset = size = 0
-    for output in decode(file, codec, chunks(), 0):
+    for output in decode(file, codec, blocks(file, 0, file.size, 4 * MIB), 0):
         if output.frame != frame:
             frame = output.frame
             if frame - rows[-1][0] >= _FRAME_SPACING:
@@ -122,7 +127,7 @@ def _scan(file: File, codec: str, on_bytes: Callable[[int], None]) -> tuple[list
             if codec == "gzip":
                 table.extend((output.start, output.stop, offset, size))
             offset, size = offset + size, 0
-    return rows, np.array(table, dtype="<i8").reshape(-1, 4)
+    return rows, np.array(table, dtype="<i8").reshape(-1, _CELL_COLUMNS)
 
 
 def _store_gzip_points(file: File, index: Index, table: np.ndarray) -> list[list[int]]:

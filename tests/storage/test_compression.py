@@ -120,11 +120,11 @@ def test_a_gzip_block_may_start_at_any_bit(tmp_path, index, small_limits):
 def test_eight_shares_read_the_file_about_once(tmp_path, index, kind, indexed, bound):
     data = text(32_000_000)
     file, codec = save(tmp_path, WRITERS[kind](data))
-    reported = []
     if indexed:
-        build_seek_points(file, codec, index, reported.append)
-        build_seek_points(file, codec, index, reported.append)
-        assert sum(reported) == file.size
+        build_seek_points(file, codec, index)
+        built = traffic().bytes
+        build_seek_points(file, codec, index)
+        assert traffic().bytes == built
     before, parts = traffic().bytes, []
     for start, stop in pairwise((file.size << SHIFT) * rank // 8 for rank in range(9)):
         assert 0 <= (start >> SHIFT) - restart(file, codec, index, start) < 1_000_000

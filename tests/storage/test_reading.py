@@ -57,7 +57,7 @@ def test_a_range_file_fetches_only_what_it_does_not_hold(file):
         return traffic().bytes - before
 
     assert [cost(120, 50), cost(90, 20), cost(190, 999)] == [0, 10, 50]
-    stream.release()
+    stream.fetch([])
     assert cost(120, 50) == 50
     assert stream.seek(-8, os.SEEK_END) == 242
 

@@ -17,6 +17,10 @@ from hf_reshard.storage import reading
 from hf_reshard.storage.files import File
 from hf_reshard.storage.index import Index
 
+# From Arrow's flatbuffer schemas: the numbers of the fields that are read here, and the type of a batch's header.
+_MESSAGE_HEADER_TYPE, _MESSAGE_HEADER, _MESSAGE_BODY_LENGTH = 1, 2, 3
+_BATCH_LENGTH = 0
+_FOOTER_BATCHES = 3
 _RECORD_BATCH = 3
 
 
@@ -52,11 +56,14 @@ def _message(file: File, start: int) -> list[int] | None:
         data += reading.read(file, start + len(data), start + prefix + length)
     data = data[prefix:]
     root = _follow(data, 0)
-    is_batch = _scalar(data, root, 1, "<B") == _RECORD_BATCH
-    stop = start + prefix + length + _scalar(data, root, 3, "<q")
+    is_batch = _scalar(data, root, _MESSAGE_HEADER_TYPE, "<B") == _RECORD_BATCH
+    stop = start + prefix + length + _scalar(data, root, _MESSAGE_BODY_LENGTH, "<q")
     if not start < stop <= file.size:
         raise struct.error("a message runs past the end of the file")
-    return [start, stop, _scalar(data, _follow(data, _slot(data, root, 2)), 0, "<q") if is_batch else -1]
+    if not is_batch:
+        return [start, stop, -1]
+    header = _follow(data, _slot(data, root, _MESSAGE_HEADER))
+    return [start, stop, _scalar(data, header, _BATCH_LENGTH, "<q")]
 
 
 def _messages(file: File, has_footer: bool) -> list[list[int]]:
@@ -69,7 +76,7 @@ def _messages(file: File, has_footer: bool) -> list[list[int]]:
     if magic != b"ARROW1" or length > file.size:
         raise struct.error("it has no footer")
     footer = reading.read(file, file.size - 10 - length, file.size - 10)
-    blocks = _follow(footer, _slot(footer, _follow(footer, 0), 3))
+    blocks = _follow(footer, _slot(footer, _follow(footer, 0), _FOOTER_BATCHES))
     count = struct.unpack_from("<I", footer, blocks)[0]
     starts = [struct.unpack_from("<q", footer, blocks + 4 + 24 * i)[0] for i in range(count)]
     return [found for found in reading.ahead(lambda s: _message(file, s), starts, 16 * file.remote) if found]
@@ -84,8 +91,9 @@ class ArrowReader(ColumnarReader):
             self._messages = index.once(file, "arrow", lambda: _messages(file, self._has_footer))
         except struct.error as error:
             raise DataError(f"{file.name}: cut short, or not an Arrow file ({error})") from None
-        self._batches = [message for message in self._messages if message[2] >= 0]
-        super().__init__(file, [m[2] for m in self._batches], [m[1] - m[0] for m in self._batches], file.size)
+        self._batches = [(start, stop) for start, stop, rows in self._messages if rows >= 0]
+        counts = [rows for _, _, rows in self._messages if rows >= 0]
+        super().__init__(file, counts, [stop - start for start, stop in self._batches], file.size)
 
     def _bytes(self, start: int, stop: int) -> pa.Buffer:
         if self.file.remote or self.file.member or "://" in self.file.url or stop - start < 32 * MIB:

@@ -47,8 +47,9 @@ class FormatOptions:
 
     def __repr__(self) -> str:
         """It names entries in the index, so the options after `max_row_bytes` appear only when they are set."""
-        values = list(vars(self).items())
-        shown = [pair for number, pair in enumerate(values) if pair[1] or number < _OPTIONS_ALWAYS_NAMED]
+        options = list(vars(self).items())
+        first, later = options[:_OPTIONS_ALWAYS_NAMED], options[_OPTIONS_ALWAYS_NAMED:]
+        shown = first + [(name, value) for name, value in later if value]
         return f"FormatOptions({', '.join(f'{name}={value!r}' for name, value in shown)})"
 
 
@@ -76,14 +77,20 @@ class Request:
         names = list(self.schema.features)
         return names[0] if self.schema.declared and "text" not in names and len(names) == 1 + self.places else "text"
 
+    @property
+    def may_defer(self) -> bool:
+        """Whether decoding can wait until rows are given. Not where bad rows are skipped: they must not be counted."""
+        return self.on_bad_rows == "error" and not self.values_now
+
     def read_size(self, file: File) -> int:
+        """How many bytes are fetched at a time."""
         if file.remote:
             return max(min(8 * MIB, 32 * MIB // self.streams), 256 * KIB)
         return self.parse_size
 
     @property
     def most_rows(self) -> int:
-        """In a block. A row that has one key of thousands still gets a null for every other."""
+        """The most rows in a block. A row that has one key of thousands still gets a null for every other."""
         return max(2**19 // (len(self.schema.features) + 1), 1)
 
     @property
@@ -99,7 +106,7 @@ class Probe:
     windows: Sequence[Interval] | None = None  # None for all rows
     nested: Nested = Nested.AUTO
     limit: float = math.inf  # it stops once this many bytes of text have been seen
-    decoded: int = 0  # how many have
+    decoded: int = 0  # how many have been seen so far
 
 
 class Block(NamedTuple):
@@ -108,7 +115,7 @@ class Block(NamedTuple):
     data: Rows
     position: Callable[[int], int]  # of the i-th row
     place: Callable[[int], int]  # the i-th row's byte offset or row number, for ids
-    rows_before: Callable[[int], int] | None = None  # a position, if there is a quicker way than searching for it
+    rows_before: Callable[[int], int] | None = None  # counts its rows before a position, if that beats a search
 
     def take(self, kept: np.ndarray) -> Block:
         position, place = self.position, self.place

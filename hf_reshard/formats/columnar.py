@@ -33,7 +33,7 @@ class ColumnarReader(ABC):
     def __init__(self, file: File, rows: Sequence[int], stored: Sequence[int], decoded: int) -> None:
         """`rows` and `stored` give each group's number of rows and of bytes."""
         self.file, self.stored, self._decoded = file, stored, decoded
-        self.firsts = [0, *accumulate(rows)]
+        self.firsts = [0, *accumulate(rows)]  # the number of each group's first row, and then the number of rows
         weights = [0, *accumulate(max(size, 1) if count else 0 for size, count in zip(stored, rows, strict=True))]
         self._edges = [(file.size << SHIFT) * weight // max(weights[-1], 1) for weight in weights]
 
@@ -62,6 +62,7 @@ class ColumnarReader(ABC):
             yield bundle
 
     def position(self, row: int) -> int:
+        """A group's rows are spread evenly between its edges, which follow the groups' stored sizes."""
         group = self.group_of(row)
         first, rows = self.firsts[group], self.firsts[group + 1] - self.firsts[group]
         return self._edges[group] + (row - first) * (self._edges[group + 1] - self._edges[group]) // rows
@@ -71,6 +72,7 @@ class ColumnarReader(ABC):
             return self.firsts[-1]
         group = bisect_right(self._edges, position) - 1
         edge, rows = self._edges[group], self.firsts[group + 1] - self.firsts[group]
+        # The inverse of `position`, rounded up.
         return self.firsts[group] - (edge - position) * rows // (self._edges[group + 1] - edge)
 
     def read(self, lo: int, hi: int, request: Request) -> Iterator[Block]:
@@ -93,7 +95,7 @@ class ColumnarReader(ABC):
 
         Checking text costs a quarter of the time, so where a bad row is an error, that is left until it is given.
         """
-        if request.on_bad_rows == "error" and not request.values_now and not request.checks_values:
+        if request.may_defer and not request.checks_values:
             try:
                 blocks = list(self._conform(table, first, request))
             except DataError:  # it had to become Python values already, and one couldn't

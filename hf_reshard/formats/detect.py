@@ -12,6 +12,7 @@ from hf_reshard.formats.content import Content
 from hf_reshard.formats.framed_text import OpenedText
 from hf_reshard.formats.jsonl import LooseJsonReader
 from hf_reshard.formats.table import FORMATS, format_name
+from hf_reshard.formats.tar_headers import has_tar_magic
 from hf_reshard.schema import jsontext
 from hf_reshard.sizes import KIB, MIB
 from hf_reshard.storage import compression, reading
@@ -49,7 +50,7 @@ def open_reader(file: File, options: FormatOptions, index: Index) -> Reader:
         if held.startswith(format.magic):
             return format.reader(file, index)
     content = Content(file, index, compression.codec_of(held), None, held)
-    if name is None and content.head(512)[257:262] == b"ustar":
+    if name is None and has_tar_magic(content.head(512)):
         name = "webdataset"
     if name and FORMATS[name].is_binary:
         return FORMATS[name].reader(content, options)
@@ -79,15 +80,16 @@ def _open_textual(name: str | None, content: Content, options: FormatOptions) ->
     file = content.file
 
     def look() -> list[Any]:
+        """The encoding, the offset past any byte-order mark, the format's name, and the newline."""
         head = content.head(512)
         if content.codec and compression.codec_of(head):
             raise DataError(f"{file.name}: it is compressed twice; unpack it once")
         found = encodings.from_head(head, options.encoding, file.name)
         text = replace(content, recode=found) if encodings.needs_recoding(found) else content
         head = text.head(512) if text.recode else head
-        if head[257:262] == b"ustar":
+        if has_tar_magic(head):
             raise UnsupportedError(f"{file.name}: this is a tar archive; unpack it, or load it as webdataset")
-        start = len(codecs.BOM_UTF8) * head.startswith(codecs.BOM_UTF8)
+        start = len(codecs.BOM_UTF8) if head.startswith(codecs.BOM_UTF8) else 0
         kind = _textual_format(name, text, head, start, options)
         if kind != "json" and b"\n" not in head and b"\r" in head:
             head = text.head(64 * KIB)
@@ -106,6 +108,7 @@ def _open_textual(name: str | None, content: Content, options: FormatOptions) ->
 
 
 def _textual_format(name: str | None, content: Content, head: bytes, start: int, options: FormatOptions) -> str:
+    """JSON and JSON Lines are told apart by their text, as is any file whose name says nothing."""
     if name and not FORMATS[name].is_json:
         return name
     body = head[start:].lstrip()

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from contextlib import suppress
 
 from hf_reshard.errors import DataError, printable
-from hf_reshard.formats.mds import with_shards
+from hf_reshard.formats.mds_index import with_shards
 from hf_reshard.formats.unfinished import refuse_unfinished, refuse_unfinished_folder
 from hf_reshard.storage.files import Access, File
 from hf_reshard.storage.filesystems import protocol_of
@@ -81,7 +81,7 @@ def _names_one(pattern: str, files: list[File]) -> bool:
 def _without_side_files(matches: list[tuple[str, list[File]]]) -> list[File]:
     """A side file stays if it is named, or if its pattern asks for nothing else.
 
-    One that is named beside its folder is read once, at its place in that folder, as 0.1.0 read it.
+    One that is named beside its folder is read once, at its place in that folder: saved states rest on that order.
     """
     named = {pattern for pattern, files in matches if _names_one(pattern, files)}
     found, in_place = list[tuple[bool, File]](), set[str]()

@@ -5,7 +5,8 @@ import numpy as np
 from hf_reshard.formats.framing import Offsets
 
 _NONE = np.empty(0, np.int64)
-_STEP = np.zeros(256, np.int8)
+_OPEN, _CLOSE, _COMMA, _COLON, _QUOTE = b'{},:"'
+_STEP = np.zeros(256, np.int8)  # how each byte changes the depth
 _STEP[list(b"[{")], _STEP[list(b"]}")] = 1, -1
 
 
@@ -17,6 +18,7 @@ class JsonScanner:
         self._in_string = self._escaped = False
 
     def scan(self, data: bytes) -> tuple[Offsets, np.ndarray, np.ndarray]:
+        """Their offsets in `data`, their bytes, and the depths. `data` follows what was scanned before."""
         if self._escaped:
             data = b"_" + data[1:]
         if b"\\" in data:
@@ -24,12 +26,14 @@ class JsonScanner:
         self._escaped = data.endswith(b"\\")
         array = np.frombuffer(data, np.uint8)
         folded = array | 32  # '[' becomes '{', and ']' becomes '}'
-        offsets = np.flatnonzero((folded == 123) | (folded == 125) | (array == 44) | (array == 58) | (array == 34))
+        offsets = np.flatnonzero(
+            (folded == _OPEN) | (folded == _CLOSE) | (array == _COMMA) | (array == _COLON) | (array == _QUOTE)
+        )
         marks = array[offsets]
-        inside = (np.cumsum(marks == 34) + self._in_string) % 2 == 1
+        inside = (np.cumsum(marks == _QUOTE) + self._in_string) % 2 == 1
         if len(marks):
             self._in_string = bool(inside[-1])
-        outside = ~inside & (marks != 34)
+        outside = ~inside & (marks != _QUOTE)
         offsets, marks = offsets[outside], marks[outside]
         depths = np.cumsum(_STEP[marks], dtype=np.int64) + self.depth
         if len(depths):
@@ -41,6 +45,7 @@ class JsonValues:
     """The items of an array (each ends with its comma or the closing bracket), or objects one after another."""
 
     def __init__(self, array: bool, alone: bool) -> None:
+        """An `array` is fed from just inside its bracket. It is `alone` if it is the whole file."""
         self._array, self._alone = array, alone
         self._scanner = JsonScanner()
         self._closed = self.finished = False
@@ -51,7 +56,7 @@ class JsonValues:
         offsets, marks, depths = self._scanner.scan(data[start:stop])
         if not self._array:
             return offsets[(depths <= 0) & (_STEP[marks] < 0)] + 1
-        ends = (depths == 0) & (marks == 44)
+        ends = (depths == 0) & (marks == _COMMA)
         if len(closing := np.flatnonzero(depths < 0)):
             # What follows an array that is the whole file stays in view, so that it isn't lost in silence.
             self._closed, self.finished = True, not self._alone

@@ -2,6 +2,7 @@
 
 import json
 import re
+from codecs import BOM_UTF8
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass, replace
@@ -37,14 +38,9 @@ _decoder = lru_cache(maxsize=512)(RowDecoder)
 
 def block_bytes(request: Request) -> int:
     """Undecoded blocks are large, since each has a fixed cost. Those that become dicts all at once are small."""
-    if _waits(request):
+    if request.may_defer:
         return max(min(MIB, 4 * MIB // request.streams), request.parse_size)
     return request.parse_size if request.arrow else 32 * KIB
-
-
-def _waits(request: Request) -> bool:
-    """Whether decoding can wait. Where bad rows are skipped it can't: they must not be counted."""
-    return request.on_bad_rows == "error" and not request.values_now
 
 
 def parse_objects(run: RecordRun, stops: Offsets, blank: Offsets, request: Request, encoding: Encoding) -> Parsed:
@@ -59,7 +55,7 @@ def parse_objects(run: RecordRun, stops: Offsets, blank: Offsets, request: Reque
         JsonDecoder(schema, request.problems, by_orjson), buffer, starts, stops, adjoining=stops is run.ends
     )
     is_utf8 = encoding.is_utf8(run.view)
-    if is_utf8 and _waits(request):
+    if is_utf8 and request.may_defer:
         return Parsed(records, kept)
     texts = records.views()
     with suppress(*_ARROW_FAILURES):
@@ -172,7 +168,7 @@ class JsonDecoder:
             step = _LISTED_ROWS if decoder.lists_objects else max(len(records), 1)
             texts = ((text, last - first) for first, last, text in records.texts(step))
             return decoder.table_of_texts(texts, step)
-        return DictRows(list(self.dicts(records))).arrow(types)
+        return types.table_of(list(self.dicts(records)))
 
 
 @lru_cache(maxsize=64)
@@ -195,7 +191,7 @@ def decode_object(text: bytes, encoding: Encoding | None) -> Row:
         raise ValueError(f"JSON nested deeper than {MAX_NESTING} levels")
     try:
         # Files joined with `cat` keep each one's byte-order mark.
-        value = jsontext.loads((encoding.utf8(text) if encoding else text).removeprefix(b"\xef\xbb\xbf"))
+        value = jsontext.loads((encoding.utf8(text) if encoding else text).removeprefix(BOM_UTF8))
     except UnicodeDecodeError as error:
         raise ValueError(not_text(error)) from None
     except json.JSONDecodeError as error:

@@ -1,7 +1,6 @@
 """MosaicML's MDS. A shard is a count, its samples' offsets, a JSON description of its columns, and the samples."""
 
 import json
-import posixpath
 import struct
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -23,83 +22,10 @@ from hf_reshard.sizes import KIB, MIB
 from hf_reshard.storage import compression, reading
 from hf_reshard.storage.files import File
 from hf_reshard.storage.index import Index
-from hf_reshard.storage.listing import list_files
 
 INDEX = "index.json"
 FEATURES_KEY = "hf_reshard_features"
 _LONGEST_DESCRIPTION = 16 * MIB
-
-
-def with_shards(files: list[File], format: str | None) -> list[File]:
-    """`files`, with each MDS index replaced by its shards, and without other copies of those."""
-    if format not in (None, "mds"):
-        return files
-    indexes = {
-        file.url: _listed(file, format or _beside(file, files)) for file in files if file.location.endswith(f"/{INDEX}")
-    }
-    covered = {url for shards in indexes.values() for copies in shards or () for url in copies}
-    present, seen, found = {file.url: file for file in files}, set[str](), []
-    for file in files:
-        if (shards := indexes.get(file.url)) is None:
-            # Without an index too, a shard may lie both packed and unpacked.
-            raw = file.url.rpartition(".")[0]
-            if file.url not in covered and not (raw.endswith(".mds") and raw in present):
-                found.append(file)
-            continue
-        shards = [copies for copies in shards if copies[0] not in seen]
-        seen.update(copies[0] for copies in shards)
-        found += _stored(file, shards, present)
-    return found
-
-
-def _beside(index: File, files: list[File]) -> str | None:
-    """ "mds" if shards lie beside a file with an index's name, which then can't be a data file."""
-    folder = index.url.rpartition("/")[0]
-    return "mds" if any(".mds" in file.name and file.url.startswith(folder) for file in files) else None
-
-
-def _listed(index: File, format: str | None) -> list[list[str]] | None:
-    """The URLs at which each shard may be, unpacked first. None for a file that only has an index's name."""
-    head = reading.read(index, 0, min(index.size, 4 * KIB))
-    if format is None and not (head.lstrip().startswith(b"{") and b'"shards"' in head):
-        return None
-    try:
-        shards = json.loads(head if len(head) == index.size else reading.read(index, 0, index.size))["shards"]
-        formats = {shard["format"] for shard in shards}
-        names = [[shard[key]["basename"] for key in ("raw_data", "zip_data") if shard.get(key)] for shard in shards]
-        outside = [n for copies in names for n in copies if posixpath.normpath(n).startswith(("/", "../"))]
-    except (ValueError, KeyError, TypeError, AttributeError) as error:
-        if format is None and b'"column_encodings"' not in head:
-            return None
-        raise DataError(f"{printable(index.location)}: not an MDS index ({type(error).__name__}: {error})") from None
-    if formats - {"mds"}:
-        raise UnsupportedError(f"{printable(index.location)} lists shards that aren't MDS; name those files themselves")
-    if outside or not all(names):
-        raise DataError(f"{printable(index.location)} lists a shard that isn't in its folder; mend the index")
-    folder, _, rest = index.url.rpartition(INDEX)
-    return [[folder + name + rest for name in copies] for copies in names]
-
-
-def _stored(index: File, shards: list[list[str]], present: dict[str, File]) -> list[File]:
-    if missing := [copies for copies in shards if not present.keys() & copies]:
-        # What was published is the packed copy, where there is one; a cache may have only the other.
-        for choice in (-1, 0):
-            try:
-                present = present | {f.url: f for f in list_files([c[choice] for c in missing], index.access)}
-                break
-            except FileNotFoundError:
-                continue
-    return [next(filter(None, map(present.get, copies)), None) or _either(index, copies) for copies in shards]
-
-
-def _either(index: File, copies: list[str]) -> File:
-    for url in copies:
-        try:
-            return list_files([url], index.access)[0]
-        except FileNotFoundError:
-            continue
-    name = printable(copies[-1].partition("?")[0].rpartition("/")[2])
-    raise FileNotFoundError(f"{printable(index.location)} lists {name}, which is missing; copy the dataset again")
 
 
 class _Bytes:
@@ -127,6 +53,7 @@ class _Bytes:
         return data
 
     def numbers(self, first: int, count: int) -> np.ndarray:
+        """Of the 32-bit numbers that a shard begins with. Number 0 is its count, and the offsets follow."""
         return np.frombuffer(self.read(4 * first, 4 * (first + count)), "<u4").astype(np.int64)
 
 
@@ -145,7 +72,7 @@ class MdsReader(ColumnarReader):
             self._names, self._sizes = config["column_names"], config["column_sizes"]
             self._decoders = self._decoders_for(config)
             self._features = Features.from_dict(features)
-        self._head = struct.Struct(f"<{sum(not size for size in self._sizes)}I")
+        self._head = _sample_head(self._sizes)
         super().__init__(file, [count], [file.size], size)
 
     @contextmanager
@@ -172,6 +99,7 @@ class MdsReader(ColumnarReader):
         return found
 
     def _header(self) -> list[Any]:
+        """What the index keeps: the number of samples, the unpacked size, the description and the features."""
         source = _Bytes(self.file, self._codec, self._index)
         [count] = source.numbers(0, 1).tolist()
         first, second = source.numbers(1, 2).tolist()
@@ -183,8 +111,7 @@ class MdsReader(ColumnarReader):
         config = json.loads(source.read(4 * (count + 2), first))
         self._decoders_for(config)
         names, encodings, sizes = (config[f"column_{key}"] for key in ("names", "encodings", "sizes"))
-        head = struct.Struct(f"<{sum(not size for size in sizes)}I")
-        cells = _cells(source.read(first, second), head, sizes) if count else [None] * len(names)
+        cells = _cells(source.read(first, second), _sample_head(sizes), sizes) if count else [None] * len(names)
         features = Features(zip(names, map(feature_of, encodings, cells), strict=True))
         return [count, size, config, features.to_dict() | config.pop(FEATURES_KEY, {})]
 
@@ -228,8 +155,13 @@ class MdsReader(ColumnarReader):
         return shape_of(self._features)
 
 
-def _cells(sample: bytes, head: struct.Struct, sizes: list[int | None]) -> list[Any]:
+def _sample_head(sizes: list[int | None]) -> struct.Struct:
     """A sample starts with the sizes of those of its values whose columns have no fixed size."""
+    return struct.Struct(f"<{sum(not size for size in sizes)}I")
+
+
+def _cells(sample: bytes, head: struct.Struct, sizes: list[int | None]) -> list[Any]:
+    """The bytes of each of a sample's values."""
     varying = iter(head.unpack_from(sample))
     edges = list(accumulate([size or next(varying) for size in sizes], initial=head.size))
     if edges[-1] != len(sample):

@@ -60,18 +60,14 @@ class MegatronReader(ColumnarReader):
         base = HEADER.size + 4 * self._count
         starts = np.frombuffer(reading.read(self._idx, base + 8 * first, base + 8 * last), "<i8")
         ends = starts + lengths.astype(np.int64) * self._dtype.itemsize
-        if (
-            (lengths < 0).any()
-            or starts[0] < 0
-            or not page
-            and starts[0]
-            or ends[-1] > 2**62
-            or (ends[:-1] != starts[1:]).any()
-        ):
+        begins_right = starts[0] >= 0 if page else starts[0] == 0
+        has_gaps = (ends[:-1] != starts[1:]).any()
+        if not begins_right or has_gaps or (lengths < 0).any() or ends[-1] > 2**62:
             raise DataError(f"{self.file.name}: its index is damaged near sequence {first}")
         return starts, ends
 
     def position(self, row: int) -> int:
+        """Adding `row` gives empty sequences, which share a byte offset, positions of their own."""
         return int(self._page(row // _PAGE)[0][row % _PAGE]) * self._scale + row
 
     def tokens_before(self, row: int) -> int:

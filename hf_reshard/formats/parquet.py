@@ -27,6 +27,8 @@ _FETCHED_RUNS_BYTES = 16 * MIB
 
 
 class ParquetReader(RowGroupReader):
+    """Chooses, for each row group, between reading some of its pages and reading it from its start."""
+
     def __init__(self, file: File, index: Index) -> None:
         super().__init__(file, index)
         self._pages = PageFinder(file, index, self._tail[-self.overhead : -8], self._metadata)
@@ -36,13 +38,14 @@ class ParquetReader(RowGroupReader):
         runs = self._runs(request.only) or [(start, stop)]
         plans = ((group, self._page_plan(group, runs, request)) for group in self._wanted(start, stop, request))
         for is_paged, some in groupby(plans, lambda plan: bool(plan[1])):
-            if not is_paged:
+            if is_paged:
+                for group, own in some:
+                    yield from self._by_pages(group, own, stop, request)
+            else:
                 yield from self._from_their_starts([group for group, _ in some], start, stop, request)
-            for group, own in some if is_paged else ():
-                yield from self._by_pages(group, own, stop, request)
 
     def _runs(self, intervals: Sequence[Interval]) -> list[Interval]:
-        """Their rows."""
+        """For each interval of positions that holds any rows, the interval of their numbers."""
         runs = ((self.rows_before(lo), self.rows_before(hi)) for lo, hi in intervals)
         return [(start, stop) for start, stop in runs if start < stop]
 
@@ -108,13 +111,17 @@ class ParquetReader(RowGroupReader):
                 total += self.group_cost(group, min(runs[-1][1], self.firsts[group + 1]) - self.firsts[group], request)
         return total
 
+    def _group_at(self, position: int) -> int:
+        """The group of the first row at or after `position`, or else of the last row; -1 if there are no rows."""
+        return self.group_of(min(self.rows_before(position), self.firsts[-1] - 1))
+
     def entry_bytes(self, position: int) -> int:
-        group = self.group_of(min(self.rows_before(position), self.firsts[-1] - 1))
+        group = self._group_at(position)
         columns = self._pages.of(group).columns if self._is_large(group) else []
         return sum(pages.largest for pages in columns) or self.stored[group]
 
     def has_page_index(self, position: int) -> bool:
-        group = self.group_of(min(self.rows_before(position), self.firsts[-1] - 1))
+        group = self._group_at(position)
         return (
             group >= 0
             and self._is_large(group)
@@ -132,8 +139,10 @@ class ParquetReader(RowGroupReader):
         whole = [
             n for n, pages in enumerate(columns) if len(pages.firsts) == 2 and pages.largest > 4 * USUAL_PAGE_BYTES
         ]
+        if not whole:
+            return how
         names = ", ".join(dict.fromkeys(self._leaves[leaf][0] for leaf in whole))
-        return how + f", but {names} from the start: a single page, or lists whose headers count no rows" * bool(whole)
+        return f"{how}, but {names} from the start: a single page, or lists whose headers count no rows"
 
     def prepare(self) -> None:
         for group in filter(self._is_large, range(len(self._groups))):

@@ -15,7 +15,7 @@ from hf_reshard.formats.parquet_pages import chunk_range
 from hf_reshard.formats.parquet_shape import shape_of_file
 from hf_reshard.formats.parquet_visits import Tables, in_visits
 from hf_reshard.pinned import Pinned
-from hf_reshard.schema.arrays import shape_of_table
+from hf_reshard.schema.arrays import shape_of_table, table_without_columns
 from hf_reshard.schema.shape import Shape
 from hf_reshard.sizes import KIB, MIB
 from hf_reshard.storage import reading
@@ -46,7 +46,7 @@ def _tail(file: File, index: Index) -> bytes:
 
 
 class RowGroupReader(ColumnarReader):
-    """Opening one reads its footer. Its row groups are the groups."""
+    """Opening one reads its footer. Its row groups are the groups. `ParquetReader` adds `tables`."""
 
     def __init__(self, file: File, index: Index) -> None:
         self._tail = _tail(file, index)
@@ -87,6 +87,7 @@ class RowGroupReader(ColumnarReader):
         )
 
     def _columns(self, request: Request) -> list[int] | None:
+        """The numbers of the stored columns that are wanted; None for all."""
         schema = request.schema
         if not schema.closed or schema.features.keys() >= set(self._schema.names):
             return None
@@ -113,10 +114,8 @@ class RowGroupReader(ColumnarReader):
             self._matched = request.prune, groups
         return self._matched[1]
 
-    def tables(self, start: int, stop: int, request: Request) -> Tables:
-        return self._from_their_starts(self._wanted(start, stop, request), start, stop, request)
-
     def _wanted(self, start: int, stop: int, request: Request) -> list[int]:
+        """The row groups that hold rows [start, stop), without those that a filter rules out."""
         groups, matching = range(self.group_of(start), self.group_of(stop - 1) + 1), self._matching(request)
         return [g for g in groups if self._groups[g].num_rows and (matching is None or g in matching)]
 
@@ -127,17 +126,18 @@ class RowGroupReader(ColumnarReader):
         depth = (2 if request.streams == 1 else 1) if file.remote and len(wanted) > 1 and not whole_file else 0
 
         def fetch(bundle: list[int]) -> tuple[list[int], list[tuple[int, bytes]]]:
+            """The bundle, and the (offset, bytes) fetched ahead for it. Without any, pyarrow reads as it goes."""
             stored, rows = sum(self.stored[g] for g in bundle), self.firsts[bundle[-1] + 1] - self.firsts[bundle[0]]
             only_head = stored > 2 * MIB and stop - self.firsts[bundle[0]] < rows // 2
             if whole_file or not file.remote or stored > limit or only_head:
-                return bundle, [(0, self._tail)] * whole_file
+                return bundle, [(0, self._tail)] if whole_file else []
             ranges = reading.coalesced([r for group in bundle for r in self._ranges(group, columns)])
             return bundle, list(reading.ahead(lambda r: (r[0], reading.read(file, *r)), ranges, 8 * (len(ranges) > 1)))
 
         for bundle, held in reading.gradually_ahead(fetch, self.bundles(wanted, limit), depth):
             first, end = self.firsts[bundle[0]], self.firsts[bundle[-1] + 1]
             if columns == []:
-                yield first, pa.table({"": pa.nulls(end - first)}).select([])
+                yield first, table_without_columns(end - first)
                 continue
             source = reading.RangeFile(file)
             for offset, data in held:
@@ -215,7 +215,7 @@ class RowGroupReader(ColumnarReader):
     def _int96_unit(
         self, source: reading.RangeFile, buffer_size: int, groups: list[int], columns: list[int] | None
     ) -> str | None:
-        """ "us" if these groups hold old-style times that pyarrow's nanoseconds would wrap around; else None."""
+        """The unit "us" if these groups hold INT96 times that pyarrow's nanoseconds would wrap around; else None."""
         leaves = [leaf for leaf in self._int96_leaves if columns is None or leaf in columns]
         if not leaves or not groups:
             return None

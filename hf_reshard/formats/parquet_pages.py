@@ -29,11 +29,22 @@ _LARGEST_INDEX = 16 * MIB
 _USUAL_HEADER_BYTES, _LARGEST_HEADER_BYTES = 128, 16 * MIB  # a header may hold values, as the page's least and greatest
 _DATA_PAGE, _DATA_PAGE_V2 = 0, 3
 _DICTIONARY_ENCODINGS = (2, 8)
+# The numbers of the fields that are read here, by their struct in `parquet.thrift`.
+_PAGE_TYPE, _PAGE_SIZE, _V1_HEADER, _V2_HEADER = 1, 3, 5, 8  # PageHeader
+_V1_VALUES, _V1_ENCODING = 1, 2  # DataPageHeader
+_V2_ROWS, _V2_ENCODING = 3, 4  # DataPageHeaderV2
+_ROW_GROUPS = 4  # FileMetaData
+_COLUMNS = 1  # RowGroup
+_INDEX_OFFSET, _INDEX_LENGTH = 4, 5  # ColumnChunk
+_LOCATIONS = 1  # OffsetIndex
+_OFFSET, _SIZE, _FIRST_ROW = 1, 2, 3  # PageLocation
 MALFORMED = (ValueError, LookupError, TypeError)  # what a struct that isn't as Parquet defines it raises
 
 
 class Header(NamedTuple):
-    length: int
+    """What a page's header says."""
+
+    length: int  # of the header alone
     size: int  # with the page
     is_data: bool
     rows: int | None = None  # None where only decoding tells
@@ -51,13 +62,16 @@ class Header(NamedTuple):
                 if len(data) > _LARGEST_HEADER_BYTES or not (more := read(start + len(data), start + 4 * len(data))):
                     raise
                 data += more
-        if not 0 <= fields[3] < 2**31:
+        if not 0 <= fields[_PAGE_SIZE] < 2**31:
             raise ValueError("a page has no size")
-        sizes = length, length + fields[3]
-        if fields[1] == _DATA_PAGE:  # it counts values, of which a row of a repeated column has any number
-            return Header(*sizes, True, None if is_repeated else fields[5][1], fields[5][2] in _DICTIONARY_ENCODINGS)
-        if fields[1] == _DATA_PAGE_V2:
-            return Header(*sizes, True, fields[8][3], fields[8][4] in _DICTIONARY_ENCODINGS)
+        sizes = length, length + fields[_PAGE_SIZE]
+        if fields[_PAGE_TYPE] == _DATA_PAGE:  # it counts values, of which a row of a repeated column has any number
+            page = fields[_V1_HEADER]
+            rows = None if is_repeated else page[_V1_VALUES]
+            return Header(*sizes, True, rows, page[_V1_ENCODING] in _DICTIONARY_ENCODINGS)
+        if fields[_PAGE_TYPE] == _DATA_PAGE_V2:
+            page = fields[_V2_HEADER]
+            return Header(*sizes, True, page[_V2_ROWS], page[_V2_ENCODING] in _DICTIONARY_ENCODINGS)
         return Header(*sizes, False)
 
 
@@ -84,8 +98,8 @@ class Pages(NamedTuple):
 
 
 class GroupPages(NamedTuple):
-    how: str  # they were found; or why they weren't
-    columns: list[Pages]  # empty if they weren't
+    how: str  # for `explain()`: how the pages were found, or why they weren't
+    columns: list[Pages]  # empty if they weren't found
 
 
 def chunk_range(chunk: pq.ColumnChunkMetaData) -> Interval:
@@ -94,7 +108,7 @@ def chunk_range(chunk: pq.ColumnChunkMetaData) -> Interval:
 
 
 class PageFinder:
-    """For one file."""
+    """Finds the pages of one file's row groups, and keeps them in the index."""
 
     def __init__(self, file: File, index: Index, footer: bytes, metadata: pq.FileMetaData) -> None:
         self._file, self._index, self._footer, self._metadata = file, index, footer, metadata
@@ -141,8 +155,9 @@ class PageFinder:
     @cached_property
     def _index_places(self) -> list[list[Interval]]:
         """Of each column's offset index, by row group."""
-        groups = read_struct(self._footer)[0][4]
-        return [[(c[4], c[4] + c[5]) for c in group[1] if 4 in c] for group in groups]
+        groups = read_struct(self._footer)[0][_ROW_GROUPS]
+        indexed = ([chunk for chunk in group[_COLUMNS] if _INDEX_OFFSET in chunk] for group in groups)
+        return [[(c[_INDEX_OFFSET], c[_INDEX_OFFSET] + c[_INDEX_LENGTH]) for c in chunks] for chunks in indexed]
 
     def _from_index(self, group: int, chunks: list[Interval]) -> list[Pages]:
         places, source, columns = self._index_places[group], reading.RangeFile(self._file), []
@@ -150,10 +165,11 @@ class PageFinder:
             raise ValueError("the footer misplaces it")
         source.fetch(places)
         for place, (start, _) in zip(places, chunks, strict=True):
-            pages: list[Any] = read_struct(source.between(*place))[0][1]
-            if any(page[1] + page[2] != following[1] for page, following in pairwise(pages)):
+            pages: list[Any] = read_struct(source.between(*place))[0][_LOCATIONS]
+            if any(page[_OFFSET] + page[_SIZE] != following[_OFFSET] for page, following in pairwise(pages)):
                 raise ValueError("its pages don't follow each other")
-            columns.append(Pages(start, [*(p[1] for p in pages), pages[-1][1] + pages[-1][2]], [p[3] for p in pages]))
+            offsets = [*(page[_OFFSET] for page in pages), pages[-1][_OFFSET] + pages[-1][_SIZE]]
+            columns.append(Pages(start, offsets, [page[_FIRST_ROW] for page in pages]))
         return columns
 
     def _from_headers(self, chunks: list[Interval], rows: int, leaf: int) -> Pages:

@@ -18,7 +18,7 @@ from hf_reshard.storage.files import File
 class Format(NamedTuple):
     """All that code outside a reader knows of its format."""
 
-    reader: Any  # a `ColumnarReader`, made from (file, index), or a `TextualReader`, made from an `OpenedText`
+    reader: Any  # a `ColumnarReader` is made from (file, index), a `TextualReader` from `OpenedText`; see `is_binary`
     suffixes: tuple[str, ...]
     magic: tuple[bytes, ...] = ()  # how a file of it begins, for one whose name says nothing
     is_json: bool = False  # its objects are subject to `nested`, and its text is never Windows-1252

@@ -1,4 +1,11 @@
-"""The members of a tar file, from its chain of headers. `tarfile` is slower, and can't start midway."""
+"""The members of a tar file, from its chain of headers. `tarfile` is slower, and can't start midway.
+
+A member is a header of 512 bytes, and then its data, padded to a multiple of 512. Of the header, these bytes are read:
+
+    0-99  name     124-135  size     148-155  checksum     156  kind     257-262  "ustar"     345-499  name's folder
+
+A long name, or a PAX record, comes as a member of its own kind just before the one that it describes.
+"""
 
 import re
 from collections.abc import Iterator
@@ -29,6 +36,11 @@ class Member(NamedTuple):
     name: str
     size: int
     follows_an_end: bool  # whether the mark of an archive's end came before it, as when tar files are joined
+
+
+def has_tar_magic(data: bytes, at: int = 0) -> bool:
+    """Whether the block at `at` has the word that POSIX and GNU put in every header."""
+    return data[at + 257 : at + 262] == b"ustar"
 
 
 def is_header(block: bytes) -> bool:
@@ -73,10 +85,10 @@ def _size(header: bytes, described: dict[bytes, bytes], offset: int) -> int:
     try:
         if b"size" in described and header[156] not in _DESCRIBE_THE_NEXT:
             size = int(described[b"size"])
+        elif header[124] == 128:  # GNU writes a size that is too large for octal digits in binary
+            size = int.from_bytes(header[125:136])
         else:
-            size = (
-                int.from_bytes(header[125:136]) if header[124] == 128 else int(header[124:136].strip(b" \0") or b"0", 8)
-            )
+            size = int(header[124:136].strip(b" \0") or b"0", 8)
     except ValueError:
         size = -1
     if size < 0:

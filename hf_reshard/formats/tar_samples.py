@@ -15,7 +15,7 @@ from typing import NamedTuple
 from hf_reshard.errors import DataError, printable, warn
 from hf_reshard.formats.content import Content
 from hf_reshard.formats.tar_bytes import Packed, Plain, Source
-from hf_reshard.formats.tar_headers import BLOCK, BadTar, is_header, members
+from hf_reshard.formats.tar_headers import BLOCK, BadTar, has_tar_magic, is_header, members
 from hf_reshard.sizes import KIB, MIB
 from hf_reshard.storage import reading
 from hf_reshard.storage.files import SHIFT
@@ -70,11 +70,12 @@ class Samples:
         first = next(self._numbered(self._mark_before(lo), lo, hi), None) if limit != 0 else None
         if first is None:
             return lo if limit == 0 else hi, 0
-        marks, before, rows = self._marks(), first[0], first[0]
+        before, first_sample = first
+        marks, rows = self._marks(), before
         reach = bisect_left(marks, hi, key=itemgetter(0))
         if limit is not None:
             reach = min(reach, bisect_left(marks, before + limit, key=itemgetter(1)))
-        mark = max(marks[max(reach - 1, 0)], [first[1].position, before])
+        mark = max(marks[max(reach - 1, 0)], [first_sample.position, before])
         for number, sample in self._numbered(mark, mark[0], hi):
             if (rows := number + 1) - before == limit:
                 return sample.position + 1, limit
@@ -116,8 +117,9 @@ class Samples:
             if sample.position >= lo:
                 yield number, sample
             number += 1
-        else:
-            marks += [[self._end, number]] * (marks[-1][0] < self._end)
+        else:  # the file ended, so its samples are now counted
+            if marks[-1][0] < self._end:
+                marks.append([self._end, number])
         if len(marks) > saved:
             self._save(marks)
 
@@ -162,7 +164,7 @@ class Samples:
         stop, length, data = -(-lo >> SHIFT) // BLOCK * BLOCK + BLOCK, 16 * KIB, b""
         while self._content.direct and length < min(stop, _LONGEST_LOOK_BACK):
             data = reading.read(self._file, stop - length, stop - len(data)) + data
-            starts = (at for at in range(0, length, BLOCK) if data[at + 257 : at + 262] == b"ustar")
+            starts = (at for at in range(0, length, BLOCK) if has_tar_magic(data, at))
             if (at := next((at for at in starts if is_header(data[at : at + BLOCK])), None)) is not None:
                 source, found = Plain(self._file, stop - length + at, stop, 4 * KIB, 0, data[at:]), list[int]()
                 with suppress(BadTar):
@@ -171,7 +173,8 @@ class Samples:
                             return None
                         if member.position >= lo:
                             break
-                        found += [member.position] * bool(_key_and_field(member.name))
+                        if _key_and_field(member.name):
+                            found.append(member.position)
                     if len(found) > 1:  # the first may lack the header that holds its long name
                         return found[-1]
             length += max(length // 2 // BLOCK * BLOCK, 16 * KIB)

@@ -110,7 +110,7 @@ class LineReader(TextualReader):
 
     def __init__(self, text: OpenedText) -> None:
         self.newline = text.newline
-        super().__init__(text, text.start, type(self).__name__)
+        super().__init__(text, text.start, type(self).__name__)  # so a class's name is part of its index entries' keys
 
     def framing(self) -> Framing:
         return Lines(self.newline)

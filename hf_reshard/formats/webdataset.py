@@ -69,7 +69,7 @@ class WebDatasetReader:
     def _blocks(self, samples: list[Sample], request: Request) -> Iterator[Block]:
         """Where a bad row is an error, decoding is left until the rows are given."""
         places = [sample[:2] for sample in samples]
-        if request.on_bad_rows == "error" and not request.values_now:
+        if request.may_defer:
             data: Rows = DeferredRows([partial(self._when_given, request, sample) for sample in samples])
         else:
             data, kept, *_ = self._parsed(samples, request)
@@ -122,7 +122,9 @@ class WebDatasetReader:
     def probe(self, probe: Probe) -> Shape:
         fields: dict[str, Shape] = {}
         wanted = Wanted(lambda field, size: bool(kind_of(field).decode) and size <= self._most_bytes)
-        windows = (probe.windows or [(0, self._end)])[: None if probe.windows and self._may_guess else 1]
+        windows = probe.windows or [(0, self._end)]
+        if probe.windows and not self._may_guess:  # reaching the later ones would take a walk
+            windows = windows[:1]
         for lo, hi in windows:
             for sample in self._samples.between(lo, hi, wanted, may_guess=True):
                 for field, size, data in sample.fields:
@@ -163,7 +165,8 @@ class WebDatasetReader:
         is_whole = len(head) <= TAR_HEAD_SAMPLES and (not head or head[-1].offset <= TAR_HEAD_BYTES)
         scale = 1 if is_whole else self._end / max(head[-1].position, 1)
         decoded = (head[-1].offset if head else 0) * scale
-        return Estimate((len(head) - (not is_whole)) * scale, max(decoded, size), size if codec else 0)
+        rows = len(head) if is_whole else len(head) - 1  # the last sample only marks where the others end
+        return Estimate(rows * scale, max(decoded, size), size if codec else 0)
 
     def unit(self, position: int) -> Interval | None:
         return None if self._content.direct else (0, self._end)
@@ -172,7 +175,7 @@ class WebDatasetReader:
         start, walk = lo >> SHIFT, self._samples.walk_bytes(lo)
         if codec := self._content.codec:
             start = compression.restart(self.file, codec, self._content.index, lo - (walk << SHIFT))
-        return (hi >> SHIFT) - start + walk * (self.file.remote and not codec)
+        return (hi >> SHIFT) - start + (walk if self.file.remote and not codec else 0)
 
     def prepare(self) -> None:
         if codec := self._content.codec:

@@ -20,6 +20,7 @@ from datasets import Features
 
 from hf_reshard.schema.arrays import Misfit
 from hf_reshard.schema.conform import Row
+from hf_reshard.schema.convert import to_table
 from hf_reshard.schema.shape import Nested
 from hf_reshard.sizes import KIB
 
@@ -35,6 +36,9 @@ class Types(NamedTuple):
     hints: Features
     complete: bool = True  # whether the hints are the columns; after a map() they are only a guess
     nested: Nested = Nested.AUTO
+
+    def table_of(self, rows: list[Row]) -> pa.Table:
+        return to_table(rows, self.hints, complete=self.complete, nested=self.nested)
 
 
 class Edit(NamedTuple):

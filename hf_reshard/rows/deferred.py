@@ -12,7 +12,6 @@ import pyarrow as pa
 from hf_reshard.rows.base import Edit, Rows, Types
 from hf_reshard.rows.edited import EditedRows
 from hf_reshard.schema.conform import Row
-from hf_reshard.schema.convert import to_table
 
 _HANDFUL = 64
 
@@ -34,7 +33,7 @@ class DeferredRows(Rows):
         return map(call, self._makers)
 
     def arrow(self, types: Types) -> pa.Table:
-        return to_table(list(self.dicts()), types.hints, complete=types.complete, nested=types.nested)
+        return types.table_of(list(self.dicts()))
 
     def edited(self, edit: Edit) -> Rows:
         return EditedRows(self, edit)

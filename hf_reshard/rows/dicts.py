@@ -14,13 +14,12 @@ import pyarrow as pa
 from hf_reshard.rows.base import Edit, Rows, Types
 from hf_reshard.rows.encoded import Buffer, EncodedRows
 from hf_reshard.schema.conform import WIDE, Row
-from hf_reshard.schema.convert import to_table
 
 _unpack = msgspec.msgpack.Decoder().decode
 
 
 class DictRows(Rows):
-    """They are given as they are, without a copy."""
+    """A list of dicts, which are given as they are, without a copy."""
 
     def __init__(self, rows: list[Row], shelvable: bool = False) -> None:
         self._rows, self.shelvable = rows, shelvable
@@ -39,7 +38,7 @@ class DictRows(Rows):
         return iter(self._rows)
 
     def arrow(self, types: Types) -> pa.Table:
-        return to_table(self._rows, types.hints, complete=types.complete, nested=types.nested)
+        return types.table_of(self._rows)
 
     def copied(self) -> Rows:
         return DictRows(copy.deepcopy(self._rows), self.shelvable)
@@ -81,7 +80,7 @@ class _Unpacker:
         return (blank | row for row in rows) if blank else rows
 
     def arrow(self, records: EncodedRows, types: Types) -> pa.Table:
-        return DictRows(list(self.dicts(records))).arrow(types)
+        return types.table_of(list(self.dicts(records)))
 
     def narrowed(self, columns: tuple[str, ...]) -> _Unpacker:
         return self

@@ -11,7 +11,6 @@ import pyarrow as pa
 from hf_reshard.rows.base import Edit, Rows, Types, handfuls
 from hf_reshard.schema.arrays import Misfit
 from hf_reshard.schema.conform import Row
-from hf_reshard.schema.convert import to_table
 
 
 class EditedRows(Rows):
@@ -37,7 +36,7 @@ class EditedRows(Rows):
         try:
             return self._edit.on_table(self._rows.arrow(self._edit.before))
         except Misfit:
-            return to_table(list(self.dicts()), types.hints, complete=types.complete, nested=types.nested)
+            return types.table_of(list(self.dicts()))
 
     def copied(self) -> Rows:
         return EditedRows(self._rows.copied(), self._edit)

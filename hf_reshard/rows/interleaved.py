@@ -42,6 +42,7 @@ def interleave(parts: Sequence[Rows], order: np.ndarray) -> Rows:
 
 
 def _end_to_end(parts: Sequence[Rows]) -> Rows:
+    """Strands of one family are joined into groups of a bounded size, and the groups take turns in the parts' order."""
     groups: list[list[Rows]] = []
     sizes: list[int] = []
     filling: dict[Hashable, int] = {}  # the group that takes more of each family
@@ -117,7 +118,7 @@ class InterleavedRows(Rows):
     def arrow(self, types: Types) -> pa.Table:
         tables = [strand.arrow(types) for strand in self._strands]
         if not self.columnar and any(not table.schema.equals(tables[0].schema) for table in tables):
-            return DictRows(list(self.dicts())).arrow(types)  # types found for all rows together change no value
+            return types.table_of(list(self.dicts()))  # types found for all rows together change no value
         table = concat_tables(tables, types.nested)
         in_order = not table.num_columns or (np.diff(self._order) >= 0).all()
         return table if in_order else table.take(self._numbers_end_to_end())

@@ -44,7 +44,12 @@ def conform_table(table: pa.Table, schema: pa.Schema, *, keep_dictionaries: bool
     return pa.Table.from_arrays(columns, schema=schema) if columns else table.select([])
 
 
+def table_without_columns(rows: int) -> pa.Table:
+    return pa.table({"": pa.nulls(rows)}).select([])
+
+
 def conform_array(array: pa.Array, kind: pa.DataType) -> pa.Array:
+    """`array` as type `kind`. Raises `Misfit`, or what pyarrow does, if a value would change."""
     have = array.type
     if have == kind:
         return array
@@ -86,6 +91,7 @@ def conform_array(array: pa.Array, kind: pa.DataType) -> pa.Array:
 
 
 def _family(kind: pa.DataType) -> Any:
+    """The same for types that differ only in width or unit: all integers, all floats, all times with a zone."""
     name = str(portable(kind)).removeprefix("large_").partition("[")[0].partition("(")[0].rstrip("0123456789")
     return {"uint": "int", "halffloat": "float", "double": "float"}.get(name, name), getattr(kind, "tz", None) is None
 

@@ -9,7 +9,15 @@ import pyarrow as pa
 from datasets import Features, Image
 
 from hf_reshard.schema import jsontext
-from hf_reshard.schema.arrays import Misfit, conform_array, has_json, map_json, shape_of_table, values_of
+from hf_reshard.schema.arrays import (
+    Misfit,
+    conform_array,
+    has_json,
+    map_json,
+    shape_of_table,
+    table_without_columns,
+    values_of,
+)
 from hf_reshard.schema.conform import Declared, Row, conformer
 from hf_reshard.schema.shape import Nested, Shape
 from hf_reshard.schema.unify import Feature, is_list, resolve, shape_of, type_of
@@ -64,11 +72,16 @@ def to_table(
             raise NotForArrow(f"column {name!r} can't be held in Arrow: {error}") from None
         arrays.append(array)
     if not arrays:
-        return pa.table({"": pa.nulls(len(rows))}).select([])
+        return table_without_columns(len(rows))
     return pa.Table.from_arrays(arrays, schema=found.arrow_schema)
 
 
 def _column(values: list[Any], hint: Feature, widen: bool, nested: Nested) -> tuple[Feature, pa.Array]:
+    """A column's feature and array: the `hint` if the values fit it, and otherwise a feature found from the values.
+
+    With `widen`, that feature also holds whatever the hint does. Either way pyarrow's own inference is tried first,
+    since it is quick, and the values are looked at one by one only where it would change one.
+    """
     sample = next((value for value in values if value is not None), None)
     if hint is None and type(sample).__module__.startswith("PIL."):
         hint = Image()

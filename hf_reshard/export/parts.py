@@ -22,7 +22,7 @@ from hf_reshard.runtime.processes import pool
 from hf_reshard.runtime.read_plan import ReadPlan
 from hf_reshard.runtime.scanning_ahead import scan_in_processes
 from hf_reshard.storage.files import SHIFT, File
-from hf_reshard.streams.base import Stream
+from hf_reshard.streams.base import Stream, row_count
 
 JOINED_PART_BYTES = 256_000_000
 SMALLEST_PART_BYTES = 16_000_000
@@ -113,7 +113,7 @@ class Epoch:
 
 def _measure(epoch: int, blend_version: int | None, cut: Cut, plan: ReadPlan) -> int:
     stream = Epoch(plan, epoch, blend_version=blend_version).open(cut, cut.parts - 1, ProblemLog(quiet=True))
-    return stream.advance(*stream.span, None)[1] if cut.by_rows else stream.size(*stream.span) >> SHIFT
+    return row_count(stream) if cut.by_rows else stream.size(*stream.span) >> SHIFT
 
 
 def _keeps_order(op: Op) -> bool:

@@ -25,12 +25,23 @@ from hf_reshard.streams.numbered import Numbered
 if TYPE_CHECKING:
     from hf_reshard.ops.shuffle.shards import ShuffleRequest
 
-# Each of these follows from the inputs' own. Found as the chain is built, none needs a recursion down all of it.
+# Cached properties that follow from those of an operation's inputs. They are computed as each operation is made, since
+# asking first at the top of a long chain would recurse down all of it.
 _INHERITED = (
-    *("features", "hints", "nested", "reads_json", "size", "num_shards", "depth", "shuffle", "per_rank"),
-    *("ordered", "endless", "counting_packs_all"),
+    "features",
+    "hints",
+    "nested",
+    "reads_json",
+    "size",
+    "num_shards",
+    "depth",
+    "shuffle",
+    "per_rank",
+    "ordered",
+    "endless",
+    "counting_packs_all",
 )
-ALL_ROWS = 2**62
+ALL_ROWS = 2**62  # as the `hi` of `open_rows`: to the end
 
 
 @dataclass(frozen=True, eq=False)
@@ -172,14 +183,15 @@ class Op(Traits, ABC):
         return None
 
     def repeats_inside(self, context: ReadContext, alone: bool) -> bool:
-        """Whether `repeat(None)` above it must instead open it once, with `context.endless`, for a consumer that is
-        `alone` or not. Begun anew for each pass over a small share, a blend would lose its weights, and pack
-        its tokens.
+        """Whether `repeat(None)` above it must open it once, with `context.endless`, rather than once for each pass.
+
+        Begun anew for each pass over a small share, a blend would lose its weights, and pack would lose tokens.
+        `alone` says that this consumer is the only one.
         """
         return False
 
     def turn(self, context: ReadContext, levels: Share) -> Turn:
-        """Of the consumer that opens it with `levels`."""
+        """The place, among all ranks' workers, of the consumer that opens it with the share `levels`."""
         return Turn.of((share(context.node[:2]) if self.per_rank else ()) + levels)
 
     def count(self, context: ReadContext, limit: int | None = None) -> int:
@@ -193,6 +205,7 @@ class Op(Traits, ABC):
 
     @property
     def address(self) -> Address:
+        """Its place in the chain, which names the results of its scans."""
         return Address(self.depth, self.shuffle is not None, self.per_rank)
 
     def locator(self, context: ReadContext, limit: int | None) -> RowLocator:
@@ -219,7 +232,10 @@ class Op(Traits, ABC):
         return self
 
     def for_quota(self, rows: int) -> Op | None:
-        """For a sized blend that takes `rows` of its rows, if numbering them would mean packing too much first."""
+        """What a sized blend that takes `rows` of its rows should read instead; None to read this operation.
+
+        It is for packed rows, where finding one by its number would mean packing too much first.
+        """
         return None
 
     def with_inputs(self, inputs: Sequence[Op]) -> Self:

@@ -63,7 +63,8 @@ class _Batched(Joined):
             keys = [[row[name] for name in self._op.by] for row in part.data.dicts()]
             key = keys[0] if key is None else key
             same = next((number for number, other in enumerate(keys) if other != key), len(keys))
-            parts += [part.part(0, same)] * bool(same)
+            if same:
+                parts.append(part.part(0, same))
             if same < len(keys):
                 feed.give_back(len(keys) - same)
                 break

@@ -86,8 +86,8 @@ class Combination(Op):
                 conform = schema.columns[name]
                 for row in rows:
                     row[name] = None if row[name] is None else conform(row[name], misfits)
-            for path in misfits[:1]:
-                context.problems.drift(f"source {number}", path)
+            if misfits:
+                context.problems.drift(f"source {number}", misfits[0])
             return rows
 
         return edited(stream, Edit(on_dicts, on_table, source.types))

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from hf_reshard.ops.context import ReadContext
 from hf_reshard.ops.shard import Shard
 from hf_reshard.plan.shares import Share, narrow_rows, share, wrapped
-from hf_reshard.streams.base import Stream
+from hf_reshard.streams.base import Stream, row_count
 from hf_reshard.streams.chain import Chain
 
 
@@ -26,7 +26,7 @@ class EqualShard(Shard):
 
         def rows_of(index: int) -> int:
             stream = self.parent.open(context.quietly(), share((index, self.parts)) + inner)
-            return stream.advance(*stream.span, None)[1]
+            return row_count(stream)
 
         def padding() -> Stream:
             rows = list(map(rows_of, range(self.parts)))

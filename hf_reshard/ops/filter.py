@@ -1,6 +1,5 @@
 """filter: keep the rows for which a function is true."""
 
-import sys
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
@@ -29,7 +28,9 @@ class Filter(Calling):
     drops_rows = True
 
     def wrap(self, stream: Stream, context: ReadContext) -> Stream:
-        cache, stall = context.scan_cache, Stall(self, stream, "filter() has kept none of") if stream.endless else None
+        cache = context.scan_cache
+        stall = Stall(self, stream, "filter() has kept none of") if stream.endless else None
+        # An export's scan notes which rows were kept, where cursors are plain positions. See `verdicts`.
         key = self.address.key(context, "verdicts") if isinstance(stream.span[0], int) else None
 
         def live() -> Stage:
@@ -45,10 +46,6 @@ class Filter(Calling):
         if known and not cache.notes_verdicts and not any(one.is_void for one in known):
             return Rowwise(stream, partial(Recalling, known, live), drops=True)
         return Rowwise(stream, live, drops=True)
-
-    @property
-    def needs_an_end(self) -> bool:
-        return self.call.batch_size == sys.maxsize
 
     def _keep(self, stall: Stall | None, verdicts: Verdicts | None, chunk: Chunk) -> Chunk:
         call = self.call
@@ -90,9 +87,8 @@ class _InBatches(Stage):
 class _RowByRow(PacedStage):
     """Rows that will wait in a shuffle window go on undecoded: decoding them again costs less than holding them.
 
-    So do rows whose `verdicts` are noted for a later reading.
-
-    That would lose what a function changes in its rows, so the first few are watched for changes.
+    So do rows whose `verdicts` are noted for a later reading. That would lose what a function changes in its rows,
+    so the first few are watched for changes.
     """
 
     def __init__(self, keep: Callable[[Chunk], Chunk], call: Call, held: bool, verdicts: Verdicts | None) -> None:

@@ -3,6 +3,7 @@
 import asyncio
 import inspect
 import os
+import sys
 import threading
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
@@ -88,7 +89,7 @@ class Call:
             results = [
                 function(
                     *([item] if columns is None else [item[c] for c in columns]),
-                    *[index][: self.with_indices],
+                    *([index] if self.with_indices else []),
                     **kwargs,
                 )
                 for item, index in zip(inputs, indices, strict=True)
@@ -141,6 +142,10 @@ class Calling(RowStep):
     def lets_shuffles_through(self) -> bool:
         return not self.depends_on_order
 
+    @property
+    def needs_an_end(self) -> bool:
+        return self.call.batch_size == sys.maxsize  # one batch of all rows
+
     def parent_context(self, context: ReadContext) -> ReadContext:
         return context.but(arrow=self.call.formatter.is_table)
 
@@ -148,9 +153,8 @@ class Calling(RowStep):
         if not self.call.with_indices:
             return super().open(context, share)
         inner = self.parent_context(context)
-        return narrow(
-            self.wrap(Numbered(self.parent.open(inner, ()), self.parent.locator(inner, None)), context), share
-        )
+        numbered = Numbered(self.parent.open(inner, ()), self.parent.locator(inner, None))
+        return narrow(self.wrap(numbered, context), share)
 
     def scan(self, consumers: int) -> str | None:
         return "counts all rows, to number them" if self.call.with_indices and consumers > 1 else None

@@ -1,6 +1,5 @@
 """map: change rows with a function, one at a time or in batches."""
 
-import sys
 from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cached_property, partial
@@ -88,10 +87,6 @@ class BatchedMap(_Mapping):
     drop_last: bool = False
 
     joins_rows = True
-
-    @property
-    def needs_an_end(self) -> bool:
-        return self.call.batch_size == sys.maxsize
 
     def wrap(self, stream: Stream, context: ReadContext) -> Stream:
         return _Batches(stream, self)

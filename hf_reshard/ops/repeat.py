@@ -12,6 +12,7 @@ from hf_reshard.plan.blocks import Part
 from hf_reshard.plan.shares import Share, share_in_pass
 from hf_reshard.streams.base import Stream
 from hf_reshard.streams.chain import Chain
+from hf_reshard.streams.locator import endless_count
 
 
 @dataclass(frozen=True, eq=False)
@@ -52,8 +53,9 @@ class Repeat(Step):
             own = share_in_pass(share, number) if moves else share
             return self.parent.open(context.for_pass(number), own) if number else first
 
-        like = open_pass(1) if self.resumed else first
-        return Chain(self.times, open_pass, [first, like][: 1 + bool(self.resumed)], max(like.size(*like.span), 1))
+        whole = open_pass(1) if self.resumed else first  # a whole pass, whose size stands for that of each
+        like = [first, whole] if self.resumed else [first]
+        return Chain(self.times, open_pass, like, max(whole.size(*whole.span), 1))
 
     def derived_count(self, context: ReadContext, limit: int | None) -> int | None:
         if self.times == 0:
@@ -63,7 +65,7 @@ class Repeat(Step):
             total = rows * (self.times - 1) + (self.resumed.count(context, limit) if self.resumed else rows)
             return total if limit is None else min(total, limit)
         if limit is None:
-            raise ValueError("this needs the number of rows, and repeat(None) has no end; take(n) rows first")
+            raise endless_count()
         return limit if rows else None  # only reading tells what passes without a row of their own give
 
     def with_blocks(self, part: Part) -> Op | None:

@@ -63,12 +63,9 @@ class Source(Op):
         """`on_bad_rows` and `max_row_bytes` are left out, so that a run which met a bad row can go on."""
         row_options, options, default = self.row_options, self.files.options, vars(FormatOptions())
         parsing = {key: repr(value) for key, value in vars(options).items() if value != default[key]}
+        ignored = ("format", "max_row_bytes", "like_pandas", "loose")
         return {
-            **{
-                key: value
-                for key, value in parsing.items()
-                if key not in ("format", "max_row_bytes", "like_pandas", "loose")
-            },
+            **{key: value for key, value in parsing.items() if key not in ignored},
             "formats": self.files.format_names,
             "rename": row_options.rename,
             "id_column": row_options.id_column,
@@ -154,10 +151,8 @@ def _sources(
     for name in partitions:
         partitions[name] = (row_options.declared or {}).get(name, partitions[name])
     row_options = replace(row_options, shape=merged(one.shape for one in found), partitions=partitions)
-    if found and not row_options.shape.fields and not partitions:
-        row_options = replace(
-            row_options, columns=None, drop_null=(), filters=None, rename={}
-        )  # no rows, so nothing to name
+    if found and not row_options.shape.fields and not partitions:  # no rows, so no column that an option could name
+        row_options = replace(row_options, columns=None, drop_null=(), filters=None, rename={})
     row_options.check(all(one.complete for one in found))
     if partitions and row_options.filters is not None:
         schema = row_options.stored.arrow

@@ -85,11 +85,8 @@ def _split(op: Op, part: Part, by: str, key: Key | None) -> Op:
         raise ValueError(f"key: no column {missing[0]!r} among {list(op.features or ())}")
     # A split of a split must not reuse its hash, or one side would be empty.
     depth = sum(step.name == HashSplit.name for step in op.walk())
-    member = _Member(
-        key if callable(key) else tuple(columns),
-        derive("hash", part.seed, depth),
-        *(math.ceil(f * 2**64) for f in part[1:]),
-    )
+    lo, hi = math.ceil(part.lo * 2**64), math.ceil(part.hi * 2**64)
+    member = _Member(key if callable(key) else tuple(columns), derive("hash", part.seed, depth), lo, hi)
     call = Call(member, RowFormatter(Types(op.hints if callable(key) else {}, False)))
     return HashSplit(op, call, tuple(columns), part)
 

@@ -1,4 +1,4 @@
-"""What an operation says about itself. The planner, exports and reports go by these, never by its class."""
+"""What an operation says about itself. The planner, exports and reports go by these, and need not know a new one."""
 
 
 class Traits:

@@ -140,7 +140,7 @@ def steps_until_dry(weights: Sequence[float], rows: Sequence[int], every: bool) 
     left = sum(given < count for given, count in zip(taken, rows, strict=True))
     while True:
         for source in deficit_steps(weights, taken, 256).tolist():
-            if not left if every else taken[source] >= rows[source]:
+            if (left == 0) if every else (taken[source] >= rows[source]):
                 return taken
             taken[source] += 1
             left -= taken[source] == rows[source]

@@ -40,8 +40,12 @@ def for_quota(op: Op, rows: int, plan: Callable[[Op], Op]) -> Op | None:
     if whole.endless or whole.joins_rows or base.per_rank:
         return None
     kept = tuple(step for step in steps if isinstance(step, RowStep) and not step.only_reorders)
-    # Rows that a filter keeps may lie together, so each part then draws on the whole source.
-    seed = request.seed if request else None if whole.countable and not any(s.drops_rows for s in kept) else 0
+    if request:
+        seed: int | None = request.seed
+    elif whole.countable and not any(step.drops_rows for step in kept):
+        seed = None
+    else:  # rows that a filter keeps may lie together, so each part draws on the whole source
+        seed = 0
     return plan(stacked(QuotaPack(base, kept, pack, rows, seed), maps))
 
 

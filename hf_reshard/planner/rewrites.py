@@ -59,7 +59,7 @@ def droppable_shuffle(op: Op) -> ShuffleRequest | None:
     base, steps = unstacked(op)
     if any(isinstance(step, Shuffle) for step in steps):
         return op.shuffle
-    # Datasets side by side have always been dealt in their order of epoch 0, and saved states rest on that.
+    # Datasets side by side are dealt in their order of epoch 0. Saved states rest on that.
     return base.shuffle if isinstance(base, FirstEpoch) and isinstance(base.parent, Step) else None
 
 

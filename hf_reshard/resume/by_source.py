@@ -63,10 +63,11 @@ class BySource:
         basis = replace(basis, is_held_group=True)
         blend = self._opener.blend_of(basis.mix)
         assert isinstance(blend, Blend)
-        for number in sorted(blend.absent)[:1]:
+        if blend.absent:
+            name = blend.names[min(blend.absent)]
             raise StateError(
                 printable(
-                    f"source {blend.names[number]!r} can't be dropped yet: the states lie inside a batch, or a window "
+                    f"source {name!r} can't be dropped yet: the states lie inside a batch, or a window "
                     "after a filter, that may hold its rows; give it a weight of 0 now, and drop it at a later resume"
                 )
             )

@@ -59,5 +59,6 @@ def continued(
         for place in dict.fromkeys(piece.supply.place for piece in pieces if number not in blend.absent):
             shuffled_as[number, place] = len(sources)
             sources.append(placed(blend, blend.sources[number], *place))
+    # A blank one takes the blend's fields and cached properties, so that the added sources change none of those.
     op = Continued(blend.sources[:1], (), None, "", onward=onward, shuffled_as=shuffled_as, dealing_to=dealing_to)
     return rebuilt([op.variant(**vars(blend) | {"sources": tuple(sources)}), *above], split_at)

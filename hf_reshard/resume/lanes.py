@@ -28,13 +28,12 @@ def lanes_left(steps: Sequence[Op], states: Sequence[State]) -> dict[int, Lane] 
         if position.added_at is not None or len(position.left) != 1 or position.left[0].basis:
             return None
         numbers = lanes.numbers(state.rank, state.layout.world_size, share((state.worker, state.layout.workers)))
-        [(_, _, start, stop, _)] = position.left
+        [piece] = position.left
         for place, number in enumerate(numbers):
-            if start is None:
+            if piece.start is None:
                 found[number] = Lane(0, [Piece(number, 0)])
             else:
-                cursors, taken, _ = start
-                found[number] = Lane(
-                    taken[place], [Piece(number, 0, cursors[place], MergeCursor(*stop).cursors[place])]
-                )
+                start, stop = MergeCursor(*piece.start), MergeCursor(*piece.stop)
+                assert start.taken is not None
+                found[number] = Lane(start.taken[place], [Piece(number, 0, start.cursors[place], stop.cursors[place])])
     return dict(sorted(found.items()))

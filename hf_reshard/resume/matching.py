@@ -89,8 +89,9 @@ class Matcher:
             if not old or not mix:
                 return {}, None
             names = dict(zip(old.names, mix.names, strict=True))  # they may be paths on another machine
-            unused = {mark[1:]: mark.name for mark in mix.idle if mark.name not in old.marks}
-            names |= {m.name: unused[m[1:]] for m in old.idle if m.name not in mix.marks and m[1:] in unused}
+            unused = {mark.content: mark.name for mark in mix.idle if mark.name not in old.marks}
+            gone = (mark for mark in old.idle if mark.name not in mix.marks)
+            names |= {mark.name: unused[mark.content] for mark in gone if mark.content in unused}
             if any(state.position.spare for state in states):
                 old.renamed(names).require_kept(mix)
             return names, None

@@ -26,6 +26,11 @@ class Mark(NamedTuple):
     steps: str
     endless: bool
 
+    @property
+    def content(self) -> tuple[str, str, bool]:
+        """All but the name, to recognise a source that has been renamed."""
+        return self.files, self.steps, self.endless
+
     @staticmethod
     def of(blend: Blend, name: str, source: Op) -> Mark:
         # A file's own name grows longer when another source has one like it.
@@ -90,17 +95,17 @@ class Mix(NamedTuple):
                 if name.isdigit():
                     advice += ". Sources in a list are named by their place; name them with a dict"
                 raise StateError(printable(f"blend source {name!r} was saved with other {what}; {advice}"))
-        dropped = {mark[1:]: name for name, mark in saved.items() if name not in present}
+        dropped = {mark.content: name for name, mark in saved.items() if name not in present}
         for name, mark in present.items():
-            if name not in saved and mark[1:] in dropped:
+            if name not in saved and mark.content in dropped:
                 warn(
                     f"blend source {name!r} is new, and begins at its first row, but it looks like "
-                    f"{dropped[mark[1:]]!r}, which is gone; sources are matched by name"
+                    f"{dropped[mark.content]!r}, which is gone; sources are matched by name"
                 )
 
     def rebuilt(self, present: Blend) -> Blend:
         """This mix of `present`'s sources, with its columns. Those that it no longer has stand empty."""
-        ops = dict(zip(present.names, present.sources, strict=True)) | dict(present.idle)
+        ops = present.sources_by_name
         marks, sources, absent = Mix.of(present).marks, list[Op](), set()
         for number, mark in enumerate(self.sources):
             if marks.get(mark.name) == mark:

@@ -99,6 +99,8 @@ class Lane(NamedTuple):
 
 @dataclass(frozen=True)
 class Position:
+    """The `position` field of a saved state."""
+
     origin: Layout  # the epoch's first layout
     left: list[Piece]
     resolved: dict[str, Any]  # see `Resolved`

@@ -1,4 +1,11 @@
-"""resume_from: the rest of an epoch, dealt to a new layout."""
+"""resume_from: the rest of an epoch, dealt to a new layout.
+
+If neither the layout nor the blend has changed, a consumer gets its own pieces back. Otherwise they are dealt:
+
+    `by_source`   for a blend, so that every consumer has the weights
+    `by_size`     for other chains, and for a blend that can't be taken apart
+    `by_number`   for `even=`, where ranks must get exact numbers of rows
+"""
 
 from __future__ import annotations
 
@@ -15,20 +22,18 @@ from hf_reshard.ops.node import Lanes, Split
 from hf_reshard.ops.repeat import Repeat
 from hf_reshard.ops.step import Step
 from hf_reshard.plan.seeds import derive
-from hf_reshard.plan.shares import Share, Turn, share, wrapped
+from hf_reshard.plan.shares import Share, share, wrapped
 from hf_reshard.planner import planned, skipping_unpermuted
+from hf_reshard.resume.by_number import ByNumber
+from hf_reshard.resume.by_size import dealt_by_size
 from hf_reshard.resume.by_source import BySource
 from hf_reshard.resume.chains import TANGLED, can_go_on_by_source, rebuilt, repeats_for_ever
 from hf_reshard.resume.identity import unsplit
 from hf_reshard.resume.opening import Opener
 from hf_reshard.resume.pieces import Pieces
-from hf_reshard.resume.position import Basis, Layout, Piece, Remains, Spare
-from hf_reshard.resume.unfolding import Tangled, Unfolded
-from hf_reshard.runtime.scan_cache import ScanCache
-from hf_reshard.streams.base import Stream
-from hf_reshard.streams.leftovers import cached_by_id, dealt, owed
-from hf_reshard.streams.locator import RowLocator
-from hf_reshard.streams.marks import USUAL_MARKS, Marks, marks_of
+from hf_reshard.resume.position import Basis, Piece, Remains, Spare
+from hf_reshard.resume.unfolding import Tangled
+from hf_reshard.streams.base import Stream, row_count
 from hf_reshard.streams.tally import Tally
 
 RESUMED_IN_VERSION_1 = "resumed"  # the `where` of the steps that 0.1.0 ran after resume_from()
@@ -79,24 +84,13 @@ class Rest(Step):
             found += own
         return found
 
-    # Dealing by size.
-
     def open(self, context: ReadContext, levels: Share) -> Stream:
         remains = self.remains
         if (own := self._own_pieces(levels)) is not None:
             return self.stream(context, own, remains.spare)
         if by_source := self._by_source(context):
             return self.stream(context, by_source.pieces(levels), by_source.spare)
-        open_piece = cached_by_id(self._opener(context.quietly()))
-        if remains.version == 1:
-            return self.stream(context, dealt(remains.all_pieces, open_piece, levels), remains.spare)
-        left = owed(remains.all_pieces, open_piece)
-        mine = [piece for group in left.groups for piece in dealt(group, open_piece, levels)]
-        if left.furthest and not left.unending:
-            later = self._whole_share(levels)
-            stream = open_piece(later)
-            start = stream.at_lap(stream.span[0], left.next_lap)
-            mine.append(later if start is None else later.between(start, stream.span[1]))
+        mine = dealt_by_size(remains, self._opener(context.quietly()), levels, self.parent.per_rank)
         return self.stream(context, mine, remains.spare)
 
     def _own_pieces(self, levels: Share) -> list[Piece] | None:
@@ -111,13 +105,6 @@ class Rest(Step):
             number = number * count + index
         return remains.pieces[number]
 
-    def _whole_share(self, levels: Share) -> Piece:
-        """What a new run would give to a consumer."""
-        ranks = 1 if self.parent.per_rank else 0
-        rank, worker = Turn.of(levels[:ranks]), Turn.of(levels[ranks:])
-        layout = Layout(rank.consumers, worker.consumers, None, self.remains.origin.split_at)
-        return Piece(rank.number, worker.number, basis=Basis(layout, self.remains.version))
-
     def open_scattered(
         self, context: ReadContext, levels: Share, seed: int, scatter: Callable[[Stream, Share], Stream]
     ) -> Stream:
@@ -126,13 +113,15 @@ class Rest(Step):
     # Dealing a blend by source.
 
     @cached_property
-    def _found(self) -> dict[str, BySource | None]:
-        return {}
+    def _taken(self) -> list[BySource | None]:
+        """Empty until `_by_source` is first called, and then its result."""
+        return []
 
     def _by_source(self, context: ReadContext) -> BySource | None:
-        if "by source" not in self._found:
-            self._found["by source"] = self._taken_apart(context.quietly().but(resolved=Resolved()))
-        return self._found["by source"]
+        """None if the rows must be dealt by size instead."""
+        if not self._taken:
+            self._taken.append(self._taken_apart(context.quietly().but(resolved=Resolved())))
+        return self._taken[0]
 
     def _taken_apart(self, context: ReadContext) -> BySource | None:
         (blend, *above), remains = unsplit(self.parent), self.remains
@@ -153,60 +142,28 @@ class Rest(Step):
 
     # Dealing by row number, for even=.
 
-    def _located(self, context: ReadContext) -> list[tuple[Piece, RowLocator]]:
+    def _by_number(self, context: ReadContext) -> ByNumber:
         """All that is left, as pieces whose rows can be counted."""
         pieces, ranks = self.remains.all_pieces, context.node.world_size if context.node.even else 1
         if by_source := self._by_source(context):
             pieces = [piece for rank in range(ranks) for piece in by_source.pieces(share((rank, ranks)))]
-        open_piece = self._opener(context.quietly(), skipping_unpermuted)
-
-        cache = context.scan_cache
-
-        def key(number: int | None, name: str) -> str:
-            return f"rest-{self.hash}-{ranks}-{number}-{name}"
-
-        locators = [RowLocator(partial(open_piece, p), None, cache, partial(key, n)) for n, p in enumerate(pieces)]
-        if cache.team_size:
-            cache.get(key(None, "shared"), partial(_scan_together, locators, cache))
-        return list(zip(pieces, locators, strict=True))
+        opener = self._opener(context.quietly(), skipping_unpermuted)
+        return ByNumber(pieces, opener, context.scan_cache, f"rest-{self.hash}-{ranks}")
 
     def derived_count(self, context: ReadContext, limit: int | None) -> int | None:
         if limit is not None:
             return None
         if not context.node.even and (own := self._own_pieces(())) is not None:
-            return sum(stream.advance(*stream.span, None)[1] for stream in map(self._opener(context.quietly()), own))
-        return sum(locator.total() for _, locator in self._located(context))
+            return sum(map(row_count, map(self._opener(context.quietly()), own)))
+        return self._by_number(context).total()
 
     def open_wrapping(self, context: ReadContext, lo: int, hi: int, total: int) -> Stream:
         """As pieces, so that the states of this run can be dealt again."""
-        located, mine = self._located(context), []
-        for first, last in wrapped(lo, hi, total):
-            before = 0
-            for piece, locator in located:
-                start, stop = max(first - before, 0), min(last - before, locator.total())
-                if start < stop:
-                    mine.append(piece.between(locator.locate(start), locator.locate(stop)))
-                before += locator.total()
-        if not (by_source := self._by_source(context)):
-            return self.stream(context, mine, self.remains.spare)
-        beyond = Unfolded()  # what the sources still hold where a blend ends
-        for piece, locator in located:
-            if piece.basis and not piece.basis.is_held_group:
-                beyond.add(locator.stream, locator.locate(locator.total()), locator.stream.span[1])
-        return self.stream(context, mine, by_source.spare + beyond.sources)
-
-
-def _scan_together(locators: list[RowLocator], cache: ScanCache) -> bool:
-    """Each piece is read by one member of the team."""
-    unknown = [locator for locator in locators if not locator.stream.countable]
-
-    def scan(number: int) -> Marks:
-        stream = unknown[number].stream
-        return marks_of(stream, stream.span, None, max(USUAL_MARKS // len(unknown), 8))
-
-    for locator, marks in zip(unknown, cache.together(scan, len(unknown)), strict=True):
-        locator.marks(marks.copy)
-    return True
+        numbered = self._by_number(context)
+        mine = [piece for first, stop in wrapped(lo, hi, total) for piece in numbered.between(first, stop)]
+        if by_source := self._by_source(context):
+            return self.stream(context, mine, by_source.spare + numbered.beyond_the_end())
+        return self.stream(context, mine, self.remains.spare)
 
 
 def resumed_chain(
@@ -218,7 +175,10 @@ def resumed_chain(
     rest = Rest(rebuilt(steps[:count], remains.origin.split_at), epoch, remains)
     if not as_version_1:
         rest = rest.variant(shuffle=None)  # its order is that of one epoch
-    splits_after = count if split_at is None and steps[0].per_rank else split_at and max(split_at, count)
+    # The `Rest` holds every rank's rows, so a split that lay beneath it comes just above it.
+    splits_after = None if split_at is None else max(split_at, count)
+    if split_at is None and steps[0].per_rank:
+        splits_after = count
     op: Op = rest
     for number in range(count, len(steps) + 1):
         if number == splits_after:

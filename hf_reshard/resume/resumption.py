@@ -19,6 +19,8 @@ from hf_reshard.streams.tally import Tally
 
 
 class Resumption:
+    """`chain` is what runs in the states' epoch: the user's steps, with a `Rest` in place of those that were saved."""
+
     def __init__(
         self, steps: Sequence[Op], split_at: int | None, states: Sequence[State], earlier_mix: Mix | None = None
     ) -> None:

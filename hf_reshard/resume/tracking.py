@@ -19,10 +19,13 @@ from hf_reshard.resume.resumption import Resumption
 from hf_reshard.streams.base import Stream
 from hf_reshard.streams.chunk import Cursor
 from hf_reshard.streams.merge import Merge, MergeCursor
+from hf_reshard.streams.tally import Tally
 
 
 @dataclass(frozen=True)
 class Tracked:
+    """A consumer's stream, and how to turn any of its cursors into the position that a state holds."""
+
     stream: Stream
     start: Position  # all but what changes as rows are given
     left: Callable[[Cursor], list[Piece] | dict[int, Lane]]
@@ -69,7 +72,9 @@ def resumed(resumption: Resumption, context: ReadContext, worker: tuple[int, int
         origin=resumption.remains.origin,
         added_at=added_at or (saved_steps if added else None),
         done=(*resumption.done, *(saved_steps + number for number in slices)),
-        given=given if given is None or not turn.number else type(given)(),
+        given=given
+        if given is None or not turn.number
+        else Tally(),  # only the first consumer carries the earlier rows
     )
     if all(step.keeps_cursors or is_skip(step) or isinstance(step, Lanes) for step in added):
         origin = stream.origin()

@@ -25,7 +25,7 @@ _ADVICE = "Resume it once with the blend as it was, and change the blend at a st
 def recovered_mix(states: Sequence[State], present: Blend) -> Mix:
     """The saved blend, of which `present` must still have every source."""
     files, [text, *_] = states[0].identity
-    ops = dict(zip(present.names, present.sources, strict=True)) | dict(present.idle)
+    ops = present.sources_by_name
     found = False
     for names in _with_files({name: ops[name] for name in present.listed or ops if name in ops}, files):
         found, sources = True, tuple(placed(present, ops[name], n, len(names)) for n, name in enumerate(names))

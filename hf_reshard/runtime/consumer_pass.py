@@ -131,6 +131,6 @@ class _Flattened(islice):
 def _reached(
     after: Callable[[int], Cursor], count: int, before: Callable[[], Cursor], countdown: Iterator[Any]
 ) -> Cursor:
-    """A chunk has given no row only if its first was bad."""
+    """The cursor after the rows that a chunk of `count` has given. That is none only if its first was bad."""
     given = count - length_hint(countdown)
     return after(given - 1) if given else before()

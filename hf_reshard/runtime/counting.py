@@ -7,6 +7,7 @@ from hf_reshard.progress import progress
 from hf_reshard.runtime.processes import Portable, pool, run_all
 from hf_reshard.runtime.read_plan import ReadPlan
 from hf_reshard.sizes import MIB
+from hf_reshard.streams.base import row_count
 
 
 def count_rows(plan: ReadPlan, epoch: int, num_proc: int | None, executor: Executor | None) -> int:
@@ -29,4 +30,4 @@ def count_rows(plan: ReadPlan, epoch: int, num_proc: int | None, executor: Execu
 def _count_share(plan: Portable, epoch: int, part: int, parts: int) -> int:
     op, context = plan.value.bind(epoch)
     stream = op.open(context.quietly(), share((part, parts)))
-    return stream.advance(*stream.span, None)[1]
+    return row_count(stream)

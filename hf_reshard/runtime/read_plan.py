@@ -91,9 +91,8 @@ class ReadPlan:
 
     def context(self, epoch: int, **settings: Any) -> ReadContext:
         """`settings` are its fields."""
-        return ReadContext(epoch, self.node, scan_cache=self.scan_cache, blend_version=self.algorithms["blend"]).but(
-            **settings
-        )
+        context = ReadContext(epoch, self.node, scan_cache=self.scan_cache, blend_version=self.algorithms["blend"])
+        return context.but(**settings)
 
     def bind(self, epoch: int, **settings: Any) -> tuple[Op, ReadContext]:
         """The planned chain for an epoch, and the context to open it in."""

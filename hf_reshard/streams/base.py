@@ -47,7 +47,7 @@ class Stream(ABC):
     joins_rows = False  # it joins neighbouring rows, so a cut changes them
     countable = False  # counting a span parses no rows
     seekable = False  # nor does finding the n-th row
-    endless = False
+    endless = False  # a reading of its whole span never ends
 
     @abstractmethod
     def read(self, a: Cursor, b: Cursor) -> Iterator[Chunk]:
@@ -123,11 +123,8 @@ class SubStream(Stream):
 
     def __init__(self, parent: Stream, span: Span | None = None) -> None:
         self.parent, self.span = parent, parent.span if span is None else span
-        self.cursors_comparable, self.joins_rows, self.endless = (
-            parent.cursors_comparable,
-            parent.joins_rows,
-            parent.endless,
-        )
+        self.cursors_comparable = parent.cursors_comparable
+        self.joins_rows, self.endless = parent.joins_rows, parent.endless
         self.countable, self.seekable = parent.countable, parent.seekable
 
     def read(self, a: Cursor, b: Cursor) -> Iterator[Chunk]:
@@ -176,6 +173,11 @@ class Joined(SubStream):
         self.cursors_comparable = self.countable = self.seekable = False
 
     advance, gather, remember = Stream.advance, Stream.gather, Stream.remember
+
+
+def row_count(stream: Stream) -> int:
+    """Unless the stream is `countable`, this reads it."""
+    return stream.advance(*stream.span, None)[1]
 
 
 def narrow(stream: Stream, share: Share) -> Stream:

@@ -29,8 +29,9 @@ def in_piece(piece: int, after: Callable[[int], Cursor], row: int) -> Cursor:
 
 
 class Chain(Stream):
-    """Pieces are made on demand. With `nominal`, each counts as that size, and none is made until it is read or
-    cut.
+    """`count` streams in a row, where `piece(n)` opens the n-th.
+
+    Sizing or cutting the chain opens them all, unless it is given a `nominal` size for each to count as.
     """
 
     def __init__(self, count: int, piece: Callable[[int], Stream], like: Sequence[Stream], nominal: int = 0) -> None:

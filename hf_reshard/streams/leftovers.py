@@ -51,6 +51,12 @@ def dealt(pieces: Sequence[L], open_piece: Callable[[L], Stream], levels: Share)
     return list(pieces)
 
 
+def from_pass(piece: L, stream: Stream, lap: int) -> L:
+    """A piece from the start of that pass on, or all of it if its `stream` can't tell passes apart."""
+    start = stream.at_lap(stream.span[0], lap)
+    return piece if start is None else piece.between(start, stream.span[1])
+
+
 class Owed(NamedTuple, Generic[L]):
     """What is left of the passes that consumers have begun. Later passes can be shared out anew.
 
@@ -72,6 +78,7 @@ class Owed(NamedTuple, Generic[L]):
 
 
 def owed(pieces: Sequence[L], open_piece: Callable[[L], Stream]) -> Owed[L]:
+    """Sort pieces by their pass. Those that repeat are ended where the consumer that was furthest ends its pass."""
     finite, repeating, unending = list[tuple[int, L]](), list[tuple[int, L]](), list[L]()
     next_lap, furthest = 0, None
     for piece in pieces:

@@ -10,18 +10,13 @@ from hf_reshard.streams.base import CutPolicy, SizeEstimate, Stream, between
 from hf_reshard.streams.chunk import Chunk, Cursor, Span
 
 
-class Listed(Stream):
-    """A cursor is a row number."""
+class Counted(Stream):
+    """The base of streams that know their number of rows, and can begin at any. A cursor is a row number."""
 
     cursors_comparable = countable = seekable = True
 
-    def __init__(self, count: int, rows: Callable[[int, int], Rows], row_bytes: int) -> None:
-        self.span, self._rows, self._row_bytes = (0, count), rows, max(row_bytes, 1)
-
-    def read(self, a: Cursor, b: Cursor) -> Iterator[Chunk]:
-        step = max(min(MIB // self._row_bytes, 1000), 1)
-        for start in range(a, b, step):
-            yield Chunk(self._rows(start, min(start + step, b)), (start + 1).__add__)
+    def __init__(self, count: int, row_bytes: int) -> None:
+        self.span, self._row_bytes = (0, count), max(row_bytes, 1)
 
     def advance(self, a: Cursor, b: Cursor, limit: int | None) -> tuple[Cursor, int]:
         rows = b - a if limit is None else min(b - a, limit)
@@ -35,3 +30,16 @@ class Listed(Stream):
 
     def size_estimate(self) -> SizeEstimate:
         return SizeEstimate(self._row_bytes << SHIFT)
+
+
+class Listed(Counted):
+    """`rows(start, stop)` gives any stretch of its rows."""
+
+    def __init__(self, count: int, rows: Callable[[int, int], Rows], row_bytes: int) -> None:
+        super().__init__(count, row_bytes)
+        self._rows = rows
+
+    def read(self, a: Cursor, b: Cursor) -> Iterator[Chunk]:
+        step = max(min(MIB // self._row_bytes, 1000), 1)
+        for start in range(a, b, step):
+            yield Chunk(self._rows(start, min(start + step, b)), (start + 1).__add__)

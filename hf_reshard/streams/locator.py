@@ -15,6 +15,11 @@ from hf_reshard.streams.marks import Marks, marks_found_together, marks_of, rows
 Keep = Callable[[str, Callable[[], Any]], Any]
 
 
+def endless_count() -> ValueError:
+    """The error for counting rows that have no end."""
+    return ValueError("this needs the number of rows, and repeat(None) has no end; take(n) rows first")
+
+
 class RowLocator:
     """Counts a stream's rows up to `limit`, and finds the cursor before any of them, in at most one scan."""
 
@@ -35,6 +40,7 @@ class RowLocator:
         return self._open()
 
     def save(self, name: str, compute: Callable[[], Any]) -> Any:
+        """`compute()`, found once and kept under `name`."""
         return self._keep(self._key(name), compute)
 
     def total(self) -> int:
@@ -43,7 +49,7 @@ class RowLocator:
         def count() -> int:
             stream = self.stream
             if stream.endless and self._limit is None:
-                raise ValueError("this needs the number of rows, and repeat(None) has no end; take(n) rows first")
+                raise endless_count()
             if stream.seekable or stream.countable and self._limit is None:
                 return stream.advance(*stream.span, self._limit)[1]
             return rows_before(self.marks()[-1])
@@ -60,9 +66,8 @@ class RowLocator:
         marks = self.marks()
         row = min(row, rows_before(marks[-1]))
         before, cursor = marks[bisect_right(marks, row, key=rows_before) - 1]
-        return stream.advance(cursor, self.beyond(row) if stream.cursors_comparable else stream.span[1], row - before)[
-            0
-        ]
+        stop = self.beyond(row) if stream.cursors_comparable else stream.span[1]
+        return stream.advance(cursor, stop, row - before)[0]
 
     def beyond(self, row: int) -> Cursor:
         """A cursor at or a little past `row`."""

@@ -60,8 +60,9 @@ def marks_found_together(stream: Stream, limit: int | None, cache: ScanCache) ->
         end = min(done + max(length, done // 64, parts * row_size), size)
         for found in cache.together(partial(part, done, end, limit and limit - total), parts):
             marks += [[total + rows, cursor] for rows, cursor in found[1:]]
-            if (total := rows_before(marks[-1])) >= (limit or total + 1):
-                return _ending_at(marks, stream, limit or total)
+            total = rows_before(marks[-1])
+            if limit and total >= limit:
+                return _ending_at(marks, stream, limit)
         done = end
     return marks
 

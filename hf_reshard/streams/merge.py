@@ -19,6 +19,7 @@ from hf_reshard.streams.tally import Tally
 _MOST_STEPS = 8192  # in one chunk
 _CHUNK_BYTES = 16 * MIB
 _PLANNED_STEPS = 32_768
+_ALL_LAPPED = -1  # in place of the number of the stream that ran short: every one has given its first pass
 
 
 class MergeCursor(NamedTuple):
@@ -65,6 +66,10 @@ class Merge(Stream):
         self.countable = until == "drained" and all(stream.countable for stream in streams)
 
     def read(self, a: Cursor, b: Cursor) -> Iterator[Chunk]:
+        """Each round plans some steps (`order`), and fetches from each stream the rows that they take (`parts`).
+
+        If a stream has too few (`short`), the round is `cut` at the step that lacks its row.
+        """
         is_open = MergeCursor(*b).is_open_end
         until = self._until if is_open else "drained"
         cursors, taken, dry = a
@@ -87,7 +92,7 @@ class Merge(Stream):
                 if len(part or ()) < count and (at := _nth(order, number, len(part or ()))) < cut:
                     cut, short = at, number
             if until == "lapped" and (at := _lapped(order, live, parts, spare, feeds, self.streams)) <= cut:
-                cut, short = at, -1
+                cut, short = at, _ALL_LAPPED
             if cut < len(order):
                 order, used = order[:cut], _counts(order[:cut])
             for number, part in parts.items():
@@ -104,8 +109,8 @@ class Merge(Stream):
                 del chunk
             if short is not None and is_open and self._on_shortfall:
                 left = [s.size(*span) / max(s.size(*s.span), 1) for s, span in self._spans([cursors], b)]
-                self._on_shortfall(Shortfall(None if short == -1 else short, taken, left))
-            if short == -1 or short is not None and until == "first":
+                self._on_shortfall(Shortfall(None if short == _ALL_LAPPED else short, taken, left))
+            if short == _ALL_LAPPED or short is not None and until == "first":
                 return
             if short is not None:
                 dry, planned, planning = [*dry, short], planned[:0], 64

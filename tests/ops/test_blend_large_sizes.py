@@ -30,6 +30,7 @@ def scaled_down():
     """The limits, for sources of a few hundred kilobytes."""
     with (
         mock.patch("hf_reshard.planner.packing.MOST_SCANNED_TOKENS", 1000),
+        mock.patch("hf_reshard.ops.pack.parts.PART_BYTES", 20_000),
         mock.patch("hf_reshard.ops.pack.quotas.PART_BYTES", 20_000),
     ):
         yield

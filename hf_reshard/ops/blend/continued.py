@@ -10,7 +10,7 @@ from hf_reshard.ops.blend.supply import Absent, SourcePiece
 from hf_reshard.ops.context import BLEND_VERSION, ReadContext
 from hf_reshard.plan.shares import Rank, Share, Turn, share
 from hf_reshard.streams.base import Stream
-from hf_reshard.streams.leftovers import cached_by_id, dealt, owed
+from hf_reshard.streams.leftovers import cached_by_id, dealt, from_pass, owed
 from hf_reshard.streams.sequence import InSequence
 
 
@@ -85,7 +85,12 @@ class Continued(Blend):
                 mine += dealt([piece for piece in group if (piece.picks is not None) == picked], open_piece, levels)
         if left.unending or pieces and not repeats:
             return mine
-        form = "share" if op.endless or not repeats else "passes" if lapped and self._has_to_stop else "endless"
+        if op.endless or not repeats:
+            form = "share"
+        elif lapped and self._has_to_stop:
+            form = "passes"
+        else:
+            form = "endless"
         if left.furthest:
             supply = left.furthest.supply
         elif pieces:
@@ -96,6 +101,4 @@ class Continued(Blend):
         later = SourcePiece(supply._replace(form=form, blend_version=BLEND_VERSION, **seat))
         if not pieces:
             return [later]
-        stream = open_piece(later)
-        start = stream.at_lap(stream.span[0], left.next_lap if left.furthest else 1)
-        return [*mine, later if start is None else later.between(start, stream.span[1])]
+        return [*mine, from_pass(later, open_piece(later), left.next_lap if left.furthest else 1)]

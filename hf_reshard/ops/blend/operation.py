@@ -5,21 +5,19 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from fractions import Fraction
 from functools import cached_property, partial
-from itertools import accumulate
 from typing import Any
 
 from datasets import Features, Value
 
 from hf_reshard.ops.base import Op
 from hf_reshard.ops.blend.ending import warn_of
-from hf_reshard.ops.blend.portions import Portion, rows_in_a_pass
+from hf_reshard.ops.blend.portions import Portion, portions_between
 from hf_reshard.ops.blend.stream import Blended, Left, Strand
-from hf_reshard.ops.blend.supply import Absent, SourcePiece, Supply
+from hf_reshard.ops.blend.supply import Absent, SourcePiece, Supply, pieces_beyond
 from hf_reshard.ops.combine import Combination
 from hf_reshard.ops.context import Address, ReadContext
 from hf_reshard.ops.endless import no_rows
 from hf_reshard.ops.pack.quotas import MOST_SCANNED_TOKENS
-from hf_reshard.ops.step import Step
 from hf_reshard.plan import orders, schedule
 from hf_reshard.plan.blocks import Part
 from hf_reshard.plan.schedule import Stage, Weights
@@ -29,6 +27,7 @@ from hf_reshard.streams.base import Stream
 from hf_reshard.streams.merge import Merge, Shortfall
 from hf_reshard.streams.staged import Staged
 
+# For each `stopping_strategy`: the `until` of a `Merge`.
 STRATEGIES = {"first_exhausted": "first", "all_exhausted": "lapped", "all_exhausted_without_replacement": "drained"}
 
 
@@ -91,13 +90,21 @@ class Blend(Combination):
 
     # Its sources.
 
+    @property
+    def sources_by_name(self) -> dict[str, Op]:
+        """With the idle ones."""
+        return dict(zip(self.names, self.sources, strict=True)) | dict(self.idle)
+
     def of_source(self, context: ReadContext, number: int) -> ReadContext:
         count = 1 if self.in_sequence else len(self.names)
         changes = {"sources": context.sources * count, "streams": context.streams * count, "lap": 0, "endless": False}
         context = super().of_source(context, number)
         return context.but(shuffle_seed=context.seed_for(number), source_name=self.names[number], **changes)
 
-    def supply(self, context: ReadContext, number: int, form: str, share: Share = (), portion: Any = None) -> Supply:
+    def supply(
+        self, context: ReadContext, number: int, form: str, share: Share = (), portion: Portion | None = None
+    ) -> Supply:
+        """How the consumer with this context reads a source. `Supply` lists the forms."""
         own, node = self.of_source(context, number), context.node if self.per_rank else Rank()
         fields = own.epoch, own.shuffle_seed, own.sources, own.where, own.blend_version
         return Supply(form, (number, len(self.names)), share, portion, node, *fields, context.lap)
@@ -115,14 +122,6 @@ class Blend(Combination):
         stream = Absent() if number in self.absent else supply.open(op, self.of_source(context, number))
         return Strand(self.names[number], self.labelled(stream, number, context), [SourcePiece(supply, stage)])
 
-    def selection(self, context: ReadContext, number: int) -> Op:
-        """The rows that a source gives, each once."""
-        if self.rows_wanted is None:
-            return self.sources[number]
-        wanted = self.source_totals(context)[number]
-        op = self.supply(context, number, "portion", (), Portion(wanted)).op(self.sources[number])
-        return _Selection(op, op.count(self.of_source(context, number).but(epoch=0), wanted))
-
     # Its numbers of rows.
 
     def rows(self, context: ReadContext, number: int, limit: int | None = None) -> int:
@@ -134,6 +133,8 @@ class Blend(Combination):
         return context.resolved.get(Address(0, False, self.per_rank).key(context, name), compute)
 
     def stages(self, context: ReadContext) -> list[Stage]:
+        """All of them, from row 0. Without weights, finding the first counts every source's rows."""
+
         def by_rows() -> list[float]:
             rows = [self.rows(context, number) for number in range(len(self.names))]
             return [max(count, 1e-9) / max(sum(rows), 1) for count in rows]
@@ -149,13 +150,15 @@ class Blend(Combination):
             rows, until = [self.rows(context, n) for n in range(len(self.names))], STRATEGIES[self.strategy]
             if until == "drained" and not self.schedule:
                 return [rows]
-            for number in range(len(rows)) if until != "drained" else ():
-                self._require_rows(context, number, rows[number])
+            if until != "drained":
+                for number, count in enumerate(rows):
+                    self._require_rows(context, number, count)
             return schedule.unsized_totals(self.stages(context), rows, until)
 
         return self._kept(context, "totals", until_dry)
 
     def sized_totals(self, stages: list[Stage]) -> list[list[int]]:
+        """`stage_totals` of a sized blend, which needs no source to be read."""
         size = self.rows_wanted or 0
         if self.margin is None:
             return schedule.sized_totals(stages, size)
@@ -205,12 +208,15 @@ class Blend(Combination):
         ]
         return self.merged(context, strands, turn, "drained" if is_endless else until)
 
+    def _stages_and_phase(self, context: ReadContext, turn: Turn) -> tuple[list[Stage], Turn]:
+        """What decides a merge's order: the weights, if it has any, and the step at which this consumer begins."""
+        return [] if self.in_sequence else self.stages(context), turn if context.blend_version > 1 else Turn()
+
     def merged(
         self, context: ReadContext, strands: list[Strand], turn: Turn, until: str, row: int = 0, stop: int | None = None
     ) -> Blended:
         """For the blend's rows from `row` on, up to `stop` if it has a size."""
-        stages = [] if self.in_sequence else self.stages(context)
-        phase = turn if context.blend_version > 1 else Turn()
+        stages, phase = self._stages_and_phase(context, turn)
 
         def on_shortfall(shortfall: Shortfall) -> None:
             if until == "first" and shortfall.dry is not None:
@@ -232,15 +238,12 @@ class Blend(Combination):
 
     def open_rows(self, context: ReadContext, lo: int, hi: int, limit: int | None, pick: int) -> Stream:
         """Each source's total is dealt in proportion, so the consumers' rows together are the same in any layout."""
-        by_stage, wanted, strands = self.stage_totals(context), self.source_totals(context), []
-        los, his = (orders.apportion(list(map(sum, by_stage)), min(row, sum(wanted))) for row in (lo, hi))
-        earlier = accumulate(by_stage, lambda a, b: list(map(int.__add__, a, b)), initial=[0] * len(wanted))
-        for stage, (totals, before) in enumerate(zip(by_stage, earlier, strict=False)):
-            starts, stops = orders.apportion(totals, los[stage]), orders.apportion(totals, his[stage])
-            for number, total in enumerate(totals):
+        wanted, strands = self.source_totals(context), []
+        for stage, portions in enumerate(portions_between(self.stage_totals(context), lo, hi)):
+            for number, portion in enumerate(portions):
                 is_shuffled = self.sources[number].shuffle or context.shuffle_seed is not None
-                shift = derive(pick, number) % max(total, 1) if pick and is_shuffled else 0  # other rows in each epoch
-                portion = Portion(wanted[number], before[number], total, starts[number] + shift, stops[number] + shift)
+                if pick and is_shuffled:  # other rows in each epoch
+                    portion = portion.shifted(derive(pick, number))
                 strands.append(
                     self._strand(context, number, self.supply(context, number, "portion", (), portion), stage)
                 )
@@ -250,8 +253,7 @@ class Blend(Combination):
         self, context: ReadContext, strands: list[Strand], turn: Turn, unwanted: Callable[[], Left] | None = None
     ) -> Blended:
         """All that the strands hold: those of the first stage, one for each source, and then those of the next."""
-        stages = [] if self.in_sequence else self.stages(context)
-        phase = turn if context.blend_version > 1 else Turn()
+        stages, phase = self._stages_and_phase(context, turn)
         order = schedule.stage_after_stage(stages, phase) if stages else orders.in_sequence
 
         def merge(streams: Sequence[Stream]) -> Stream:
@@ -264,25 +266,6 @@ class Blend(Combination):
     def _unwanted(self, context: ReadContext, wanted: list[int]) -> Left:
         """What the sources hold beyond their totals, which a run can go on with if it changes its weights."""
         for number, (op, name, total) in enumerate(zip(self.sources, self.names, wanted, strict=True)):
-            if number in self.absent:
-                continue
-            supply = self.supply(context, number, "unwanted" if total else "share", (), Portion(total))
-            yield name, SourcePiece(supply)
-            if not op.endless:
-                own, later = self.of_source(context, number), supply._replace(form="passes")
-                passes = -(-total // rows_in_a_pass(supply.op(op), own, total)) if total else 1
-                stream = later.open(op, own)
-                yield name, SourcePiece(later, 0, stream.at_lap(stream.span[0], passes), stream.span[1])
-
-
-@dataclass(frozen=True, eq=False)
-class _Selection(Step):
-    """The `rows` rows that a sized blend takes from a source."""
-
-    rows: int
-
-    def open(self, context: ReadContext, share: Share) -> Stream:
-        return self.parent.open_rows(context, *narrow_rows(0, self.rows, share), self.rows, 0)
-
-    def for_sample(self) -> Op:
-        return self.with_inputs([self.parent.for_sample()])
+            if number not in self.absent:
+                supply = self.supply(context, number, "unwanted" if total else "share", (), Portion(total))
+                yield from ((name, piece) for piece in pieces_beyond(supply, op, self.of_source(context, number)))

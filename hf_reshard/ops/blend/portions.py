@@ -1,13 +1,15 @@
 """A consumer's part of the rows that a sized blend takes from a source, which may be many passes over it."""
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import cached_property
 from itertools import chain, pairwise
+from operator import add
 from typing import Any, NamedTuple
 
 from hf_reshard.ops.base import ALL_ROWS, Op
 from hf_reshard.ops.context import ReadContext
 from hf_reshard.ops.endless import no_rows
+from hf_reshard.plan.orders import apportion
 from hf_reshard.plan.shares import wrapped
 from hf_reshard.streams.base import Stream, SubStream
 from hf_reshard.streams.chain import Chain, ChainCursor
@@ -23,16 +25,37 @@ class Portion(NamedTuple):
     lo: int = 0
     hi: int = 0
 
+    def shifted(self, seed: int) -> "Portion":
+        """As many rows, further on. Portions that are shifted by one seed still don't overlap."""
+        shift = seed % max(self.total, 1)
+        return self._replace(lo=self.lo + shift, hi=self.hi + shift)
+
+
+def portions_between(totals: list[list[int]], lo: int, hi: int) -> Iterator[list[Portion]]:
+    """For each stage, each source's portion of a blend's rows `lo` to `hi`. `totals[stage][source]` counts all rows.
+
+    The rows are divided among the stages in proportion to their sizes, and those of a stage among its sources.
+    """
+    stage_sizes, wanted = list(map(sum, totals)), list(map(sum, zip(*totals, strict=True)))
+    los, his = (apportion(stage_sizes, min(row, sum(wanted))) for row in (lo, hi))
+    before = [0] * len(wanted)
+    for own, first, stop in zip(totals, los, his, strict=True):
+        yield list(map(Portion, wanted, before, own, apportion(own, first), apportion(own, stop)))
+        before = list(map(add, before, own))
+
 
 def rows_in_a_pass(op: Op, context: ReadContext, wanted: int) -> int:
-    """Or `wanted`, if there are more."""
+    """The number of a source's rows, or `wanted` if there are more. A source without rows is an error."""
     if not (rows := op.count(context.but(epoch=0), wanted)):
         raise no_rows(context)
     return rows
 
 
 def open_portion(op: Op, context: ReadContext, portion: Portion, measured: bool) -> Stream:
-    """With `measured`, each pass is sized by its rows, so that a cut is fair. Selections of 0.1.0 rest on the other."""
+    """With `measured`, each pass is sized by its rows, so that a cut is fair; that is for dealing a run's leftovers.
+
+    Otherwise all passes count as equal. The rows that a shuffle or a shard of a blend selects rest on that.
+    """
     parts = wrapped(portion.lo, portion.hi, portion.total)
     return Chain.of([_stretch(op, context, portion._replace(lo=lo, hi=hi), measured) for lo, hi in parts])
 
@@ -53,7 +76,15 @@ def _rows_of_pass(op: Op, context: ReadContext, lap: int, lo: int, hi: int, rows
 
 
 def _stretch(op: Op, context: ReadContext, portion: Portion, measured: bool) -> Stream:
-    """Dealt row by row rather than pass by pass: a consumer owns a stretch of the source, and repeats that."""
+    """Dealt row by row rather than pass by pass: a consumer owns a stretch of the source, and repeats that.
+
+    Of 4 rows, a total of 10 is two `whole` passes and 2 `extra` rows. Its numbers then run down the columns:
+
+        row       a  b  c  d
+        pass 0    0  3  6  8
+        pass 1    1  4  7  9        `lo` 2 to `hi` 7 is b c, then b, then a b
+        pass 2    2  5
+    """
     wanted, before, total, lo, hi = portion
     rows = rows_in_a_pass(op, context, wanted)
     whole, extra = divmod(total, min(rows, total))
@@ -63,6 +94,7 @@ def _stretch(op: Op, context: ReadContext, portion: Portion, measured: bool) -> 
         return divmod(count, whole + 1) if count < extra * (whole + 1) else divmod(count - extra, whole)
 
     def reached(count: int, lap: int) -> int:
+        """How many rows of a pass have a number below `count`."""
         row, laps = place(count)
         return min(row + (lap < laps), rows if lap < whole else extra)
 
@@ -71,7 +103,8 @@ def _stretch(op: Op, context: ReadContext, portion: Portion, measured: bool) -> 
         start, stop = (before + lap * rows + reached(count, lap) for count in (lo, hi))
         first = start // rows if before else lap
         parts = [(start - first * rows, min(stop - first * rows, rows))]
-        parts += [(0, stop - (first + 1) * rows)] * (stop > (first + 1) * rows)
+        if (overhang := stop - (first + 1) * rows) > 0:
+            parts.append((0, overhang))
         streams = [_rows_of_pass(op, context, first + n, *part, rows) for n, part in enumerate(parts)]
         return streams[0] if len(streams) == 1 else _InPasses(len(streams), streams.__getitem__, streams)
 
@@ -103,7 +136,9 @@ class _InPasses(Chain):
     def lap(self, cursor: Cursor) -> int | None:
         number, inner = ChainCursor(*cursor)
         piece = self.piece(min(number, self.count - 1))
-        return piece.lap(piece.span[number == self.count] if inner is None else inner)
+        if inner is None:
+            inner = piece.span[1] if number == self.count else piece.span[0]
+        return piece.lap(inner)
 
     def at_lap(self, cursor: Cursor, lap: int) -> Cursor:
         for number in self.numbers(cursor, self.span[1]):
@@ -143,6 +178,8 @@ class _Passes(_InPasses):
 
 
 class _Edges(Sequence[int]):
+    """A list for `bisect` whose items are computed when they are looked at."""
+
     def __init__(self, count: int, edge: Callable[[int], int]) -> None:
         self._count, self._edge = count, edge
 

@@ -9,7 +9,7 @@ from datasets import Features
 
 from hf_reshard.ops.blend.supply import SourcePiece
 from hf_reshard.rows import ArrowRows, Types
-from hf_reshard.streams.base import Stream, SubStream
+from hf_reshard.streams.base import Stream, SubStream, row_count
 from hf_reshard.streams.chunk import Cursor
 from hf_reshard.streams.listed import Listed
 from hf_reshard.streams.merge import MergeCursor
@@ -50,7 +50,7 @@ class Blended(SubStream):
 
     def _taken(self, cursor: Cursor) -> list[int]:
         if self._merge_cursor(cursor).is_open_end:
-            return [strand.stream.advance(*strand.stream.span, None)[1] for strand in self.strands]
+            return [row_count(strand.stream) for strand in self.strands]
         return (
             StagedCursor(*cursor).taken if isinstance(self.parent, Staged) else list(MergeCursor(*cursor).taken or ())
         )

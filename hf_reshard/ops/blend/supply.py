@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from hf_reshard.ops.base import Op
-from hf_reshard.ops.blend.portions import Portion, open_portion, open_unwanted
+from hf_reshard.ops.blend.portions import Portion, open_portion, open_unwanted, rows_in_a_pass
 from hf_reshard.ops.context import ReadContext
 from hf_reshard.ops.endless import endless
 from hf_reshard.plan.shares import Rank, Share
@@ -52,8 +52,10 @@ class Supply(NamedTuple):
         return context.but(**{name: getattr(self, name) for name in names})
 
     def op(self, source: Op) -> Op:
-        """What it reads for `source`."""
-        return self.portion and self.blend_version > 1 and source.for_quota(self.portion.wanted) or source
+        """What it reads for `source`: that itself, unless a portion of it is better packed by quota."""
+        if self.portion is None or self.blend_version == 1:
+            return source
+        return source.for_quota(self.portion.wanted) or source
 
     def open(self, source: Op, context: ReadContext, measured: bool = False) -> Stream:
         op, context = self.op(source), self.context(context)
@@ -94,6 +96,17 @@ class SourcePiece(NamedTuple):
         return self._replace(
             picks=_bits(np.flatnonzero(wanted) if self.picks is None else _numbers(self.picks)[wanted])
         )
+
+
+def pieces_beyond(supply: Supply, source: Op, context: ReadContext) -> Iterator[SourcePiece]:
+    """What a source holds after the rows that a sized blend wants: `supply`, the rest of a pass, and all later ones."""
+    yield SourcePiece(supply)
+    if not source.endless:
+        assert supply.portion
+        wanted, later = supply.portion.wanted, supply._replace(form="passes")
+        passes = -(-wanted // rows_in_a_pass(supply.op(source), context, wanted)) if wanted else 1
+        stream = later.open(source, context)
+        yield SourcePiece(later, 0, stream.at_lap(stream.span[0], passes), stream.span[1])
 
 
 class Absent(Stream):

@@ -79,7 +79,8 @@ class DocumentReader:
     def _together(self, columns: list[Tokens], kept: list[list[Any]]) -> Tokens:
         tokens, *others = (column.narrowed() for column in columns)
         for name, other in zip(self.others, others, strict=True):
-            for row in np.flatnonzero(other.lengths != tokens.lengths)[:1]:
+            if len(unequal := np.flatnonzero(other.lengths != tokens.lengths)):
+                row = unequal[0]
                 raise DataError(
                     f"pack: a row has {tokens.lengths[row]} tokens in {self.column!r} but {other.lengths[row]} values "
                     f"in {name!r}; columns that are packed in step must be equally long"

@@ -15,11 +15,11 @@ from hf_reshard.ops.context import ReadContext
 from hf_reshard.ops.pack.operation import Pack
 from hf_reshard.ops.source import Source
 from hf_reshard.plan.shares import Share
-from hf_reshard.rows import DictRows
 from hf_reshard.source.scan import Scan
 from hf_reshard.streams.base import Stream, narrow
 from hf_reshard.streams.chunk import Chunk, Cursor
-from hf_reshard.streams.listed import Listed
+from hf_reshard.streams.grouped import GroupCursor
+from hf_reshard.streams.listed import Counted
 
 
 @dataclass(frozen=True, eq=False)
@@ -76,13 +76,15 @@ def _stretches(scan: Scan) -> list[_Stretch]:
     return found
 
 
-class _Sequences(Listed):
+class _Sequences(Counted):
+    """Row n is the `seq_len` tokens that begin at token `n * seq_len` of the stretches, laid end to end."""
+
     def __init__(self, scan: Scan, stretches: list[_Stretch], pack: Pack) -> None:
         self._scan, self._stretches, self._pack = scan, stretches, pack
         self._added = (pack.bos is not None) + (pack.eos is not None)  # tokens, to each document
         self._starts = [0, *accumulate(one.tokens + self._added * (one.stop - one.first) for one in stretches)]
         count = max(self._starts[-1] - pack.shift_labels, 0) // pack.seq_len
-        super().__init__(count, lambda *_: DictRows([]), 4 * pack.seq_len)
+        super().__init__(count, 4 * pack.seq_len)
 
     def _document_with(self, token: int) -> tuple[int, int]:
         """Its position, and how many of its tokens come before that one."""
@@ -103,7 +105,8 @@ class _Sequences(Listed):
         pack = self._pack
         first, gone = self._document_with(a * pack.seq_len)
         last, _ = self._document_with(b * pack.seq_len + pack.shift_labels - 1)
-        for chunk in pack.wrapping(self._scan).read([None, first, first + 1, gone], [last + 1]):
+        start = GroupCursor(onward=None, start=first, end=first + 1, given=gone)
+        for chunk in pack.wrapping(self._scan).read(list(start), [last + 1]):
             yield Chunk(chunk.part(0, b - a).data, (a + 1).__add__)
             if (a := a + len(chunk)) >= b:
                 return

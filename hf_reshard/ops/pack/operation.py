@@ -98,7 +98,8 @@ class Pack(Joining):
 
     def _some_documents(self, stall: Stall, rows: Rows) -> Tokens:
         tokens = self.documents(rows)
-        stall.note(len(rows), int(tokens.lengths[(tokens.lengths <= self.seq_len) | (self.overflow != "drop")].sum()))
+        kept = tokens.lengths[tokens.lengths <= self.seq_len] if self.overflow == "drop" else tokens.lengths
+        stall.note(len(rows), int(kept.sum()))
         return tokens
 
 
@@ -133,8 +134,8 @@ def pack(
     if known and column not in known:
         hint = "tokenizer=" if "text" in known and not loaded else "column="
         raise ValueError(f"pack: no column {column!r} among {list(known)}; pass {hint}")
-    for name in (name for name in columns + keep if known and name not in known):
-        raise ValueError(f"pack: no column {name!r} among {list(known or ())}")
+    if known and (missing := [name for name in columns + keep if name not in known]):
+        raise ValueError(f"pack: no column {missing[0]!r} among {list(known)}")
     is_text = isinstance(known[column], Value) if known else bool(loaded) and column not in columns
     if is_text and not loaded:
         raise ValueError(f"pack: column {column!r} holds no token ids; pass tokenizer=")
@@ -156,8 +157,8 @@ def pack(
         output=column if column in columns and column != "input_ids" and not is_text else None,
     )
     names = [*op.row_shape.names, *op._added, *keep]
-    for name in (name for name in names if names.count(name) > 1):
-        raise ValueError(f"pack: the rows would have two columns called {name!r}; leave one out, or rename it")
+    if twice := [name for name in names if names.count(name) > 1]:
+        raise ValueError(f"pack: the rows would have two columns called {twice[0]!r}; leave one out, or rename it")
     return op
 
 

@@ -1,6 +1,6 @@
 """Packed rows by number for a large sized blend, without packing all that comes before them.
 
-The source is cut in parts of about a megabyte, and each part owes the same number of rows in a pass, whatever it holds.
+The source is cut in parts (see `parts`), and each part owes the same number of rows in a pass, whatever it holds.
 A row's number then says which part it is in, and where. A part's tokens form a ring: each pass goes on where the last
 one stopped, so a part that holds more than its quota loses nothing, and one that holds less begins again.
 
@@ -9,13 +9,12 @@ one stopped, so a part that holds more than its quota loses nothing, and one tha
     part 1        [pass 0 ][pass 1 ][pass 2 ...         its tokens, going round
 """
 
-import math
 from bisect import bisect_left
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from fractions import Fraction
 from functools import cached_property, partial
-from typing import Any, NamedTuple
+from typing import Any
 
 from datasets import Features
 
@@ -23,41 +22,20 @@ from hf_reshard.errors import warn
 from hf_reshard.ops.context import ReadContext
 from hf_reshard.ops.endless import no_rows
 from hf_reshard.ops.pack.operation import Pack
+from hf_reshard.ops.pack.parts import PART_BYTES, Parts, cut_in_parts, tokens_a_position
 from hf_reshard.ops.pack.ring import Ring
 from hf_reshard.ops.shuffle.interleaving import InterleavedShards
-from hf_reshard.ops.shuffle.shards import MOST_SHARDS
 from hf_reshard.ops.step import RowStep, Step
 from hf_reshard.pinned import Pinned
 from hf_reshard.plan.seeds import derive, permutation
-from hf_reshard.plan.shares import LARGEST_SHARD_BYTES, USUAL_SHARDS, Share, narrow_rows
-from hf_reshard.rows import DictRows, Rows
-from hf_reshard.sizes import KIB, MIB
-from hf_reshard.storage.files import SHIFT
+from hf_reshard.plan.shares import Share, narrow_rows
+from hf_reshard.rows import Rows
 from hf_reshard.streams.base import CutPolicy, Stream, SubStream
 from hf_reshard.streams.chain import Chain, ChainCursor
-from hf_reshard.streams.chunk import Chunk, Cursor, Feed, joined
-from hf_reshard.streams.listed import Listed
+from hf_reshard.streams.chunk import Chunk, Cursor, Feed
+from hf_reshard.streams.listed import Counted
 
 MOST_SCANNED_TOKENS: Pinned[int] = 2**24  # a sized blend that takes more from a source uses this file
-PART_BYTES: Pinned[int] = MIB  # decoded; more where that would be too few documents or rows
-FEWEST_PART_DOCUMENTS: Pinned[int] = 64
-FEWEST_PART_ROWS: Pinned[int] = 8
-SLICES_IN_A_PART: Pinned[int] = 16  # from different shards, if the source is shuffled
-UNITS_IN_A_SHARD: Pinned[int] = 4  # shards must be equal, so they cut through row groups, and read a little twice
-LEAST_USE: Pinned[Fraction] = Fraction(1, 2)  # of a part, where the source has far more than is wanted
-TOKEN_PROBES: Pinned[int] = 16
-TOKEN_PROBE_BYTES: Pinned[int] = 24 * KIB
-
-
-class Parts(NamedTuple):
-    """How a source is cut. A saved state holds it."""
-
-    parts: int
-    shards: int
-    open_shards: int
-    slices: int  # of each shard
-    rows: int  # that a pass gives
-    estimate: int  # of the rows that the source holds
 
 
 @dataclass(frozen=True, eq=False)
@@ -94,6 +72,7 @@ class QuotaPack(Step):
         return SubStream(_Quotas(self, context), (lo, min(hi, self.parts(context).rows)))
 
     def base(self, context: ReadContext) -> Stream:
+        """The whole source, before `steps`. It is the same in every epoch."""
         return self.parent.open(context.but(epoch=0, shuffle_seed=None, arrow=False, held=False), ())
 
     def documents(self, base: Stream, chunks: Iterable[Chunk], context: ReadContext) -> list[Rows]:
@@ -114,47 +93,12 @@ class QuotaPack(Step):
 
     def _parts(self, context: ReadContext) -> Parts:
         base = self.base(context)
-        size, estimate = max(base.size(*base.span), 1), base.size_estimate()
-        held = self._tokens_a_position(base, context) * size / self.pack.seq_len
-        # Every part gives the same in all, however far off the estimate is.
-        rows = max(-(-self.wanted // max(round(self.wanted / held), 1)), int(held * LEAST_USE))
-        part = max(int((PART_BYTES << SHIFT) / estimate.expansion), FEWEST_PART_DOCUMENTS * estimate.row)
-        parts = max(min(-(-size // part), rows // FEWEST_PART_ROWS), 1)
-        shards = width = 1
-        if self.seed is not None:
-            width = max(SLICES_IN_A_PART // context.sources, 1) if estimate.unit else SLICES_IN_A_PART
-            enough = max(USUAL_SHARDS * -(-rows // self.wanted), (size >> SHIFT) // LARGEST_SHARD_BYTES)
-            shards = max(min(enough, parts * width, size // max(UNITS_IN_A_SHARD * estimate.unit, 1), MOST_SHARDS), 1)
-        slices, width = -(-parts * min(width, shards) // shards), min(width, shards)
-        if not base.cursors_comparable:  # each slice must be read by itself
-            shards, width, slices = shards * slices, 1, 1
-        # A part has a whole number of slices, so that all are of one size.
-        each = max(shards * slices // parts, 1)
-        shards -= shards % each if slices == 1 else 0
-        slices = slices if slices == 1 else -(-slices // (step := each // math.gcd(each, shards))) * step
-        return Parts(shards * slices // each, shards, width, slices, rows, int(held))
 
-    def _tokens_a_position(self, base: Stream, context: ReadContext) -> Fraction:
-        """From a few rows at evenly spaced places."""
-        reach, whole = int((TOKEN_PROBE_BYTES << SHIFT) / base.size_estimate().expansion), base.size(*base.span)
-        tokens = size = 0
-        for number in permutation(0, TOKEN_PROBES).tolist():
-            fractions = Fraction(number, TOKEN_PROBES), Fraction(number + 1, TOKEN_PROBES)
-            start, stop = base.cut(*base.span, *fractions, CutPolicy(whole, firm=True))
-            feed, chunks, end = Feed(base.read(start, stop)), list[Chunk](), start
-            while base.size(start, end) < reach and (chunk := feed.some(1)):
-                chunks.append(chunk)
-                end = chunk.end
-            tokens += sum(
-                len(self.pack.documents(rows).ids) for rows in self.documents(base, _together(chunks), context)
-            )
-            if (size := size + base.size(start, end if feed.peek() else stop)) > TOKEN_PROBES * reach:
-                break
-        return Fraction(max(tokens, 1), max(size, 1))
+        def tokens_in(chunk: Chunk) -> int:
+            return sum(len(self.pack.documents(rows).ids) for rows in self.documents(base, [chunk], context))
 
-
-def _together(chunks: list[Chunk]) -> list[Chunk]:
-    return [joined(chunks)] if chunks else []
+        held = tokens_a_position(base, tokens_in) * max(base.size(*base.span), 1) / self.pack.seq_len
+        return cut_in_parts(base, held, self.wanted, self.seed is not None, context.sources)
 
 
 class _Given(SubStream):
@@ -168,12 +112,12 @@ class _Given(SubStream):
         return iter(self._chunks)
 
 
-class _Quotas(Listed):
+class _Quotas(Counted):
     """The rows of the pass that `context.lap` names."""
 
     def __init__(self, op: QuotaPack, context: ReadContext) -> None:
         self._op, self._context, self._parts = op, context, op.parts(context)
-        super().__init__(self._parts.rows, lambda *_: DictRows([]), 4 * op.pack.seq_len)
+        super().__init__(self._parts.rows, 4 * op.pack.seq_len)
 
     def _first_row(self, part: int) -> int:
         return part * self._parts.rows // self._parts.parts
@@ -239,6 +183,7 @@ class _Quotas(Listed):
 
 
 def _before_slice(feed: Feed, number: int) -> Iterator[Chunk]:
+    """The next rows of a reading of `InterleavedShards`, up to the slice with that number."""
     while chunk := feed.some(2**62):
         after = chunk.after
         rows = bisect_left(range(len(chunk)), number, key=lambda row: ChainCursor(*after(row)).piece)

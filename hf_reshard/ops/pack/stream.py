@@ -34,9 +34,8 @@ class Packed(InGroups, Joined):
         skip, estimate = first.given, self.parent.size_estimate()
         size, most = 8, max(min(int((self._batch_bytes << SHIFT) / estimate.expansion / estimate.row), 1000), 8)
         spans = _spans_before_last_document(first, last)
-        for number, (before, end, onward) in enumerate(
-            [*spans, (last.start, last.end, None)] if last.inside else spans
-        ):
+        last_document = [(last.start, last.end, None)] if last.inside else []
+        for number, (before, end, onward) in enumerate(spans + last_document):
             feed = Feed(self.parent.read(before, end))
             while chunk := feed.exactly(size):
                 documents = self._documents(chunk.data)

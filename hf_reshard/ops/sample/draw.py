@@ -71,6 +71,7 @@ def _by_pass(task: Task) -> Drawn:
 
 
 def _by_number(task: Task, footers: int) -> Drawn | None:
+    """Draw row numbers, and read just those rows. None if that and the `footers` would cost more than the budget."""
     stream, spans, passed = task.stream, [], 0
     cursor, end = stream.span
     for number in sorted(distinct(task.seed, task.n, stream.advance(cursor, end, None)[1])):
@@ -84,6 +85,7 @@ def _by_number(task: Task, footers: int) -> Drawn | None:
 
 
 def _by_windows(task: Task) -> Drawn:
+    """Read `count` windows of `width` positions, each costing `extra` to open. They grow until they hold `n` rows."""
     stream, n, row, files = task.stream, task.n, task.size_estimate.row, task.files
     quoted = files and any(one and one.looks_back for one in files.formats)
     extra = (EXTRA_ROWS * row + (EXTRA_BYTES << SHIFT)) * (CSV_EXTRA_TIMES if quoted else 1)
@@ -102,9 +104,7 @@ def _by_windows(task: Task) -> Drawn:
         spans += (more := task.windows(stream.span, count, covered, reach, "windows"))
         pool.add(stream.gather(more))
         covered, spent = reach, spent + count * (width + extra)
-        width = (
-            int(covered * task.size / count * min(GROWTH_SURPLUS * n / max(pool.offered, 1) - 1, MOST_WINDOW_GROWTH))
-            + 1
-        )
+        growth = min(GROWTH_SURPLUS * n / max(pool.offered, 1) - 1, MOST_WINDOW_GROWTH)
+        width = int(covered * task.size / count * growth) + 1
     picks = pool.spread(n)
     return Drawn(picks, f"rows that start in {count} random windows", min(task.places(picks, spans), count))

@@ -4,16 +4,15 @@ import copy
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
-import numpy as np
-
 from hf_reshard.ops.base import Op
 from hf_reshard.ops.blend.operation import Blend
 from hf_reshard.ops.context import ReadContext
 from hf_reshard.ops.sample.draw import draw
+from hf_reshard.ops.sample.of_blend import rows_by_source, selection
 from hf_reshard.ops.sample.per_file import from_each_file
 from hf_reshard.ops.sample.task import Task
 from hf_reshard.ops.step import Step
-from hf_reshard.plan.seeds import derive, permutation, uniform
+from hf_reshard.plan.seeds import derive, permutation
 from hf_reshard.plan.shares import Share
 from hf_reshard.rows import DictRows
 from hf_reshard.schema.conform import Row
@@ -87,24 +86,13 @@ class Sample(Step):
         self, blend: Blend, context: ReadContext, n: int | None, seed: int, max_bytes: int | None
     ) -> Result:
         """Each row of the sample picks a source by its part of the blend, and the sources are sampled apart."""
-        contexts = [blend.of_source(context, number) for number in range(len(blend.sources))]
-        totals = None if blend.rows_wanted is None and not blend.schedule else blend.source_totals(context)
-        parts: Any = totals or blend.weights
-        if parts is None or totals is None and blend.strategy == "all_exhausted_without_replacement":
-            streams = [op.for_sample().open(inner, ()) for op, inner in zip(blend.sources, contexts, strict=True)]
-            parts = [stream.size(*stream.span) / stream.size_estimate().row for stream in streams]
-        edges = np.cumsum(np.array(parts, float) / sum(parts))[:-1]
-        wanted = min(n or 0, sum(totals or [n or 0]))
-        counts = np.bincount(
-            np.searchsorted(edges, (np.arange(wanted) + uniform(seed, 1)) / max(wanted, 1)), minlength=len(parts)
-        )
+        counts = rows_by_source(blend, context, n or 0, seed)
         results = []
-        for number, count in enumerate(counts.tolist()):
+        for number, count in enumerate(counts):
             if count or self.per_file:
-                budget = max_bytes and max(max_bytes * count // max(wanted, 1), 1)
-                found = self._draw(
-                    blend.selection(context, number), contexts[number], count, derive(seed, number), budget
-                )
+                budget = max_bytes and max(max_bytes * count // max(sum(counts), 1), 1)
+                source, inner = selection(blend, context, number), blend.of_source(context, number)
+                found = self._draw(source, inner, count, derive(seed, number), budget)
                 rows = Listed(len(found.rows), lambda a, b, rows=found.rows: DictRows(rows[a:b]), 1)  # type: ignore[misc]
                 chunks: Any = blend.labelled(rows, number, context).read(*rows.span)
                 results.append(found._replace(rows=[row for chunk in chunks for row in chunk.data.dicts()]))

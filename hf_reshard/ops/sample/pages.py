@@ -26,10 +26,8 @@ def by_pages(task: Task) -> Drawn | None:
         return None
     budget, is_filtered = PLANNING_MARGIN * task.budget, not task.stream.countable
     each = scan.cost_by_pages(probes) / MEASURED_PAGES
-    count, reach = (
-        max(min(int(budget / each), n), 1),
-        (FILTERED_PAGE_SURPLUS if is_filtered else PAGE_SURPLUS) * n * row,
-    )
+    count = max(min(int(budget / each), n), 1)
+    reach = (FILTERED_PAGE_SURPLUS if is_filtered else PAGE_SURPLUS) * n * row  # the part of the data to be read
     if is_filtered:  # the rest of a page that is fetched anyway costs only time
         reach = max(reach, Fraction(int(budget) // 4, task.size))
     # Places in one row group share its dictionaries and its narrow columns' pages, so the cost is no simple product.

@@ -22,8 +22,9 @@ def from_each_file(stream: Stream, per_file: int, seed: int) -> Drawn:
     files, (first, last), row = scan.files, stream.span, stream.size_estimate().row
 
     def some(piece: tuple[int, int, int]) -> list[Pick]:
-        number, base = piece[0], files.starts[piece[0]]
-        lo, hi, picks = base + piece[1], base + piece[2], list[Pick]()
+        number, lo, hi = piece
+        base = files.starts[number]
+        lo, hi, picks = base + lo, base + hi, list[Pick]()
         reader = files.reader(number)
         point = lo + int(uniform(derive(seed, files.files[number].name), 1)[0] * (hi - lo))
         if unit := reader.unit(point - base):
@@ -41,8 +42,11 @@ def from_each_file(stream: Stream, per_file: int, seed: int) -> Drawn:
                 start, width = stop, min(8 * width, max(width, 64 * MIB << SHIFT))
         return picks
 
+    found = []
     with progress("Sampling", len(files.files), " files") as bar:
-        found = [(bar.update(), picks)[1] for picks in ahead(some, files.pieces(first, last), 32 * files.remote)]
+        for picks in ahead(some, files.pieces(first, last), 32 * files.remote):
+            found.append(picks)
+            bar.update()
     return Drawn(
         [pick for picks in found for pick in picks], f"up to {per_file} rows from each file", sum(map(bool, found))
     )

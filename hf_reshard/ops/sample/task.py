@@ -15,7 +15,7 @@ from hf_reshard.source.scan import Scan
 from hf_reshard.storage.files import SHIFT
 from hf_reshard.streams.base import CutPolicy, Stream
 from hf_reshard.streams.chunk import Span
-from hf_reshard.streams.listed import Listed
+from hf_reshard.streams.listed import Counted
 
 WINDOW: Pinned[int] = 16 * KIB << SHIFT  # a random window of text, where the budget allows
 FEW_PLACES: Pinned[int] = 100  # a sample from fewer places is clustered
@@ -33,7 +33,7 @@ class Task:
         origin = stream.origin()
         self.files = origin.files if isinstance(origin, Scan) else None
         kinds = {self.files.kind(n) for n in range(len(self.files.files))} if self.files else set()
-        self.columnar = kinds == {"columnar"} or isinstance(origin, Listed)
+        self.columnar = kinds == {"columnar"} or isinstance(origin, Counted)
 
     def points(self, count: int, salt: object) -> list[Fraction]:
         """One random point in each of `count` equal stretches."""

@@ -61,9 +61,8 @@ def _unit_at(task: Task, point: Fraction) -> _Unit:
     span = stream.cut(first, last, point, point, CutPolicy(1, firm=True, outward=True))
     if not stream.size(*span):  # no unit here: plain text among other files, or a compressed file with small frames
         tiles = max(task.size // max(task.size_estimate.unit // TILES_A_UNIT, 1), 1)
-        span = stream.cut(
-            first, last, Fraction(int(point * tiles), tiles), Fraction(int(point * tiles) + 1, tiles), CutPolicy()
-        )
+        tile = int(point * tiles)
+        span = stream.cut(first, last, Fraction(tile, tiles), Fraction(tile + 1, tiles), CutPolicy())
     return _Unit(span, stream.size(*span))
 
 
@@ -96,12 +95,8 @@ def _planned(
 
 def _part(task: Task, unit: _Unit, count: int, surplus: int) -> Fraction:
     """The part of a unit to take so that every row has the same chance, and there are `surplus` times enough."""
-    return min(
-        Fraction(
-            max(surplus * task.n // count, FEWEST_UNIT_ROWS) * unit.hits * task.size_estimate.row, max(unit.chance, 1)
-        ),
-        Fraction(1),
-    )
+    rows = max(surplus * task.n // count, FEWEST_UNIT_ROWS) * unit.hits
+    return min(Fraction(rows * task.size_estimate.row, max(unit.chance, 1)), Fraction(1))
 
 
 def _whole(task: Task, unit: _Unit, count: int) -> list[Span]:
@@ -121,10 +116,10 @@ def _head(task: Task, unit: _Unit, count: int) -> list[Span]:
 def _by_heads(task: Task, affordable: int) -> Drawn | None:
     n = task.n
     units, spans = _planned(task, min(n, MOST_HEADS), _head, HEADS_BUDGET * task.budget)
-    if (
-        len(units) <= affordable
-        or (pool := Pool(task.seed, POOL_SURPLUS * n).add(task.stream.gather(spans))).offered < n
-    ):
+    if len(units) <= affordable:
+        return None
+    pool = Pool(task.seed, POOL_SURPLUS * n).add(task.stream.gather(spans))
+    if pool.offered < n:
         return None
     warn(
         f"whole row groups or files would buy only {affordable} places within max_bytes, so these rows are "
@@ -149,11 +144,8 @@ def by_units(task: Task, part: float) -> Drawn:
     if is_short and (drawn := by_pages(task) or _by_heads(task, affordable)):
         return drawn
     thin = large and stream.countable  # then a unit is read no further than the last row needed
-    count, budget, offered = (
-        min(n, max(affordable, 1) * (1 if task.columnar else COMPRESSED_HOPE)),
-        USABLE_BUDGET * task.budget,
-        0,
-    )
+    count = min(n, max(affordable, 1) * (1 if task.columnar else COMPRESSED_HOPE))
+    budget, offered = USABLE_BUDGET * task.budget, 0
     while True:
         units, spans = _planned(task, count, _some_rows if thin else _whole, budget)
         if not units:

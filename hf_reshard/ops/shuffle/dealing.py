@@ -109,7 +109,6 @@ class Dealt(Unnumbered):
 
     def _shard_rows(self, context: ReadContext, stream: Stream, seed: int, limit: int | None) -> list[int]:
         """Rows in each shard: all in their own order, or in `seed`'s order until there are `limit`."""
-
         cache, name = context.scan_cache, f"shard-rows-{limit}-{limit and seed}"
         is_shared = cache.team_size and not stream.countable  # else the index has the answer, or will have
 
@@ -122,10 +121,9 @@ class Dealt(Unnumbered):
 
             with progress("Counting rows", limit, " rows") as bar:
                 while (first := len(rows)) < shards.count and left != 0:
-                    some = min(
-                        shards.count if limit is None else max(first // 4, cache.team_size), shards.count - first
-                    )
-                    own = partial(rows_of, first, left)
+                    # A team counts several shards at once. With a limit, few enough that little is read in vain.
+                    some = shards.count if limit is None else max(first // 4, cache.team_size)
+                    some, own = min(some, shards.count - first), partial(rows_of, first, left)
                     for found in cache.together(own, some) if is_shared else [own(0)]:
                         rows.append(min(found, left or found))
                         bar.update(rows[-1])

@@ -53,15 +53,9 @@ class ShardLayout(NamedTuple):
 
 def shard_count(stream: Stream, wanted: int) -> int:
     """No more shards than can be read without waste."""
-    size_estimate = stream.size_estimate()
-    return max(
-        min(
-            wanted,
-            round(stream.size(*stream.span) / max(size_estimate.unit, FEWEST_SHARD_ROWS * size_estimate.row, 1)),
-            MOST_SHARDS,
-        ),
-        1,
-    )
+    estimate = stream.size_estimate()
+    smallest = max(estimate.unit, FEWEST_SHARD_ROWS * estimate.row, 1)
+    return max(min(wanted, round(stream.size(*stream.span) / smallest), MOST_SHARDS), 1)
 
 
 def permuted_shards(stream: Stream, count: int, seed: int | None) -> Chain:

@@ -14,10 +14,11 @@ import pyarrow as pa
 from datasets import Features
 
 from hf_reshard.export.columns import Columns
-from hf_reshard.export.writers import Format, Writer, numeral, slices, zstd
+from hf_reshard.export.writers import Format, Writer, numeral, slices
 from hf_reshard.formats.mds import FEATURES_KEY, INDEX
 from hf_reshard.formats.mds_encodings import encode, encoding_for, fixed_size, survives_json
 from hf_reshard.sizes import GIB, MIB
+from hf_reshard.storage.codecs import zstd_module
 
 
 def _config(columns: Columns, format: Format) -> dict[str, Any]:
@@ -94,7 +95,7 @@ class MdsWriter(Writer):
         blocks = chain([header], iter(partial(self._samples.read, MIB), b""))
         if self.format.compression:
             # One frame that states its size: the only kind that every version of MosaicML's zstd binding reads.
-            compressor = zstd().ZstdCompressor(options={zstd().CompressionParameter.checksum_flag: 1})
+            compressor = zstd_module().ZstdCompressor(options={zstd_module().CompressionParameter.checksum_flag: 1})
             compressor.set_pledged_input_size(raw)
             self.file.writelines(map(compressor.compress, blocks))
             self.file.write(compressor.flush())

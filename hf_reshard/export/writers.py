@@ -23,6 +23,7 @@ from hf_reshard.export.frames import flat_frame, no_formula, without_formulas
 from hf_reshard.schema import jsontext
 from hf_reshard.schema.convert import to_rows
 from hf_reshard.sizes import MIB
+from hf_reshard.storage.codecs import zstd_module
 
 CODEC_ENDINGS = {"gzip": ".gz", "zstd": ".zst", "bz2": ".bz2", "xz": ".xz"}
 
@@ -106,17 +107,6 @@ def slices(table: pa.Table, size: int = 2 * MIB) -> Iterator[pa.Table]:
     return (table[start : start + step] for start in range(0, len(table), step))
 
 
-def zstd() -> Any:
-    try:
-        if sys.version_info >= (3, 14):
-            from compression import zstd as module
-        else:
-            from backports import zstd as module
-    except ImportError as error:
-        raise ImportError('compression="zstd" needs a package: pip install "hf_reshard[zstd]"') from error
-    return module
-
-
 class ParquetWriter(Writer):
     """Each table becomes a row group."""
 
@@ -157,7 +147,7 @@ class _TextWriter(Writer):
 
     def _compress(self, data: bytes) -> bytes:
         if self.format.compression == "zstd":
-            return zstd().compress(data, options={zstd().CompressionParameter.checksum_flag: 1})
+            return zstd_module().compress(data, options={zstd_module().CompressionParameter.checksum_flag: 1})
         codecs: dict[str | None, Callable[[bytes], bytes]] = {
             None: bytes,
             "gzip": partial(igzip.compress, mtime=0),

@@ -14,12 +14,12 @@ from hf_reshard.hf import _compat
 from hf_reshard.hf.archives import with_members
 from hf_reshard.hf.choosing import BUILDERS, Optional, for_builder
 from hf_reshard.hf.options import Options
+from hf_reshard.hf.probing import sources, sources_apart
 from hf_reshard.ops import splits
 from hf_reshard.ops.base import Op
 from hf_reshard.ops.combine import Concat
 from hf_reshard.ops.shard import Reshard
 from hf_reshard.ops.slice import Bound, Slice
-from hf_reshard.ops.source import sources, sources_apart
 from hf_reshard.source.files import Files
 from hf_reshard.storage.files import Access, File, location_of, named
 from hf_reshard.storage.globs import without_braces

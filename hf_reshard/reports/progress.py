@@ -75,7 +75,7 @@ def progress(plan: ReadPlan, states: list[State]) -> Progress:
             "these states don't say how many rows each source has given, since a shuffle() after split_by_node(), or "
             "with even=, cuts the blend in shards; shuffle with blend(seed=) instead"
         )
-    ops, total = dict(zip(blend.names, blend.sources, strict=True)) | dict(blend.idle), given.total()
+    ops, total = blend.sources_by_name, given.total()
     lengths = {name: pass_length(op, context.but(where=name)) for name, op in ops.items()}
     by_rows = [(lengths[name] or PassLength(0)).rows for name in blend.names]
     first = Stage(0, blend.weights or tuple(rows / max(sum(by_rows), 1) for rows in by_rows))

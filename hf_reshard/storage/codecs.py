@@ -4,7 +4,7 @@ import bz2
 import lzma
 import re
 import sys
-from typing import Protocol
+from typing import Any, Protocol
 
 from isal import igzip_lib
 
@@ -53,15 +53,20 @@ def decoder(codec: str, location: str) -> Decoder:
         return bz2.BZ2Decompressor()
     if codec == "xz":
         return lzma.LZMADecompressor(lzma.FORMAT_XZ)
+    zstd = zstd_module(f"{location} is compressed with zstd")
+    # Files written with `zstd --long=31` need a larger window than the default allows.
+    return zstd.ZstdDecompressor(options={zstd.DecompressionParameter.window_log_max: 31})
+
+
+def zstd_module(why: str = 'compression="zstd" needs a package') -> Any:
     try:
         if sys.version_info >= (3, 14):
             from compression import zstd
         else:
             from backports import zstd
     except ImportError as error:
-        raise ImportError(f'{location} is compressed with zstd: pip install "hf_reshard[zstd]"') from error
-    # Files written with `zstd --long=31` need a larger window than the default allows.
-    return zstd.ZstdDecompressor(options={zstd.DecompressionParameter.window_log_max: 31})
+        raise ImportError(f'{why}: pip install "hf_reshard[zstd]"') from error
+    return zstd
 
 
 class _GzipMember:

@@ -88,3 +88,13 @@ def test_sizes_and_weights_are_exact_and_the_rows_the_same_in_any_layout(tmp_pat
         own = [token for token in lengths if token // SPAN == number]
         passes = weight * size * 32 / sum(lengths[token] for token in own)
         assert all(passes - 1.5 < uses[token] / lengths[token] <= (1 if passes < 1 else passes + 1.5) for token in own)
+
+
+def test_a_lone_source_is_not_counted_to_weigh_it(tmp_path):
+    seen = []
+    source = load(write(tmp_path / "a.jsonl", documents(0, 20_000))).map(lambda row: seen.append(1))
+    alone = blend([source], sizes=10, pack={"seq_len": 16})
+    rows = list(alone)
+    assert len(seen) < 10_000 and rows == list(blend([source], [1], sizes=10, pack={"seq_len": 16}))
+    assert "to weigh" not in str(alone.explain())
+    assert "to weigh" in str(blend([source, source], sizes=10).explain())

@@ -78,10 +78,12 @@ class Blend(Combination):
         return self.rows_wanted is None and every(op.endless for op in sources)
 
     def scan(self, consumers: int) -> str | None:
+        if self.weights is None and not self.in_sequence and len(self.names) > 1:
+            return "counts all rows, to weigh the sources"
         if self.rows_wanted is not None:
             packed = f", but packs no more than {MOST_SCANNED_TOKENS:,} tokens of one for that" * self.packs
             return f"counts each source's rows, up to its total{packed}"
-        return "counts all rows, to weigh the sources" if self.weights is None and not self.in_sequence else None
+        return None
 
     def with_blocks(self, part: Part) -> Op | None:
         blocks = self.blocks_of_sources(part) if self.rows_wanted is None else None
@@ -136,6 +138,8 @@ class Blend(Combination):
         """All of them, from row 0. Without weights, finding the first counts every source's rows."""
 
         def by_rows() -> list[float]:
+            if len(self.names) == 1:
+                return [1.0]
             rows = [self.rows(context, number) for number in range(len(self.names))]
             return [max(count, 1e-9) / max(sum(rows), 1) for count in rows]
 

@@ -59,7 +59,7 @@ def draw(task: Task) -> Drawn:
     drawn = by_units(task, part) if in_units else _by_windows(task)
     if drawn.places < min(FEW_PLACES, n // 2):
         warn(
-            f"max_bytes={format_size(task.max_bytes or 0)} reaches only {drawn.places} places, so this sample of "
+            f"max_bytes={format_size(task.max_bytes or 0)} reaches only {drawn.places} place(s), so this sample of "
             f"{n} rows is clustered; raise max_bytes, or pass max_bytes=None"
         )
     return drawn

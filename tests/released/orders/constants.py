@@ -11,19 +11,7 @@ import hf_reshard
 from hf_reshard.plan import orders
 from hf_reshard.resume.state import ALGORITHMS
 from tests.released.orders import record
-from tests.released.orders.scenarios import RUNS
-
-# New runs of these stagger their consumers, or move the shares on in each pass. Saved runs keep the old order.
-NEW_ORDER = {
-    "endless",
-    "blend",
-    "seeded blend",
-    "shuffled blend",
-    "sized blend",
-    "sized blend of a split",
-    "interleaved",
-    "packed blend",
-}
+from tests.released.orders.scenarios import NEW_ORDER, RUNS
 
 
 def pinned():
@@ -54,14 +42,14 @@ def changed(name, times):
 
 
 def begin(name, load):
-    """A new run of a scenario, by the algorithms that the first release used for it."""
+    """A new run of a scenario, by the algorithms that it was recorded with."""
     with mock.patch.dict(ALGORITHMS, {"blend": 1} if name in NEW_ORDER else {}):
         return record.play(record.build(RUNS[name], load), RUNS[name], 0)
 
 
 def holds(scenario, load):
-    """Whether a scenario still gives the rows that the first release gave."""
-    kept = record.releases()["0.1.0"]
+    """Whether a scenario still gives the rows that were recorded."""
+    kept = record.release_of(scenario)
     if scenario not in RUNS:
         return record.select(scenario, load) == kept["selections"][scenario]
     first = kept["runs"][scenario][0]

@@ -12,6 +12,8 @@ import math
 import random
 import re
 import struct
+import tarfile
+import zipfile
 from pathlib import Path
 
 import fsspec
@@ -85,6 +87,29 @@ def megatron(count):
     return {"tokens.idx": header + b"".join(table.tobytes() for table in tables), "tokens.bin": tokens.tobytes()}
 
 
+def paged_parquet(some):
+    file = io.BytesIO()
+    pages = {"write_page_index": True, "data_page_size": 8000, "write_batch_size": 8, "use_dictionary": False}
+    pq.write_table(pa.Table.from_pylist(some), file, compression="none", store_schema=False, **pages)
+    return file.getvalue()
+
+
+def tar(some):
+    with tarfile.open(fileobj=(file := io.BytesIO()), mode="w", format=tarfile.USTAR_FORMAT) as archive:
+        for row in some:
+            member = tarfile.TarInfo(f"{row['id']}.txt")
+            member.size = len(row["text"])
+            archive.addfile(member, io.BytesIO(row["text"].encode()))
+    return file.getvalue()
+
+
+def zipped(stored, deflated):
+    with zipfile.ZipFile(file := io.BytesIO(), "w") as archive:
+        archive.writestr(zipfile.ZipInfo("stored.jsonl"), stored)
+        archive.writestr(zipfile.ZipInfo("deflated.jsonl"), deflated, zipfile.ZIP_DEFLATED, 1)
+    return file.getvalue()
+
+
 def contents():
     some = rows(40_000, 40)
     padded = b"".join(b'{"id":%d,"text":"%s"}\n' % (i, b"x" * (2000 + i // 8)) for i in range(12_000))
@@ -117,6 +142,10 @@ def contents():
         "file.feather": arrow(pa.ipc.new_file, some, 3000),
         "shard.00000.mds": mds(some[:9000]),
         "shard.00001.mds.zstd": zstandard.compress(mds(some[9000:12_000])),
+        "with-pages.parquet": paged_parquet(rows(2200, 1000)),
+        "samples.tar": tar(rows(3000, 700)),
+        "short.tar": tar(rows(40, 700)),
+        "members.zip": zipped(lines(some[:6000]), lines(some[6000:15_000])),
         **megatron(12_000),
         **{f"many/{n:03}.jsonl.gz": gzipped(lines(rows(60 + n * 37 % 200, 30 + n, 1000 * n))) for n in range(200)},
         **{f"parts/{n:02}.jsonl": lines(rows(1500, 10 + n * n % 97, 10_000 * n)) for n in range(20)},

@@ -1,6 +1,7 @@
 """Playing the scenarios, and recording what a release gives for them.
 
 To record a release, put its code first on the path:  python -m tests.released.orders.record
+It records only the scenarios that no earlier release has.
 """
 
 import gzip
@@ -28,6 +29,10 @@ def releases():
     return {
         path.parent.name: json.loads(gzip.decompress(path.read_bytes())) for path in RELEASED.glob("*/orders.json.gz")
     }
+
+
+def release_of(scenario):
+    return next((kept for kept in releases().values() if scenario in kept["runs"] | kept["selections"]), None)
 
 
 def loader(folder, index_dir):
@@ -132,8 +137,8 @@ def record(path):
         load = loader(folder, Path(scratch, "index"))
         found = {
             "sizes": sizes(folder),
-            "runs": {name: record_run(run, load) for name, run in RUNS.items()},
-            "selections": {name: select(name, load) for name in SELECTIONS},
+            "runs": {name: record_run(run, load) for name, run in RUNS.items() if not release_of(name)},
+            "selections": {name: select(name, load) for name in SELECTIONS if not release_of(name)},
         }
     path.write_bytes(gzip.compress(json.dumps(found, indent=1).encode(), mtime=0))
 

@@ -243,3 +243,40 @@ SELECTIONS = {
         load(name).sample(per_file=3, seed=3) for name in ("parts/*", "[fg]*.parquet")
     ],
 }
+
+
+def archive(load, name, **options):
+    return load(name, **options).select_columns(["__key__", "txt"])
+
+
+def scheduled(load):
+    return blend(two(load), [3, 7], schedule={900: [1, 0], 2000: [1, 1]}, seed=26).repeat(None)
+
+
+def large_and_packed(source):
+    return blend([source], [1], sizes=10**6, pack={"seq_len": 64}, seed=27)
+
+
+# New runs of these stagger their consumers since 0.2.0, or move the shares on in each pass.
+NEW_ORDER = (
+    *("endless", "blend", "seeded blend", "shuffled blend", "sized blend", "sized blend of a split", "interleaved"),
+    "packed blend",
+)
+TWO = ((2, 2), (3, 1))
+# Added with 0.2.0: its new orders, and the other kinds of cursor in a state of format 2.
+RUNS |= {
+    **{f"{name}, version 2": RUNS[name]._replace(layouts=TWO) for name in NEW_ORDER},
+    **{f"{name}, format 2": RUNS[name]._replace(layouts=TWO) for name in ("skip", "even=drop", "pack in lanes")},
+    "tar, shuffled": Run(lambda load: archive(load, "samples.tar").shuffle(seed=1), 100, TWO),
+    "many tars": Run(lambda load: archive(load, "short.tar", copies=64).shuffle(seed=1), 100, ((3, 1),)),
+    "zip, shuffled": Run(shuffled("members.zip"), 300, TWO),
+    "schedule": Run(scheduled, 400, TWO),
+    "best fit": Run(lambda load: load("tokens.idx").pack(512, strategy="best_fit", boundaries=True), 150, TWO),
+    "packed by quota": Run(lambda load: large_and_packed(as_tokens(computed(load, 10**8, 100))), 100, TWO),
+    "packed by the .idx": Run(lambda load: large_and_packed(load("tokens.idx")), 100, TWO),
+}
+SELECTIONS |= {
+    "samples of pages": samples("with-pages.parquet", 60, 4e6, 9e6, copies=40, id_column="uid"),
+    "samples of pages under a filter": samples("with-pages.parquet", 5, 8e6, 9e6, rare, copies=40, id_column="uid"),
+    "samples of a tar": lambda load: [archive(load, "samples.tar").sample(30, seed=1, max_bytes="1MB")],
+}

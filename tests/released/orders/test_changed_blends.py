@@ -29,19 +29,18 @@ def load(generated, tmp_path):
     return record.loader(generated, tmp_path)
 
 
-def saved(release, name, stage=0):
-    return [one["state"] for one in record.releases()[release]["runs"][name][stage]]
+def saved(name, stage=0):
+    return [one["state"] for one in record.release_of(name)["runs"][name][stage]]
 
 
 def counted(rows):
     return Counter((row["id"], row["text"]) for row in rows)
 
 
-@pytest.mark.parametrize("release", record.releases())
 @pytest.mark.parametrize("stage", [0, 1])
 @pytest.mark.parametrize("name", CHANGED)
-def test_the_unread_rows_follow(release, name, stage, load):
-    run, changed, states = RUNS[name], CHANGED[name](load), saved(release, name, stage)
+def test_the_unread_rows_follow(name, stage, load):
+    run, changed, states = RUNS[name], CHANGED[name](load), saved(name, stage)
     given = run.rows * sum(ranks * workers for ranks, workers in run.layouts[: stage + 1])
     rest = changed.resume_from(states, allow_changes=True)
     left = counted(row for rank in range(2) for row in rest.split_by_node(rank, 2))
@@ -54,4 +53,4 @@ def test_the_unread_rows_follow(release, name, stage, load):
 
 def test_a_source_cannot_be_dropped_at_a_state_of_the_first_release(load):
     with pytest.raises(StateError, match="weight of 0 rather than drop it"):
-        blend(two(load)[:1], [1]).resume_from(saved("0.1.0", "blend"), allow_changes=True)
+        blend(two(load)[:1], [1]).resume_from(saved("blend"), allow_changes=True)

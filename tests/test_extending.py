@@ -11,7 +11,7 @@ from tests.test_docs import ROOT, examples
 def recipes():
     names = {"__name__": __name__}
     for example in examples(ROOT / "docs" / "architecture.md"):
-        exec(example, names)
+        exec(example["code"], names)
     return names
 
 

@@ -64,19 +64,18 @@ class ConsumerPass:
         return _Flattened.of(self._rows_by_chunk(formatter))
 
     def _rows_by_chunk(self, formatter: RowFormatter) -> Generator[Iterator[Any], None, None]:
-        before = self._start
+        before, dropped = self._start, list[bool]()
         for chunk in self.chunks(formatter.is_table):
             # What is left of `countdown` tells how far into a chunk the consumer is, at next to no cost for each row.
             countdown = repeat(True, len(chunk))
-            reached = partial(_reached, chunk.after, len(chunk), before)
-            self._cursor = partial(reached, countdown)
+            self._cursor = partial(_reached, chunk.after, len(chunk), before, countdown, dropped)
             before = partial(chunk.after, len(chunk) - 1)
             shown = [compress(formatter.rows(chunk.data), countdown)]
             del chunk  # no name here may keep a shuffle window alive while the next one fills
             try:
                 yield shown.pop()
-            except GeneratorExit:  # using up the countdown ends this chunk too, and its copy keeps the place
-                self._cursor = partial(reached, iter(list(countdown)))
+            except GeneratorExit:
+                dropped.extend(countdown)  # using it up ends this chunk too
                 raise
 
     def _start(self) -> Cursor:
@@ -129,8 +128,12 @@ class _Flattened(islice):
 
 
 def _reached(
-    after: Callable[[int], Cursor], count: int, before: Callable[[], Cursor], countdown: Iterator[Any]
+    after: Callable[[int], Cursor],
+    count: int,
+    before: Callable[[], Cursor],
+    countdown: Iterator[Any],
+    dropped: list[bool],
 ) -> Cursor:
     """The cursor after the rows that a chunk of `count` has given. That is none only if its first was bad."""
-    given = count - length_hint(countdown)
+    given = count - length_hint(countdown) - len(dropped)
     return after(given - 1) if given else before()

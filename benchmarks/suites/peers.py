@@ -5,7 +5,7 @@ import tempfile
 from collections.abc import Callable, Iterable
 from contextlib import ExitStack
 from functools import partial
-from itertools import starmap
+from itertools import product, starmap
 from operator import eq
 from pathlib import Path
 from typing import Any
@@ -38,12 +38,15 @@ def run() -> None:
         for name in PEERS:
             ask(_count, name, one_row)
         memory = {name: ask(_memory, name, docs) for name in PEERS}
-        rates, verdicts = {"plain": {}, "shuffled": {}}, {}
+        rates, verdicts = {order: {kind: {} for kind in folders} for order in _PASSES}, {}
         for kind, folder in folders.items():
             verdicts[kind] = {name: ask(_verdict, name, folder) for name in PEERS}
             able, rows = [name for name in PEERS if verdicts[kind][name] != "fails"], _count("bare orjson loop", folder)
-            for order, one_pass in (("plain", _pass), ("shuffled", _shuffled_pass)):
-                rates[order][kind] = {name: rows / seconds for name, seconds in timed(one_pass, folder, able).items()}
+            # The chart sets the two orders side by side, so they take turns too.
+            turns = list(product(able, _PASSES))
+            times = medians(*(partial(ask, _PASSES[order], name, folder) for name, order in turns))
+            for (name, order), seconds in zip(turns, times, strict=True):
+                rates[order][kind][name] = rows / seconds
         for order, by_kind in rates.items():
             print(f"  {order + ' rows/CPU s':<24}" + "".join(f"{kind:>18}" for kind in folders))
             for name in PEERS:
@@ -99,6 +102,9 @@ def _pass(name: str, folder: Path) -> float:
 
 def _shuffled_pass(name: str, folder: Path) -> float:
     return spent(lambda: drain(shuffled(name, folder)))
+
+
+_PASSES = {"plain": _pass, "shuffled": _shuffled_pass}
 
 
 def _memory(name: str, folder: Path) -> float:

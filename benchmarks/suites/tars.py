@@ -56,8 +56,9 @@ def _bytes(where: str, source: Any, path: Path) -> None:
     drain(islice(first, first.count() * 9 // 10))
     state = first.state_dict()
     report(f"{where}: resuming at 90%, cold", read(empty_index(), resume), "x", "<= 0.15")
-    sample = read(empty_index(), lambda dataset: drain(dataset.sample(200, max_bytes=data.size(path) // 10)))
-    report(f"{where}: 200 random rows, cold", sample, "x", "<= 0.1")
+    rows = data.scaled(200)
+    sample = read(empty_index(), lambda dataset: drain(dataset.sample(rows, max_bytes=data.size(path) // 10)))
+    report(f"{where}: {rows} random rows, cold", sample, "x", "<= 0.1")
 
 
 def _speed(name: str, path: Path) -> None:

@@ -40,6 +40,7 @@ class Wanted(NamedTuple):
     everything: bool = False
     read_size: int = MIB
     offsets: bool = False
+    remote_gap: int = MIB  # the fewest bytes that are worth a new request to pass over; one costs about a megabyte
 
 
 _NOTHING = Wanted()
@@ -131,8 +132,7 @@ class Samples:
     def _source(self, origin: int, hi: int, wanted: Wanted) -> Source:
         if not self._content.direct:
             return Packed(self._content, origin, hi, wanted.read_size, wanted.offsets)
-        # A request costs about what a megabyte does, but a user who leaves columns out wants to spare the bytes.
-        worth_skipping = 2 * KIB if not self._file.remote else MIB if wanted is _NOTHING else 64 * KIB
+        worth_skipping = wanted.remote_gap if self._file.remote else 2 * KIB
         return Plain(self._file, origin >> SHIFT, hi >> SHIFT, wanted.read_size, worth_skipping)
 
     def _from(self, origin: int, lo: int, hi: int, wanted: Wanted, passing: bool = False) -> Iterator[Sample]:

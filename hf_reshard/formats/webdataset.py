@@ -17,7 +17,7 @@ from hf_reshard.rows import DeferredRows, Rows
 from hf_reshard.schema.conform import Row
 from hf_reshard.schema.shape import Shape
 from hf_reshard.schema.unify import shape_of
-from hf_reshard.sizes import MIB, format_size
+from hf_reshard.sizes import KIB, MIB, format_size
 from hf_reshard.storage import compression
 from hf_reshard.storage.files import SHIFT
 
@@ -51,7 +51,9 @@ class WebDatasetReader:
             return size <= most and (not schema.closed or field in schema.features)
 
         is_all = not schema.closed or schema.features.keys() >= set(schema.shape.fields or [KEY])
-        wanted = Wanted(is_wanted, is_all, max(request.read_size(self.file), MIB // request.streams), request.places)
+        read_size = max(request.read_size(self.file), MIB // request.streams)
+        # A user who leaves columns out wants to spare their bytes, even at the cost of more requests.
+        wanted = Wanted(is_wanted, is_all, read_size, request.places, remote_gap=64 * KIB)
         may_guess = request.sampling and self._may_guess
         some, start = list[Sample](), 0
         try:

@@ -129,6 +129,12 @@ def test_shares_resume_samples_and_columns_read_little(large, tmp_path, remote):
         assert found == [{"txt": "x"}] * 900 and cost < 0.1
 
 
+def test_the_schema_of_a_remote_tar_does_not_cost_a_request_a_sample(large, tmp_path):
+    with serve_files(large.parent) as server:
+        features = load(f"{server.url}/large.tar", index_dir=tmp_path).features
+        assert list(features) == ["jpg", "txt", "__key__", "__url__"] and len(server.log) < 400
+
+
 def test_many_tars_are_shared_and_shuffled_whole(tmp_path):
     for number in range(64):
         write_tar(tmp_path / f"{number}.tar", ((f"{number}-{n}.txt", b"x" * 2000) for n in range(40)))

@@ -58,6 +58,23 @@ def medians(*trials: Callable[[], float], runs: int = RUNS) -> list[float]:
     return [statistics.median(results) for results in zip(*rounds, strict=True)]
 
 
+def fastest(*trials: Callable[[], float]) -> list[float]:
+    """The fewest seconds of each trial. They take turns, and a short one is repeated to fill half a second.
+
+    This is for rates that are shown as they are. A shared machine's other work only ever adds time, and with many
+    trials it would raise the median of some.
+    """
+
+    def turn(trial: Callable[[], float]) -> float:
+        until, times = wall() + 0.5, [trial()]
+        while wall() < until and not QUICK:
+            times.append(trial())
+        return min(times)
+
+    rounds = [[turn(trial) for trial in trials] for _ in range(RUNS)]
+    return [min(results) for results in zip(*rounds, strict=True)]
+
+
 def race(*works: Callable[[], Any], meter: Callable[[], float] = cpu) -> list[float]:
     """The median seconds of each piece of work, in this process."""
     return medians(*(partial(spent, work, meter) for work in works))

@@ -13,7 +13,7 @@ from typing import Any
 from zephon.build_index import build_index
 
 from benchmarks import DATA, QUICK, chart, data
-from benchmarks.measure import bytes_read, drain, growth, medians, process, seconds_a_row, spent, wall
+from benchmarks.measure import bytes_read, drain, fastest, growth, process, seconds_a_row, spent, wall
 from benchmarks.peers import PEERS, TOKEN_PEERS, shuffled
 from benchmarks.report import report
 
@@ -33,7 +33,7 @@ def run() -> None:
             return processes[name].submit(function, name, folder).result()
 
         def timed(function: Callable[..., float], folder: Path, names: Iterable[str] = PEERS) -> dict[str, float]:
-            return dict(zip(names, medians(*(partial(ask, function, name, folder) for name in names)), strict=True))
+            return dict(zip(names, fastest(*(partial(ask, function, name, folder) for name in names)), strict=True))
 
         for name in PEERS:
             ask(_count, name, one_row)
@@ -44,7 +44,7 @@ def run() -> None:
             able, rows = [name for name in PEERS if verdicts[kind][name] != "fails"], _count("bare orjson loop", folder)
             # The chart sets the two orders side by side, so they take turns too.
             turns = list(product(able, _PASSES))
-            times = medians(*(partial(ask, _PASSES[order], name, folder) for name, order in turns))
+            times = fastest(*(partial(ask, _PASSES[order], name, folder) for name, order in turns))
             for (name, order), seconds in zip(turns, times, strict=True):
                 rates[order][kind][name] = rows / seconds
         for order, by_kind in rates.items():

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import warnings
 import weakref
 from collections.abc import Callable, Iterator
 from contextlib import suppress
@@ -48,7 +49,10 @@ class Loader(_compat.PreparedForAccelerate, StatefulDataLoader):
             raise ValueError(
                 "a loader's state must be exact at every step: leave out in_order and snapshot_every_n_steps"
             )
-        super().__init__(Rows(formatter), **options)
+        with warnings.catch_warnings():
+            # torchdata calls a function that torch has deprecated, which the user can do nothing about.
+            warnings.filterwarnings("ignore", "'set_vital' is deprecated")
+            super().__init__(Rows(formatter), **options)
         self._split, self._first_epoch, self._handle = split, epoch, group
         self._in_lockstep, self._allow_changes, self._hides_length = in_lockstep, allow_changes, False
         self._known: tuple[bool, Start] | None = None  # whether the ranks had been started, and where the pass begins

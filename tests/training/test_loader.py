@@ -9,7 +9,7 @@ import hf_reshard
 from hf_reshard import ReshardWarning, StateError, blend
 from tests.helpers import load, numbered, stopped, write
 
-pytestmark = pytest.mark.filterwarnings("ignore:This DataLoader will create", "ignore:.*set_vital")
+pytestmark = pytest.mark.filterwarnings("ignore:This DataLoader will create")
 
 
 @pytest.fixture
@@ -37,6 +37,11 @@ def test_each_whole_pass_is_another_epoch(dataset, options):
     assert loader.epoch == 3 and exactly != second
     loader.set_epoch(1)
     assert rows(loader) == second
+
+
+@pytest.mark.filterwarnings("error")
+def test_a_plain_loader_gives_no_warning(dataset):
+    assert sorted(rows(dataset.loader(batch_size=8))) == list(range(200))
 
 
 def test_a_pass_is_whole_once_its_last_batch_is_out(dataset):

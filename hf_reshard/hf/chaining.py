@@ -165,6 +165,13 @@ class Chaining(Reading):
     def batch(
         self, batch_size: int | None = None, by_column: Columns | None = None, drop_last_batch: bool = False
     ) -> Self:
+        """Join neighbouring rows into one row whose values are lists.
+
+        Args:
+            batch_size: This many rows at a time.
+            by_column: Or each run of rows that agree in this column, or these columns, however long it is.
+            drop_last_batch: Leave out a last batch of fewer than `batch_size` rows. It has no effect with `by_column`.
+        """
         if isinstance(by_column, bool):  # In `datasets` 4.7 the second argument is `drop_last_batch`.
             by_column, drop_last_batch = None, by_column
         if batch_size is None and by_column is None:

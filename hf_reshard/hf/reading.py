@@ -17,7 +17,6 @@ from hf_reshard.hf.distributed import check_accelerate, warn_if_unsplit
 from hf_reshard.ops.base import Op
 from hf_reshard.ops.columns import Cast
 from hf_reshard.ops.equal_shard import EqualShard
-from hf_reshard.ops.node import Lanes
 from hf_reshard.ops.shard import Shard
 from hf_reshard.ops.step import trunk
 from hf_reshard.resume.chains import rebuilt
@@ -42,7 +41,7 @@ _QUICKLY_COUNTED_BYTES, _QUICKLY_COUNTED_ROWS = 10**9, 10**6
 
 def _is_same_unsplit(step: Op) -> bool:
     """Whether a step after split_by_node gives all ranks together what it would give before it."""
-    return not step.depends_on_order and not isinstance(step, Lanes)
+    return not step.depends_on_order and not step.shares_rows_out
 
 
 class Reading(StockView, IterableDataset):

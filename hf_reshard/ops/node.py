@@ -70,7 +70,7 @@ class Lanes(Step):
     lanes: int
     batch_size: int
 
-    lets_shuffles_through = True
+    shares_rows_out = lets_shuffles_through = True
     ordered = False
 
     def numbers(self, rank: int, world_size: int, workers: Share) -> range:

@@ -52,6 +52,11 @@ class Traits:
     # The rest follow from those, for most operations.
 
     @property
+    def shares_rows_out(self) -> bool:
+        """It decides only which consumer gets each row, and in what turn."""
+        return self.splits_by_node
+
+    @property
     def maps_rows(self) -> bool:
         """It gives one row for each row, so it can be counted, and cut by row numbers, through its parent."""
         return self.acts_on_single_rows and not self.drops_rows

@@ -9,7 +9,6 @@ from functools import cached_property
 from hf_reshard.errors import StateError
 from hf_reshard.ops.base import Op
 from hf_reshard.ops.blend.operation import Blend
-from hf_reshard.ops.node import Lanes
 from hf_reshard.resume import version1
 from hf_reshard.resume.chains import TANGLED, can_go_on_by_source
 from hf_reshard.resume.identity import Identity, unsplit
@@ -100,7 +99,7 @@ class Matcher:
             saved.require(here, _CHANGES if is_blend and saved.steps[1:] == here.steps[1:] else None)
         saved._replace(files=here.files, steps=[here.steps[0], *saved.steps[1:]]).require(here)
         assert mix and isinstance(blend, Blend)
-        if not all(can_go_on_by_source(step) or isinstance(step, Lanes) for step in self.steps[1 : len(saved.steps)]):
+        if not all(can_go_on_by_source(step) or step.shares_rows_out for step in self.steps[1 : len(saved.steps)]):
             raise StateError(TANGLED)
         old = old or recovered_mix(states, blend)
         if old.in_sequence != mix.in_sequence or mix.in_sequence and mix.rows_wanted is not None:

@@ -76,7 +76,7 @@ def resumed(resumption: Resumption, context: ReadContext, worker: tuple[int, int
         if given is None or not turn.number
         else Tally(),  # only the first consumer carries the earlier rows
     )
-    if all(step.keeps_cursors or is_skip(step) or isinstance(step, Lanes) for step in added):
+    if all(step.keeps_cursors or is_skip(step) or step.shares_rows_out for step in added):
         origin = stream.origin()
         if isinstance(origin, Pieces) and not lanes_among(added):
             start = replace(start, spare=origin.spare[turn.number :: turn.consumers])

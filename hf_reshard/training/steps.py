@@ -12,7 +12,7 @@ def has_known_steps(plan: ReadPlan) -> bool:
     steps = trunk(plan.op)
     is_sized = isinstance(steps[0], Blend) and steps[0].rows_wanted is not None
     later = steps[plan.split_at :] if plan.node.even else steps[1:]
-    keep_rows = all(s.maps_rows or s.only_reorders or s.splits_by_node or isinstance(s, Lanes) for s in later)
+    keep_rows = all(step.maps_rows or step.only_reorders or step.shares_rows_out for step in later)
     is_scattered = not plan.node.even and any(step.shuffle is not steps[0].shuffle for step in steps)
     return bool(plan.node.even or is_sized) and keep_rows and not is_scattered and not plan.op.endless
 

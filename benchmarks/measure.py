@@ -52,10 +52,14 @@ def seconds_a_row(rows: Callable[[], Iterable[Any]]) -> float:
     return (cpu() - before) / count
 
 
-def medians(*trials: Callable[[], float], runs: int = RUNS) -> list[float]:
-    """The median result of each trial. They take turns, so that a busy machine slows all alike."""
+def in_turns(*trials: Callable[[], float], runs: int = RUNS) -> list[tuple[float, ...]]:
+    """Each trial's results. They take turns, so that a busy machine slows all alike."""
     rounds = [[trial() for trial in trials] for _ in range(runs)]
-    return [statistics.median(results) for results in zip(*rounds, strict=True)]
+    return list(zip(*rounds, strict=True))
+
+
+def medians(*trials: Callable[[], float], runs: int = RUNS) -> list[float]:
+    return [statistics.median(results) for results in in_turns(*trials, runs=runs)]
 
 
 def fastest(*trials: Callable[[], float]) -> list[float]:
@@ -71,8 +75,7 @@ def fastest(*trials: Callable[[], float]) -> list[float]:
             times.append(trial())
         return min(times)
 
-    rounds = [[turn(trial) for trial in trials] for _ in range(RUNS)]
-    return [min(results) for results in zip(*rounds, strict=True)]
+    return [min(results) for results in in_turns(*(partial(turn, trial) for trial in trials))]
 
 
 def race(*works: Callable[[], Any], meter: Callable[[], float] = cpu) -> list[float]:

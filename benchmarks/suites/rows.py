@@ -6,6 +6,7 @@ As in a training script, torch is imported and the garbage collector is on.
 import warnings
 from collections.abc import Callable, Iterable
 from functools import partial
+from operator import truediv
 from statistics import median
 from typing import Any
 
@@ -14,7 +15,7 @@ import torch  # noqa: F401  (its objects are what makes a full collection slow)
 import hf_reshard
 from benchmarks import bare, data, shapes
 from benchmarks.loading import ours
-from benchmarks.measure import RUNS, seconds_a_row
+from benchmarks.measure import RUNS, in_turns, seconds_a_row
 from benchmarks.report import report
 
 _ROWS = {"FLAT": 200_000, "TAGS": 200_000, "CHAT": 50_000, "TOOLS": 50_000, "IDS": 12_000, "DOCS": 30_000}
@@ -60,6 +61,6 @@ def _chains(name: str, dataset: Any, loop: Callable[[], Iterable[Any]], targets:
 
 def _share(name: str, dataset: Any, loop: Callable[[], Iterable[Any]], target: float | None) -> None:
     """A shared machine slows down for about as long as a pass takes, so each is set against the one next to it."""
-    pairs = [(seconds_a_row(lambda: dataset), seconds_a_row(loop)) for _ in range(3 * RUNS)]
-    share, rate = median(other / own for own, other in pairs), median(1 / own for own, _ in pairs)
-    report(name, share, "x", f">= {target}" if target else "", f"{rate:,.0f} rows/s")
+    own, other = in_turns(partial(seconds_a_row, lambda: dataset), partial(seconds_a_row, loop), runs=3 * RUNS)
+    share = median(map(truediv, other, own))
+    report(name, share, "x", f">= {target}" if target else "", f"{1 / median(own):,.0f} rows/s")

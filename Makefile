@@ -7,18 +7,23 @@ export HF_UPDATE_DOWNLOAD_COUNTS := 0
 # The tests start many processes, each of which would compile the package again.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo test test-oldest lint bench package
+.PHONY: demo test test-release test-oldest lint bench package
 
 demo: $(VENV)/.base
 	$(BIN)/python benchmarks/demo.py
 
 test: lint
-	$(BIN)/pytest -q -n 2 --dist worksteal
+	$(BIN)/pytest -q -n 2 --dist worksteal -m "not release"
+
+# The slow checks: jobs on several ranks, the docs' examples, notebooks, earlier releases' runs, and more seeds.
+test-release: $(VENV)/.dev test-oldest
+	$(BIN)/pytest -q -n 2 --dist worksteal -m release
 
 # The stock interface, on the oldest versions that pyproject.toml allows. No one fsspec suits both buckets' oldest clients.
 test-oldest: $(VENV)/.dev $(VENV)/.oldest
 	PYTHONPATH=$(CURDIR)/$(VENV)/oldest PYTEST_DISABLE_PLUGIN_AUTOLOAD=1 $(BIN)/pytest -q -p xdist -n 2 --dist worksteal \
-		tests/hf tests/training/test_loader.py tests/test_private_names.py -k "not test_buckets and not lightning and not length_is"
+		tests/hf tests/training/test_loader.py tests/training/mixin/test_trainer.py tests/test_private_names.py \
+		-m "not release" -k "not length_is and not would_be_ignored"
 
 lint: $(VENV)/.dev
 	$(BIN)/ruff check .

@@ -18,6 +18,7 @@ os.environ.update(
 import datasets  # noqa: E402
 
 datasets.config.USE_PARQUET_EXPORT = False
+datasets.config.SLEEP_TIME_ON_THREADS_SHUTDOWN = 0.1  # stock code waits five seconds when a reading is dropped
 datasets.disable_progress_bars()
 
 

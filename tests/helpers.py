@@ -6,6 +6,7 @@ import gzip
 import io
 import json
 import lzma
+import os
 import tarfile
 import zipfile
 from contextlib import contextmanager
@@ -13,10 +14,17 @@ from unittest import mock
 
 import pyarrow as pa
 import pyarrow.parquet as pq
+import pytest
 import zstandard
 
 import hf_reshard
 from hf_reshard.storage.reading import traffic
+
+
+def seeds(quick, at_release):
+    """For a property test: `make test` runs the first few. MODEL_SEEDS says how many there are in all."""
+    count = int(os.environ.get("MODEL_SEEDS", at_release))
+    return [pytest.param(seed, marks=[pytest.mark.release] * (seed >= quick)) for seed in range(count)]
 
 
 def load(files, **options):

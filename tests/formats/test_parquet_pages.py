@@ -2,7 +2,6 @@
 
 import datetime
 import decimal
-import os
 import random
 from collections import Counter
 from contextlib import ExitStack
@@ -18,12 +17,12 @@ from hf_reshard import DataError, ReshardWarning
 from hf_reshard.cli import main
 from hf_reshard.formats.parquet import ParquetReader
 from hf_reshard.formats.thrift import read_struct
-from tests.helpers import consume, everything, ids, load, metered
+from tests.helpers import consume, everything, ids, load, metered, seeds
 from tests.servers.gcs import serve_gcs
 from tests.servers.http import serve_files
 from tests.servers.s3 import serve_s3
 
-SEEDS = range(int(os.environ.get("MODEL_SEEDS", "36")))
+SEEDS = seeds(quick=12, at_release=36)
 LEAVES = [
     (pa.int64(), lambda r: r.randrange(10**9)),
     (pa.int8(), lambda r: r.randrange(5)),

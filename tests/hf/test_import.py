@@ -16,12 +16,14 @@ def run(code):
         ("del datasets.combine._interleave_iterable_datasets", "a hook"),
     ],
 )
+@pytest.mark.release
 def test_an_unusable_datasets_gets_one_message(change, cause):
     done = run(f"import datasets; {change}; import hf_reshard")
     assert done.stderr.count("Traceback") == 1
     assert re.search(f"can't work with datasets .*{cause}.*pip install", done.stderr.splitlines()[-1])
 
 
+@pytest.mark.release
 def test_a_newer_datasets_works_with_one_warning():
     done = run(
         "import datasets; datasets.__version__ = '6.0.0.dev0'; import hf_reshard\n"

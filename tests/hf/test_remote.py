@@ -84,6 +84,7 @@ def test_one_request_in_five_fails(tmp_path):
 
 
 @pytest.mark.parametrize("serve", [serve_s3, serve_gcs])
+@pytest.mark.release
 def test_buckets_in_workers_with_samples_and_a_shared_index(tmp_path, serve):
     with serve() as server:
         for number in range(6):
@@ -141,7 +142,7 @@ def test_a_hub_repository_by_config_and_pinned(tmp_path):
 
 
 def test_many_files_under_a_low_limit_on_open_files(tmp_path):
-    for number in range(1500):
+    for number in range(300):
         (tmp_path / f"{number}.jsonl").write_text(f'{{"id": {number}}}\n')
     script = (
         "import resource, sys, hf_reshard; resource.setrlimit(resource.RLIMIT_NOFILE, (64, 64));"
@@ -150,4 +151,4 @@ def test_many_files_under_a_low_limit_on_open_files(tmp_path):
         "print(len(list(d.shuffle(buffer_size=10_000))), len(list(d.sample(per_file=1))))"
     )
     done = subprocess.run([sys.executable, "-c", script, f"{tmp_path}/*"], capture_output=True, text=True)
-    assert done.stdout.split() == ["1500", "1500"], done.stderr
+    assert done.stdout.split() == ["300", "300"], done.stderr

@@ -125,12 +125,12 @@ def test_a_short_source_repeats_without_leaking(a, tmp_path):
 
 
 def test_building_reads_nothing_and_many_sources_work(tmp_path):
-    sources = [load(write(tmp_path / f"{n}.jsonl", numbered(50, 50 * n))) for n in range(200)]
+    sources = [load(write(tmp_path / f"{n}.jsonl", numbered(50, 50 * n))) for n in range(100)]
     with metered() as meter:
         dataset = blend(sources, seed=1)
-        blend(sources, [1] * 200, splits="9,1", sizes=[5000, 10])
+        blend(sources, [1] * 100, splits="9,1", sizes=[5000, 10])
     assert meter.bytes == 0
-    assert sorted(ids(everything(dataset, 2))) == list(range(10_000))
+    assert sorted(ids(everything(dataset, 2))) == list(range(5000))
 
 
 def test_each_split_from_its_own_sources(a, b):

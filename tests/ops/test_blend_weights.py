@@ -33,7 +33,9 @@ def percents(numbers):
     return [100 * counts[number] / len(numbers) for number in sorted(counts)]
 
 
-@pytest.mark.parametrize(("ranks", "workers", "steps"), [(4, 2, 200), (32, 4, 30), (128, 8, 3)])
+@pytest.mark.parametrize(
+    ("ranks", "workers", "steps"), [(4, 2, 200), (32, 4, 30), pytest.param(128, 8, 3, marks=pytest.mark.release)]
+)
 def test_a_six_row_source_keeps_its_weight(source, ranks, workers, steps):
     mix = blend([source(0, 5000), source(1, 6), source(2, 300, "parquet")], [60, 25, 15]).repeat(None)
     found = ids(stopped(mix, ranks, workers, steps)[0])
@@ -43,7 +45,9 @@ def test_a_six_row_source_keeps_its_weight(source, ranks, workers, steps):
     assert len(uses) == 6 and max(uses.values()) < 1.1 * min(uses.values())
 
 
-@pytest.mark.parametrize(("ranks", "workers", "steps"), [(4, 2, 100), (32, 4, 20), (128, 8, 3)])
+@pytest.mark.parametrize(
+    ("ranks", "workers", "steps"), [(4, 2, 100), (32, 4, 20), pytest.param(128, 8, 3, marks=pytest.mark.release)]
+)
 def test_a_packed_source_shorter_than_a_sequence_a_consumer_keeps_its_weight(tokens, ranks, workers, steps):
     mix = blend([tokens(0, 4000), tokens(1, 20)], [80, 20], pack={"seq_len": 64}).repeat(None)
     found = [row["input_ids"] for row in stopped(mix, ranks, workers, steps)[0]]

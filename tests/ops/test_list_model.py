@@ -4,7 +4,6 @@ A new operation joins by adding a line to STEPS.
 """
 
 import json
-import os
 import random
 from collections import Counter
 
@@ -12,12 +11,12 @@ import pytest
 from datasets import concatenate_datasets
 
 import hf_reshard
-from tests.helpers import consume, everything, ids, load, write
+from tests.helpers import consume, everything, ids, load, seeds, write
 
 pytestmark = pytest.mark.filterwarnings("ignore::hf_reshard.ReshardWarning")
 
 # By default, a stretch without the few seeds whose chains take a minute.
-SEEDS = range(int(os.environ["MODEL_SEEDS"])) if "MODEL_SEEDS" in os.environ else range(14, 44)
+SEEDS = seeds(quick=12, at_release=40)
 NAMES = ["jsonl", "jsonl", "parquet", "parquet", "csv", "json", "arrow", "feather", "jsonl.gz", "jsonl.zst", "csv.bz2"]
 NAMES += ["tar", "tar.gz", "jsonl.zip", "parquet.zip"]
 TEXT = ["a", "é", "漢", "😀", " ", '"', "\n", "\r\n", ",", "\\", "}", "]"]

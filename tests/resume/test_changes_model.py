@@ -1,17 +1,16 @@
 """Runs that change their mix and their layout at random, against the lists of their sources' rows."""
 
-import os
 import random
 from collections import Counter
 
 import pytest
 
 from hf_reshard import blend
-from tests.helpers import consume, load, stopped, write
+from tests.helpers import consume, load, seeds, stopped, write
 
 pytestmark = pytest.mark.filterwarnings("ignore::hf_reshard.ReshardWarning")
 
-SEEDS = range(int(os.environ.get("MODEL_SEEDS", "12")))
+SEEDS = seeds(quick=4, at_release=12)
 ROWS, SPAN = 1500, 100_000  # of each source, whose ids begin at a multiple of SPAN
 NAMES = "abcd"
 ABOVE = {

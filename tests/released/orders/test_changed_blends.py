@@ -8,7 +8,7 @@ from hf_reshard import StateError, blend
 from tests.released.orders import record
 from tests.released.orders.scenarios import RUNS, two
 
-pytestmark = pytest.mark.filterwarnings("ignore::hf_reshard.ReshardWarning")
+pytestmark = [pytest.mark.release, pytest.mark.filterwarnings("ignore::hf_reshard.ReshardWarning")]
 
 ONCE = {"stopping_strategy": "all_exhausted_without_replacement"}
 

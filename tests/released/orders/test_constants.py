@@ -4,7 +4,7 @@ import pytest
 
 from tests.released.orders import constants, record
 
-pytestmark = pytest.mark.filterwarnings("ignore::hf_reshard.ReshardWarning")
+pytestmark = [pytest.mark.release, pytest.mark.filterwarnings("ignore::hf_reshard.ReshardWarning")]
 
 # For each constant: a factor to change it by, and a scenario that notices.
 WITNESSES = {

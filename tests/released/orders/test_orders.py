@@ -5,7 +5,7 @@ import pytest
 from tests.released.orders import constants, record
 from tests.released.orders.scenarios import RUNS
 
-pytestmark = pytest.mark.filterwarnings("ignore::hf_reshard.ReshardWarning")
+pytestmark = [pytest.mark.release, pytest.mark.filterwarnings("ignore::hf_reshard.ReshardWarning")]
 
 
 def recorded(kind):

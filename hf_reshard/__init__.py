@@ -15,7 +15,7 @@ if TYPE_CHECKING:
     from hf_reshard.hf.dataset_dict import ShardedDatasetDict
     from hf_reshard.hf.load import load_dataset
     from hf_reshard.training.lockstep import lockstep
-    from hf_reshard.training.trainer import TrainerMixin
+    from hf_reshard.training.mixin.trainer import TrainerMixin
 
 __version__ = "0.2.0"
 __all__ = [
@@ -36,7 +36,9 @@ __all__ = [
 def __getattr__(name: str) -> Any:
     """The public names load on first use, so that importing the package costs next to nothing."""
     for module in (
-        ("hf.plugin", "hf.load", "hf.blending", "training.lockstep", "training.trainer") if name in __all__ else ()
+        ("hf.plugin", "hf.load", "hf.blending", "training.lockstep", "training.mixin.trainer")
+        if name in __all__
+        else ()
     ):
         if found := getattr(importlib.import_module(f"hf_reshard.{module}"), name, None):
             return found

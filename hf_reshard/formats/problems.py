@@ -9,6 +9,26 @@ _log = logging.getLogger("hf_reshard")
 
 
 @dataclass(eq=False)
+class Caught:
+    """The errors that the caller of a loader has caught. A reading that begins again passes over their rows."""
+
+    unexplained: list[str] = field(default_factory=list)  # the `repr` of each whose row hasn't been met again
+    rows: set[str] = field(default_factory=set)  # the cursors of those that have
+    has_bad_row: bool = False  # if so, a file's bad rows are skipped whatever `on_bad_rows` says
+
+    def __bool__(self) -> bool:
+        return bool(self.unexplained or self.rows)
+
+    def covers(self, error: Exception, cursor: object) -> bool:
+        """Whether the row at `cursor`, for which a user's function has raised `error`, is to be passed over."""
+        if repr(cursor) not in self.rows and repr(error) in self.unexplained:
+            self.unexplained.remove(repr(error))
+            self.rows.add(repr(cursor))
+            _log.warning("passing over what raised %s", printable(repr(error)))
+        return repr(cursor) in self.rows
+
+
+@dataclass(eq=False)
 class ProblemLog:
     """What one reading skipped or found odd. A `quiet` one is for a scan, and warns of nothing."""
 
@@ -19,6 +39,7 @@ class ProblemLog:
     reported: set[str] = field(default_factory=set)
     extra_lines: int = 0  # beyond one for each skipped row, as when a stray quote joins many
     overflows: dict[str, tuple[int, int]] = field(default_factory=dict)  # by pack's `overflow`: documents, tokens lost
+    caught: Caught = field(default_factory=Caught)
 
     def bad_row(self, where: str, cause: str, policy: str, others_good: bool = True, lines: int = 1) -> None:
         """`policy` is `on_bad_rows`. The row takes up `lines` lines; `others_good` is as for `error`."""

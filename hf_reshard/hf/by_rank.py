@@ -83,14 +83,21 @@ class ByRank(Chaining):
         split = partial(self._plan_of_rank, even != "lockstep" and even, lanes, batch_size or 1, num_workers, group)
         self._require_countable(even in ("drop", "pad"))
         try:
-            from hf_reshard.training.collating import collate, ragged_columns
+            from hf_reshard.training.collating import Collate
             from hf_reshard.training.loader import Loader
         except ModuleNotFoundError as error:
             raise ImportError(f'loader() needs {error.name}: pip install "hf_reshard[torch]"') from None
         if batch_size and not options.get("collate_fn"):
-            options["collate_fn"] = partial(collate, ragged_columns(self._op))
-        settings = {"in_lockstep": even == "lockstep", "group": group, "allow_changes": bool(allow_changes)}
-        return Loader(split, self._formatter, self.epoch, **settings, **options)
+            options["collate_fn"] = Collate.of(self._op)
+        return Loader(
+            self,
+            split,
+            self._formatter,
+            in_lockstep=even == "lockstep",
+            group=group,
+            allow_changes=bool(allow_changes),
+            options=options,
+        )
 
     def _plan_of_rank(self, even: Any, lanes: int | None, batch_size: int, workers: int, group: Any) -> ReadPlan:
         if self._op.per_rank:

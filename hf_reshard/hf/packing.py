@@ -35,7 +35,8 @@ class Packing(Chaining):
             columns: Lists with a value for each token, such as ["input_ids", "labels"], to be packed in step.
             strategy: "wrap" cuts documents where a row ends. "best_fit" keeps them whole.
             overflow: Under "best_fit", "split", "truncate" or "drop" a longer document. By default it is an error.
-            boundaries: Whether to add `position_ids`, which restart at each document, and `seq_lengths`.
+            boundaries: Whether to add `position_ids`, which restart at each document, and `seq_lengths`. No label is
+                then learnt from another document.
             bos: A token or id to begin each document with.
             keep: Other columns, whose values are listed for the documents in each row.
         """

@@ -11,7 +11,7 @@ import pyarrow as pa
 
 from hf_reshard.ops.context import ReadContext
 from hf_reshard.ops.endless import Stall
-from hf_reshard.ops.function import Call, Calling
+from hf_reshard.ops.function import Call, Calling, past_caught_errors
 from hf_reshard.ops.verdicts import Recalling, Verdicts
 from hf_reshard.rows import DictRows
 from hf_reshard.streams.base import Stream
@@ -37,7 +37,7 @@ class Filter(Calling):
             verdicts = Verdicts() if key and cache.notes_verdicts else None
             if key and verdicts:
                 cache.verdicts.setdefault(key, []).append(verdicts)
-            keep = partial(self._keep, stall, verdicts)
+            keep = past_caught_errors(partial(self._keep, stall, verdicts), context.problems.caught)
             if self.call.batch_size:
                 return _InBatches(keep, self.call.batch_size)
             return _RowByRow(keep, self.call, context.held, verdicts)

@@ -10,6 +10,7 @@ from dataclasses import dataclass, field
 from functools import cached_property, lru_cache
 from typing import Any
 
+from hf_reshard.formats.problems import Caught
 from hf_reshard.ops.base import Op
 from hf_reshard.ops.columns_read import columns_read
 from hf_reshard.ops.context import ReadContext
@@ -17,9 +18,10 @@ from hf_reshard.ops.step import RowStep
 from hf_reshard.plan.blocks import Part
 from hf_reshard.plan.seeds import derive
 from hf_reshard.plan.shares import Share
+from hf_reshard.rows import DictRows
 from hf_reshard.runtime.formatter import RowFormatter
 from hf_reshard.streams.base import Stream, narrow
-from hf_reshard.streams.chunk import Chunk
+from hf_reshard.streams.chunk import Chunk, joined
 from hf_reshard.streams.numbered import Numbered, first_row_number
 
 
@@ -119,6 +121,24 @@ def _plain(value: Any) -> Any:
     if isinstance(value, set | frozenset):
         return sorted(map(_plain, value), key=repr)
     return value.hex() if isinstance(value, bytes) else value if isinstance(value, str | int | float) else None
+
+
+def past_caught_errors(change: Callable[[Chunk], Chunk], caught: Caught) -> Callable[[Chunk], Chunk]:
+    """`change`, leaving out the rows whose errors the caller of a loader has caught."""
+
+    def of_row(row: Chunk) -> Chunk:
+        try:
+            return change(row)
+        except Exception as error:
+            if not caught.covers(error, row.end):
+                raise
+            return Chunk(DictRows([]), row.after)
+
+    def tolerant(chunk: Chunk) -> Chunk:
+        rows = [of_row(chunk.part(number, number + 1)) for number in range(len(chunk))]
+        return joined([row for row in rows if len(row)] or rows[:1])
+
+    return tolerant if caught else change
 
 
 @dataclass(frozen=True, eq=False)

@@ -8,8 +8,9 @@ from typing import Any
 import pyarrow as pa
 from datasets import Features
 
+from hf_reshard.formats.problems import Caught
 from hf_reshard.ops.context import ReadContext
-from hf_reshard.ops.function import Calling
+from hf_reshard.ops.function import Calling, past_caught_errors
 from hf_reshard.rows import ArrowRows, DictRows, Rows
 from hf_reshard.schema.arrays import concat_tables
 from hf_reshard.schema.convert import columns_from_rows, rows_from_columns
@@ -65,7 +66,8 @@ class Map(_Mapping):
     """The function changes one row at a time."""
 
     def wrap(self, stream: Stream, context: ReadContext) -> Stream:
-        return Rowwise(stream, partial(PacedStage, self._apply, decode=self.call.by_handfuls))
+        apply = past_caught_errors(self._apply, context.problems.caught)
+        return Rowwise(stream, partial(PacedStage, apply, decode=self.call.by_handfuls))
 
     def _apply(self, chunk: Chunk) -> Chunk:
         call, formatter = self.call, self.call.formatter
@@ -89,7 +91,7 @@ class BatchedMap(_Mapping):
     joins_rows = True
 
     def wrap(self, stream: Stream, context: ReadContext) -> Stream:
-        return _Batches(stream, self)
+        return _Batches(stream, self, context.problems.caught)
 
     def settings(self) -> dict[str, Any]:
         return {**super().settings(), "drop_last_batch": self.drop_last}
@@ -109,9 +111,9 @@ class BatchedMap(_Mapping):
 
 
 class _Batches(Grouped):
-    def __init__(self, parent: Stream, op: BatchedMap) -> None:
+    def __init__(self, parent: Stream, op: BatchedMap, caught: Caught) -> None:
         super().__init__(parent)
-        self._op = op
+        self._op, self._caught = op, caught
         self.joins_rows = parent.joins_rows or op.drop_last
 
     def next_group(self, feed: Feed, start: Cursor) -> Chunk | None:
@@ -120,4 +122,9 @@ class _Batches(Grouped):
         return None if group and self._op.drop_last and len(group) < size else group
 
     def apply(self, group: Chunk, start: Cursor) -> Rows:
-        return self._op.apply(group)
+        try:
+            return self._op.apply(group)
+        except Exception as error:
+            if not self._caught.covers(error, group.end):
+                raise
+            return DictRows([])

@@ -40,7 +40,7 @@ class Source(Op):
         request = Request(
             row_options.stored,
             context.problems,
-            self.on_bad_rows,
+            "warn" if context.problems.caught.has_bad_row else self.on_bad_rows,
             arrow=context.arrow,
             places=bool(row_options.id_column),
             streams=context.streams,

@@ -29,9 +29,10 @@ class ConsumerPass:
         """`worker` is this worker's index and their number. `saved` is this consumer's own state, to go on from."""
         self._plan, self.epoch, self._worker, self._saved = plan, epoch, worker, saved
         self._algorithms = saved.algorithms if saved else plan.algorithms
-        self._resolved, self._problems = Resolved(), ProblemLog()
+        self._resolved, self.problems = Resolved(), ProblemLog()
         self._tracked: tracking.Tracked | None = None
         self._cursor: Callable[[], Cursor] = self._start
+        self._cursor_past_next: Callable[[], Cursor | None] = lambda: None
         self.on_end: Callable[[], None] = lambda: None  # called once the last row has been read
 
     def _unread(self, consumer: tuple[int, int] | None = None) -> Position:
@@ -42,7 +43,7 @@ class ConsumerPass:
 
     def _open(self, arrow: bool) -> tracking.Tracked:
         plan, worker, unread = self._plan, self._worker, self._unread()
-        settings = {"arrow": arrow, "resolved": self._resolved, "problems": self._problems}
+        settings = {"arrow": arrow, "resolved": self._resolved, "problems": self.problems}
         start = replace(unread, left=[])
         if self._saved:
             context = plan.context(self.epoch, blend_version=self._algorithms["blend"], **settings)
@@ -58,7 +59,7 @@ class ConsumerPass:
             yield from self._tracked.stream.read(*self._tracked.stream.span)
             self.on_end()
         finally:
-            self._problems.report()
+            self.problems.report()
 
     def rows(self, formatter: RowFormatter) -> Iterator[Any]:
         return _Flattened.of(self._rows_by_chunk(formatter))
@@ -69,6 +70,7 @@ class ConsumerPass:
             # What is left of `countdown` tells how far into a chunk the consumer is, at next to no cost for each row.
             countdown = repeat(True, len(chunk))
             self._cursor = partial(_reached, chunk.after, len(chunk), before, countdown, dropped)
+            self._cursor_past_next = partial(_past_next, chunk.after, len(chunk), countdown)
             before = partial(chunk.after, len(chunk) - 1)
             shown = [compress(formatter.rows(chunk.data), countdown)]
             del chunk  # no name here may keep a shuffle window alive while the next one fills
@@ -91,14 +93,25 @@ class ConsumerPass:
 
     def state(self) -> dict[str, Any]:
         """What is left after the rows that have been given."""
-        plan = self._plan
         if self._tracked is None and self._saved is not None:
             return self._saved.dump()
-        if self._tracked is None and plan.resumes_in(self.epoch):
+        if self._tracked is None and self._plan.resumes_in(self.epoch):
             self._tracked = self._open(False)
         # Before the first row nothing is opened, since that may need a scan.
-        position = self._tracked.position(self._cursor()) if self._tracked else self._unread()
-        return self._state(plan.node.rank, self._worker[0], position)
+        return self._state_at(self._cursor()) if self._tracked else self.unread(self._plan.node.rank, self._worker[0])
+
+    def state_for_later(self) -> Callable[[], dict[str, Any]]:
+        """Once a row has been given: the present `state`, which is written out only if it is asked for."""
+        return partial(self._state_at, self._cursor())
+
+    def state_past_error(self) -> dict[str, Any] | None:
+        """After an error: what is left beyond the row that could not be decoded. None if the error was another."""
+        cursor = self._cursor_past_next()
+        return None if cursor is None else self._state_at(cursor)
+
+    def _state_at(self, cursor: Cursor) -> dict[str, Any]:
+        assert self._tracked
+        return self._state(self._plan.node.rank, self._worker[0], self._tracked.position(cursor))
 
     def unread(self, rank: int, worker: int) -> dict[str, Any]:
         """The state that any consumer of the same layout has before a whole epoch."""
@@ -137,3 +150,9 @@ def _reached(
     """The cursor after the rows that a chunk of `count` has given. That is none only if its first was bad."""
     given = count - length_hint(countdown) - len(dropped)
     return after(given - 1) if given else before()
+
+
+def _past_next(after: Callable[[int], Cursor], count: int, countdown: Iterator[Any]) -> Cursor | None:
+    """The cursor after the next row of a chunk of `count`; None if it has given them all."""
+    left = length_hint(countdown)
+    return after(count - left) if left else None

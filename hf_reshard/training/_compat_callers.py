@@ -74,3 +74,9 @@ def states_that_lightning_will_load() -> list[Any]:
     """It asks a loader for its length first."""
     name = "_combined_loader_states_to_load"
     return getattr(_lightning_caller("loops.fit_loop", name), name, [])
+
+
+def lightning_epoch() -> int:
+    """The epoch that Lightning is about to train, or 0 if it isn't calling."""
+    loop = _lightning_caller("loops.fit_loop", "epoch_progress")
+    return 0 if loop is None else loop.epoch_progress.current.processed

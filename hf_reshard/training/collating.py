@@ -1,5 +1,7 @@
-"""A loader's batches, where the user gives no `collate_fn`. PyTorch's own fails on nulls and garbles chats."""
+"""A loader's batches, where the user gives no `collate_fn`. PyTorch's own fails on nulls and garbles lists."""
 
+from collections.abc import Iterator
+from dataclasses import dataclass
 from numbers import Real
 from typing import Any
 
@@ -12,22 +14,42 @@ from hf_reshard.ops.pack.operation import Pack
 from hf_reshard.ops.step import trunk
 
 
-def ragged_columns(op: Op, is_mapped: bool = False) -> frozenset[str]:
-    """Those that `pack` makes of varying length. A `map` above it may have padded the tokens, which then are not."""
+def packs_of(op: Op, is_mapped: bool = False) -> Iterator[tuple[Pack, bool]]:
+    """The `pack` that made `op`'s rows, or one for each source of a blend, and whether a `map` has followed it."""
     for step in reversed(trunk(op)):
         if isinstance(step, Pack):
-            tokens = step.hints if step.best_fit and not is_mapped else ()
-            return frozenset([*tokens, *step.keep, *["seq_lengths"] * step.boundaries])
+            yield step, is_mapped
+            return
         is_mapped |= step.name == "map"
-    return frozenset().union(*(ragged_columns(source, is_mapped) for source in step.inputs))
+    for source in step.inputs:
+        yield from packs_of(source, is_mapped)
 
 
-def collate(ragged: frozenset[str], rows: list[Any]) -> Any:
-    """Numbers become tensors, as in PyTorch. Any other column, and a `ragged` one, is a list of its rows' values."""
-    if not isinstance(rows[0], dict):
-        return rows
-    columns = {name: [row.get(name) for row in rows] for name in dict.fromkeys(key for row in rows for key in row)}
-    return {name: values if name in ragged else _stacked(name, values) for name, values in columns.items()}
+@dataclass(frozen=True)
+class Collate:
+    """Numbers become tensors whose first dimension is the batch. Any other column is a list of its rows' values."""
+
+    ragged: frozenset[str]  # columns that `pack` makes of varying length, which stay lists
+    has_shifted_labels: bool
+
+    @staticmethod
+    def of(op: Op) -> "Collate":
+        ragged, packs = set[str](), list(packs_of(op))
+        for pack, is_mapped in packs:
+            ragged.update(pack.keep, ["seq_lengths"] * pack.boundaries)
+            if pack.best_fit and not is_mapped:  # a `map` may have padded the tokens
+                ragged.update(pack.hints)
+        return Collate(frozenset(ragged), bool(packs) and all(pack.shift_labels for pack, _ in packs))
+
+    def __call__(self, rows: list[Any]) -> Any:
+        if not isinstance(rows[0], dict):
+            return rows
+        columns = {name: [row.get(name) for row in rows] for name in dict.fromkeys(key for row in rows for key in row)}
+        batch = {name: values if name in self.ragged else _stacked(name, values) for name, values in columns.items()}
+        if self.has_shifted_labels and "labels" in batch:
+            # A transformers model shifts `labels` once more, unless it is given this too.
+            batch.setdefault("shift_labels", batch["labels"])
+        return batch
 
 
 def _stacked(name: str, values: list[Any]) -> Any:
@@ -36,7 +58,7 @@ def _stacked(name: str, values: list[Any]) -> Any:
     if not all(map(_is_numeric, values)):
         return values
     try:
-        return default_collate(values)
+        return torch.from_numpy(np.array(values)) if isinstance(values[0], list | tuple) else default_collate(values)
     except (RuntimeError, TypeError, ValueError) as error:
         raise ValueError(
             f"the values of {name!r} don't stack to a tensor ({error}); pad them in a collate_fn, pack() them, or "

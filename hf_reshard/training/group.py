@@ -3,15 +3,19 @@
 from __future__ import annotations
 
 import json
-import math
+import os
+import pickle
 import sys
 import threading
+import weakref
 from collections.abc import Callable
 from typing import Any
 
 from hf_reshard.runtime.scan_cache import Team, attempted
+from hf_reshard.training._compat import timeout_of
 
 _HEARTBEAT_SECONDS = 5.0
+_CONNECTIONS: list[Any] = []  # see `_close`
 
 
 def running() -> Any:
@@ -21,47 +25,79 @@ def running() -> Any:
 
 
 class Group(Team):
-    """A process group. Every method must be called on all of its ranks."""
+    """The ranks of a user's process group. Every method must be called on all of them.
 
-    def __init__(self, handle: Any) -> None:
-        self._handle, self._dist = handle, running()
-        self.rank, self.size = self._dist.get_rank(handle), self._dist.get_world_size(handle)
+    They talk over a gloo connection of their own. On the user's group, our messages would cross those that other
+    threads send, as `dcp.async_save` does, and under NCCL each one would wait for the GPU.
+    """
+
+    def __init__(self, handle: Any, purpose: str) -> None:
+        """Ranks must make their first calls on groups of one `purpose` in the same order."""
+        self._handle, self._purpose = handle, purpose
+        self._connection: Any = None
+        self.rank, self.size = running().get_rank(handle), running().get_world_size(handle)
         if self.rank < 0:
             raise ValueError("this process is not in group=; pass each rank the data-parallel group that it is in")
 
     @staticmethod
-    def of(group: Any = None) -> Group | None:
+    def of(group: Any = None, purpose: str = "") -> Group | None:
         """From a process group, a `DeviceMesh` of one dimension, or None for all ranks. None outside a job."""
         if not running():
             if group is not None:
                 raise ValueError("group= needs torch.distributed to be started")
             return None
-        return Group(group.get_group() if hasattr(group, "get_group") else group)
+        return Group(group.get_group() if hasattr(group, "get_group") else group, purpose)
 
-    def _tensor(self, values: Any, dtype: str = "int64") -> Any:
+    @property
+    def _gloo(self) -> Any:
+        # Before Python 3.12 a `cached_property` has one lock for all objects, so threads would wait for each other.
+        if self._connection is None:
+            self._connection = self._connect()
+        return self._connection
+
+    def _connect(self) -> Any:
+        """Not by `new_group`, which all ranks of the job would have to call, and from their main threads."""
+        dist = running()
+        handle = self._handle or dist.group.WORLD
+        store = handle.get_group_store()
+        # A store serves one thread at a time, and this waits in it for the other ranks. torch 2.8 added `clone`.
+        store = dist.PrefixStore(f"hf_reshard/{self._purpose}", store.clone() if hasattr(store, "clone") else store)
+        number = store.add(f"connections of rank {self.rank}", 1)
+        gloo = dist.ProcessGroupGloo(dist.PrefixStore(str(number), store), self.rank, self.size, timeout_of(handle))
+        _CONNECTIONS.append(gloo)
+        weakref.finalize(self, _close, gloo, os.getpid())
+        return gloo
+
+    def numbers(self, value: int) -> list[int]:
+        """Every rank's `value`."""
         import torch
 
-        # Such as "cpu:gloo,cuda:nccl". A default group has no backend's name, and on a GPU machine no CPU backend.
-        kinds = [pair.partition(":")[0] for pair in self._dist.get_backend_config(self._handle).split(",")]
-        device = "cpu" if "cpu" in kinds else torch.device(kinds[0], torch.get_device_module(kinds[0]).current_device())
-        return torch.as_tensor(values, dtype=getattr(torch, dtype), device=device)
+        return torch.cat(self._gathered(torch.tensor([int(value)]))).tolist()
 
     def total(self, value: int) -> int:
-        tensor = self._tensor([value])
-        self._dist.all_reduce(tensor, group=self._handle)
+        import torch
+
+        tensor = torch.tensor([int(value)])
+        self._gloo.allreduce([tensor]).wait()
         return int(tensor)
 
     def _gathered(self, tensor: Any) -> list[Any]:
         tensors = [tensor.new_empty(tensor.shape) for _ in range(self.size)]
-        self._dist.all_gather(tensors, tensor, group=self._handle)
+        self._gloo.allgather([tensors], [tensor]).wait()
         return tensors
 
     def gather(self, value: Any) -> list[Any]:
         """Every rank's `value`, which travels as JSON."""
-        data = bytearray(json.dumps(value).encode())
-        longest = max(map(int, self._gathered(self._tensor([len(data)]))))
-        tensors = self._gathered(self._tensor(memoryview(data.ljust(longest)), "uint8"))
-        return [json.loads(tensor.cpu().numpy().tobytes()) for tensor in tensors]
+        data = json.dumps(value).encode()
+        tensors = self._gathered(_as_tensor(data.ljust(max(self.numbers(len(data))))))
+        return [json.loads(tensor.numpy().tobytes()) for tensor in tensors]
+
+    def broadcast(self, value: Any, source: int = 0) -> Any:
+        """The `value` of the rank `source`. It is pickled, as `torch.distributed` does with objects."""
+        data = pickle.dumps(value) if self.rank == source else b""
+        tensor = _as_tensor(data.ljust(self.total(len(data))))
+        self._gloo.broadcast(tensor, source).wait()
+        return value if self.rank == source else pickle.loads(tensor.numpy().data)
 
     def each(self, compute: Callable[[int], Any], count: int) -> list[Any]:
         found: list[Any] = []
@@ -76,12 +112,13 @@ class Group(Team):
         return [by_rank[part % self.size][part // self.size] for part in range(count)]
 
 
-def data_parallel_group(mesh: Any) -> Any:
-    """Of accelerate's `DeviceMesh`: the ranks that get other rows than this one. None if that is all of them."""
-    names = list(mesh.mesh_dim_names or ()) if mesh is not None else []
-    shared = [number for number, name in enumerate(names) if name in ("tp", "cp")]
-    peers = math.prod(mesh.mesh.shape[number] for number in shared)
-    if peers == 1:
-        return None
-    by_group = mesh.mesh.permute(*shared, *(n for n in range(len(names)) if n not in shared)).reshape(peers, -1)
-    return running().new_subgroups_by_enumeration(by_group.tolist())[0]
+def _as_tensor(data: bytes) -> Any:
+    import torch
+
+    return torch.frombuffer(bytearray(data), dtype=torch.uint8)
+
+
+def _close(gloo: Any, owner: int) -> None:
+    """A forked worker keeps its copy for ever: freeing it would wait for threads that only the parent has."""
+    if os.getpid() == owner:
+        _CONNECTIONS.remove(gloo)

@@ -2,14 +2,13 @@
 
 from __future__ import annotations
 
-import warnings
-import weakref
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 from dataclasses import replace
 from typing import Any
 
-from torchdata.stateful_dataloader import StatefulDataLoader
+import torch
+from torch.utils.data import DataLoader
 
 from hf_reshard.errors import StateError
 from hf_reshard.ops.node import Split
@@ -22,50 +21,67 @@ from hf_reshard.runtime.read_plan import ReadPlan
 from hf_reshard.runtime.scanning_ahead import scan_for_ranks
 from hf_reshard.sizes import whole_number
 from hf_reshard.training import _compat
-from hf_reshard.training._compat_callers import states_that_lightning_will_load
+from hf_reshard.training._compat_callers import lightning_epoch, states_that_lightning_will_load
 from hf_reshard.training.group import Group
-from hf_reshard.training.lockstep import in_step
+from hf_reshard.training.loader_options import check_options
+from hf_reshard.training.lockstep import InStep
 from hf_reshard.training.passes import Pass, Place
-from hf_reshard.training.start import Rows, Start
+from hf_reshard.training.start import Start
 from hf_reshard.training.steps import has_known_steps, steps_by_rank
+from hf_reshard.training.worker import Batching, MarkedBatches
+
+_WORKER_OPTIONS = (
+    "num_workers",
+    "pin_memory",
+    "pin_memory_device",
+    "timeout",
+    "worker_init_fn",
+    "multiprocessing_context",
+    "prefetch_factor",
+    "persistent_workers",
+)
 
 
-class Loader(_compat.PreparedForAccelerate, StatefulDataLoader):
-    """Iterating it, `len()`, `state_dict()` and `progress()` must be called on all ranks of its group."""
+class Loader(_compat.PreparedForAccelerate, DataLoader):
+    """Iterating it, `len()`, `state_dict()` and `progress()` must be called on all ranks of its group.
+
+    As a DataLoader it only holds the options. Another one, over `MarkedBatches`, runs the workers.
+    """
 
     def __init__(
         self,
+        dataset: Any,
         split: Callable[[], ReadPlan],
         formatter: RowFormatter,
-        epoch: int,
         *,
         in_lockstep: bool,
         group: Any,
         allow_changes: bool,
-        **options: Any,
+        options: dict[str, Any],
     ) -> None:
         """`split` gives this rank's plan. It is called late, since a launcher may start the ranks only after this."""
-        if not options.get("in_order", True) or options.get("snapshot_every_n_steps", 1) != 1:
-            raise ValueError(
-                "a loader's state must be exact at every step: leave out in_order and snapshot_every_n_steps"
-            )
-        with warnings.catch_warnings():
-            # torchdata calls a function that torch has deprecated, which the user can do nothing about.
-            warnings.filterwarnings("ignore", "'set_vital' is deprecated")
-            super().__init__(Rows(formatter), **options)
-        self._split, self._first_epoch, self._handle = split, epoch, group
+        check_options(options)
+        super().__init__(dataset, **options)
+        self._split, self._formatter, self._first_epoch, self._handle = split, formatter, dataset.epoch, group
         self._in_lockstep, self._allow_changes, self._hides_length = in_lockstep, allow_changes, False
         self._known: tuple[bool, Start] | None = None  # whether the ranks had been started, and where the pass begins
+        self._groups: dict[str, Group | None] = {}
         self._pass: Pass | None = None
-        self._pass_began: Start | None = None
+        self._running: DataLoader | None = None  # kept for its persistent workers
+        self._is_epoch_chosen = False  # by set_epoch(), for the next pass
 
     # Who reads, and from where.
 
-    @property
-    def _group(self) -> Group | None:
-        """None unless it has the ranks that the dataset is split over."""
-        group = Group.of(self._handle)
-        return group if group and group.size > 1 and self._start.plan.node[:2] == (group.rank, group.size) else None
+    def _group(self, purpose: str) -> Group | None:
+        """None unless it has the ranks that the dataset is split over.
+
+        "steps" and "states" have a connection each, since a prefetching thread may iterate while another saves.
+        """
+        plan = self._start.plan
+        if not self._groups.get(purpose):
+            self._groups[purpose] = Group.of(self._handle, f"{purpose} of {plan.op.size} bytes")
+        group = self._groups[purpose]
+        return group if group and group.size > 1 and plan.node[:2] == (group.rank, group.size) else None
 
     @property
     def _workers(self) -> int:
@@ -73,82 +89,105 @@ class Loader(_compat.PreparedForAccelerate, StatefulDataLoader):
 
     @property
     def _start(self) -> Start:
+        """Of the latest pass, or of the next if there is none."""
         in_job = Group.of(self._handle) is not None
         if self._known is None:
             self._known = in_job, Start(self._split(), self._first_epoch)
         elif in_job and not self._known[0]:
             earlier = self._known[1]
-            self._known = in_job, Start(self._split(), earlier.epoch)
+            self._known, self._pass = (in_job, Start(self._split(), earlier.epoch)), None
             if earlier.saved:
                 self.load_state_dict(earlier.saved.dump())
         return self._known[1]
 
     def _begin_at(self, start: Start) -> None:
         assert self._known
-        self._known = self._known[0], start
+        self._known, self._pass = (self._known[0], start), None
 
     @property
     def epoch(self) -> int:
         """That of the pass which is under way, or else of the next."""
-        return self._start.epoch
+        return self._start.epoch + bool(self._pass and self._pass.has_ended)
 
     def set_epoch(self, epoch: int) -> None:
         """Make the next pass that of `epoch`. A state that was just loaded stays, unless it is from an earlier one."""
         epoch, start = whole_number(epoch, "epoch"), self._start
-        if epoch > start.epoch or epoch < start.epoch and not start.saved:
+        has_ended = self._pass and self._pass.has_ended
+        if has_ended or epoch > start.epoch or epoch < start.epoch and not start.saved:
             self._begin_at(start.at(epoch))
-            self._pass = None
+        self._is_epoch_chosen = True
 
     # Its batches.
 
     def __iter__(self) -> Iterator[Any]:
-        """The next epoch if the last pass was whole. If not, that pass again; but an endless dataset goes on."""
-        if self._pass_began is None:
+        """Each loop is another epoch, even if the last was left early. An endless dataset goes on instead."""
+        if self._running is None:
             self._load_what_lightning_left()
-        if not (self._pass and self._pass.steps and self._start.plan.op.endless):
-            self.look_ahead()
-            start = self._pass_began = self._start
-            self._pass = Pass(_weakly(self._batches, start), _weakly(self._snapshot), _weakly(self._end, start))
-        return self._handing_out(self._pass)
+        start, last = self._start, self._pass
+        is_chosen, self._is_epoch_chosen = self._is_epoch_chosen, False
+        if start.plan.op.endless and last and self._running is not None and not last.has_ended:
+            return last
+        epoch = start.epoch
+        if last and (last.has_ended or last.place.steps and not is_chosen):
+            epoch += 1
+        if not is_chosen and not (start.plan.op.endless and start.saved):
+            epoch = max(epoch, self._first_epoch + lightning_epoch())  # it may ask for a new loader in each epoch
+        self._begin_at(start if epoch == start.epoch else start.at(epoch))
+        self._pass = Pass(self._batches(self._start))
+        return self._pass
 
     def _load_what_lightning_left(self) -> None:
         """It loads no loader's state from a checkpoint at an epoch's end, so the epochs would begin again at 0."""
-        states = [state for state in states_that_lightning_will_load() if JOB_KEY in state]
-        for state in states:
-            with suppress(*[StateError] * (len(states) > 1)):  # another loader's
+        left = states_that_lightning_will_load()
+        ours = [state for state in left if JOB_KEY in state]
+        for state in ours:
+            with suppress(*[StateError] * (len(ours) > 1)):  # another loader's
                 self.load_state_dict(state)
+                left.remove(state)  # or the loader of each later epoch would find it too
                 return
-
-    def _handing_out(self, batches: Pass) -> Iterator[Any]:
-        """Keeps this loader alive."""
-        yield from batches
-
-    def _snapshot(self) -> dict[str, Any]:
-        return super().state_dict()
 
     def look_ahead(self) -> None:
         """End the pass now if it has given its last batch, and not only once another is asked for."""
-        if self._pass and self._pass.steps:
+        if self._pass and self._pass.place.steps:
             self._pass.has_more()
 
+    def stop_workers(self) -> None:
+        """Now, since the garbage collector takes five seconds for each. The state stays; the pass can't go on."""
+        self._running = None
+        if self._pass:
+            self._pass.stop()
+
+    def _draw_seed(self) -> torch.Generator:
+        """For the workers. As in any DataLoader, it takes one number from torch's generator when an epoch begins.
+
+        A pass that resumes leaves that generator as it is, since the run that saved the state took none there.
+        """
+        generator, saved = self.generator or torch.default_generator, self._start.saved
+        own = torch.Generator()
+        own.set_state(generator.get_state())
+        if not saved or not saved.steps:
+            torch.empty((), dtype=torch.int64).random_(generator=generator)
+        return own
+
     def _batches(self, start: Start) -> Iterator[Any]:
-        rows, group = self.dataset, self._group
         if not start.own:
             self._scan(start.plan, start.epoch)
-        old = rows.start
-        if old is not start and (not old or old.own or start.own or old.plan is not start.plan):
-            super().load_state_dict({})  # ends persistent workers, which have the old start
-        rows.start = start
-        rows.epoch.fill_(start.epoch)
-        return in_step(super().__iter__(), group if self._in_lockstep and not start.plan.op.endless else None)
+        old = self._running.dataset.start if self._running is not None else None
+        # Persistent workers have the start that they began with, and are told only the epoch.
+        is_kept = old and self.persistent_workers and old.plan is start.plan and not old.own and not start.own
+        if not is_kept:
+            batches = MarkedBatches(start, self._formatter, Batching(self.batch_size, self.drop_last, self.collate_fn))
+            options = {name: getattr(self, name) for name in _WORKER_OPTIONS}
+            self._running = DataLoader(batches, batch_size=None, collate_fn=_unchanged, **options)
+        assert self._running is not None
+        self._running.dataset.epoch.fill_(start.epoch)
+        self._running.generator = self._draw_seed()
+        group = self._group("steps") if self._in_lockstep and not start.plan.op.endless else None
+        return InStep(iter(self._running), group) if group else iter(self._running)
 
     def _scan(self, plan: ReadPlan, epoch: int) -> None:
-        if group := self._group:
+        if group := self._group("steps"):
             scan_for_ranks(plan, epoch, group)
-
-    def _end(self, start: Start) -> None:
-        if self._start is start:
-            self._begin_at(start.at(start.epoch + 1))
 
     def __bool__(self) -> bool:
         return True
@@ -168,7 +207,7 @@ class Loader(_compat.PreparedForAccelerate, StatefulDataLoader):
         split = next(step for step in planned_steps(op, context) if isinstance(step, Split))
         total = split.parent.count(context)
         steps = steps_by_rank(plan, total, self._workers, self.batch_size or 1, self.drop_last)
-        return min(steps) if self._in_lockstep and self._group else steps[plan.node.rank]
+        return min(steps) if self._in_lockstep and self._group("steps") else steps[plan.node.rank]
 
     def steps_left(self) -> int:
         """Of the next pass, where `len()` is known: fewer than that after `load_state_dict`."""
@@ -195,48 +234,43 @@ class Loader(_compat.PreparedForAccelerate, StatefulDataLoader):
 
     def state_dict(self) -> dict[str, str]:
         """The state of the whole job after the batches that were handed out. Every rank gets the same one."""
-        place = self._pass.place() if self._pass else None
-        start, group = self._pass_began if place else self._start, self._group
-        assert start
-        has_begun = bool(place and place.snapshot)
-        if group.total(has_begun) if group else has_begun:
-            if self._pass and self._pass_began and not place:  # with even=False, this rank has finished before others
-                start, place = self._pass_began, self._pass.now()
-            return self._reached(start, place).dump()
-        if start.saved:
-            return start.saved.dump()
-        if start.plan.resumes_in(start.epoch):
-            states = start.plan.resumes
-            return JobState([s.dump() for s in states], self.batch_size, 0, [0] * states[0].layout.world_size).dump()
-        ranks, workers = start.plan.node.world_size, self._workers
-        own = start.consumer(start.epoch, 0, workers).unread
-        return JobState([own(rank, n) for rank in range(ranks) for n in range(workers)], self.batch_size).dump()
-
-    def _reached(self, start: Start, place: Place | None) -> JobState:
-        if (group := self._group) is None and start.plan.node.world_size > 1:
-            raise StateError("the state of the whole job needs a process group of the ranks that share the dataset")
-        own: list[Any] = [None] * 4
-        if place and place.snapshot:
-            states, last = _compat.dataset_states(place.snapshot)
-            states.sort(key=lambda state: state["worker"])
-            own = [start.epoch, place.steps, states, (last + 1 + start.first_worker) % self._workers]
-        epochs, steps, by_rank, next_workers = zip(*group.gather(own) if group else [own], strict=True)
+        start, current, group = self._start, self._pass, self._group("states")
+        is_over, place = (current.is_over(), current.place) if current else (False, Place())
+        own = [start.epoch, is_over, place.steps]
+        epochs, are_over, steps = zip(*group.gather(own) if group else [own], strict=True)
         if len(set(epochs)) > 1:
             raise StateError("the ranks are not in the same pass over the data, so the job has no one state")
+        if all(are_over):
+            return self._state_before(start.at(start.epoch + 1)).dump()
+        return (self._state_at(place, max(steps)) if any(steps) else self._state_before(start)).dump()
+
+    def _state_before(self, start: Start) -> JobState:
+        if start.saved:
+            return start.saved
+        if start.plan.resumes_in(start.epoch):
+            states = start.plan.resumes
+            return JobState([s.dump() for s in states], self.batch_size, 0, [0] * states[0].layout.world_size)
+        ranks, workers = start.plan.node.world_size, self._workers
+        own = start.consumer(0, workers).unread
+        return JobState([own(rank, n) for rank in range(ranks) for n in range(workers)], self.batch_size)
+
+    def _state_at(self, place: Place, steps: int) -> JobState:
+        start, group = self._start, self._group("states")
+        if group is None and start.plan.node.world_size > 1:
+            raise StateError("the state of the whole job needs a process group of the ranks that share the dataset")
+        own = [place.states(start, self._workers), (place.next_worker + start.first_worker) % self._workers]
+        by_rank, next_workers = zip(*group.gather(own) if group else [own], strict=True)
         before = round(start.saved.steps * self._share_of_steps(start.saved)) if start.saved else 0
-        return JobState(sum(by_rank, []), self.batch_size, before + max(steps), list(next_workers))
+        return JobState(sum(by_rank, []), self.batch_size, before + steps, list(next_workers))
 
     def load_state_dict(self, state_dict: Any) -> None:
         """Make the next pass go on from `state_dict`, which any number of ranks and workers saved."""
         self._begin_at(self._start.loading(state_dict, self._workers, self.batch_size, self._allow_changes))
-        self._pass = None
 
     def progress(self) -> Progress:
         """As the dataset's `progress`, for the batches that were handed out."""
         return progress(self._start.plan, complete_set(self.state_dict()))
 
 
-def _weakly(method: Callable[..., Any], *arguments: Any) -> Callable[[], Any]:
-    """A DataLoader that only the garbage collector frees takes five seconds to stop each worker."""
-    reference: Any = weakref.WeakMethod(method)
-    return lambda: reference()(*arguments)
+def _unchanged(item: Any) -> Any:
+    return item

@@ -1,7 +1,7 @@
 """Stopping all ranks at the same step, with no count of the rows."""
 
 from collections.abc import Iterable, Iterator
-from itertools import count, islice
+from itertools import islice
 from typing import Any, TypeVar
 
 from hf_reshard.errors import warn
@@ -21,8 +21,9 @@ def lockstep(loader: Iterable[T], group: Any = None) -> Iterable[T]:
 
 
 class _Lockstep:
-    def __init__(self, loader: Any, group: Any) -> None:
-        self._loader, self._group = loader, group
+    def __init__(self, loader: Any, handle: Any) -> None:
+        self._loader, self._handle = loader, handle
+        self._group: Group | None = None
         # As attributes of its own, because `isinstance(…, Stateful)` doesn't ask `__getattr__`.
         vars(self).update({name: getattr(loader, name) for name in _PASSED_ON if hasattr(loader, name)})
 
@@ -34,24 +35,35 @@ class _Lockstep:
                 return
 
     def __iter__(self) -> Iterator[Any]:
-        return in_step(iter(self._loader), Group.of(self._group))
+        self._group = self._group or Group.of(self._handle, "lockstep")
+        batches = iter(self._loader)
+        return InStep(batches, self._group) if self._group and self._group.size > 1 else batches
 
 
-def in_step(batches: Iterator[T], group: Group | None) -> Iterator[T]:
-    if not group or group.size == 1:
-        yield from batches
-        return
-    for steps in count():
-        batch = list(islice(batches, 1))
-        if not group.total(not batch):
-            yield batch.pop()
-            continue
-        # Counting what is left stops once it is clear that the warning is due.
-        given = steps * group.size
-        left = group.total(len(batch) + sum(1 for _ in islice(batches, given // 99 + 1)))
+class InStep(Iterator[T]):
+    """It is no generator, since one of those would end at the first batch that raises an error."""
+
+    def __init__(self, batches: Iterator[T], group: Group) -> None:
+        self._batches, self._group = batches, group
+        self._steps, self._has_ended = 0, False
+
+    def __next__(self) -> T:
+        if self._has_ended:
+            raise StopIteration
+        batch = list(islice(self._batches, 1))
+        if self._group.total(not batch):
+            self._has_ended = True
+            self._warn_of_unread(len(batch))
+            raise StopIteration
+        self._steps += 1
+        return batch[0]
+
+    def _warn_of_unread(self, fetched: int) -> None:
+        """Counting what is left stops once it is clear that the warning is due."""
+        given = self._steps * self._group.size
+        left = self._group.total(fetched + sum(1 for _ in islice(self._batches, given // 99 + 1)))
         if 100 * left > given + left:
             warn(
-                f"lockstep stopped after {steps} steps with at least {left / (given + left):.1%} of the batches "
+                f"lockstep stopped after {self._steps} steps with at least {left / (given + left):.1%} of the batches "
                 'unread; shuffle before split_by_node() to balance the ranks, or use even="drop"'
             )
-        return

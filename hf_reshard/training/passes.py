@@ -3,68 +3,72 @@
 from __future__ import annotations
 
 from collections import deque
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator, Mapping
 from itertools import islice
 from typing import Any, NamedTuple
 
-from hf_reshard.training._compat_callers import LightningFetcher, lightning_fetcher
+from hf_reshard.training._compat_callers import lightning_fetcher
+from hf_reshard.training.start import Start
+from hf_reshard.training.worker import Mark
 
 _MOST_HELD = 8  # batches that a framework may have taken, and not yet trained on
 
 
 class Place(NamedTuple):
-    """Where one rank is."""
+    """Where one rank is, after some batches."""
 
-    steps: int
-    snapshot: dict[str, Any] | None  # the state of its `StatefulDataLoader`; None before the first batch
+    steps: int = 0
+    marks: Mapping[int, Mark] = {}  # of the workers that have given a batch
+    next_worker: int = 0
+
+    def after(self, mark: Mark) -> Place:
+        return Place(self.steps + 1, {**self.marks, mark.worker: mark}, mark.worker + 1)
+
+    def states(self, start: Start, workers: int) -> list[dict[str, Any]]:
+        """Each worker's."""
+        found = [
+            self.marks[n].state() if n in self.marks else start.consumer(n, workers).state() for n in range(workers)
+        ]
+        return sorted(found, key=lambda state: state["worker"])
 
 
-class Pass:
-    def __init__(
-        self, batches: Callable[[], Iterator[Any]], snapshot: Callable[[], dict[str, Any]], on_end: Callable[[], None]
-    ) -> None:
-        """`snapshot` gives the state after the last batch that was taken from `batches()`."""
-        self._open, self._snapshot, self._on_end = batches, snapshot, on_end
-        self._batches: Iterator[Any] | None = None
-        self._waiting: list[Any] = []  # a batch that was fetched to see whether there is one
-        self._earlier: deque[Place] = deque(maxlen=_MOST_HELD)  # before each of the last batches, where it is needed
-        self.steps, self.has_ended = 0, False
-        self.fetcher: LightningFetcher | None = None
+class Pass(Iterator[Any]):
+    """Only a batch that is handed out moves its place, so one that was being made when an error came is not lost."""
 
-    def __iter__(self) -> Pass:
-        return self
+    def __init__(self, batches: Iterator[tuple[Any, Mark]]) -> None:
+        self._batches = batches
+        self._waiting: list[tuple[Any, Mark]] = []  # a batch that was fetched to see whether there is one
+        self._places = deque([Place()], maxlen=_MOST_HELD)  # after each of the last batches
+        self.fetcher = lightning_fetcher()
+        self.has_ended = False
 
     def __next__(self) -> Any:
-        if self._batches is None:
-            self.fetcher = lightning_fetcher()
-        if not self._fetch(bool(self.fetcher)):
+        if not self.has_more():
             raise StopIteration
-        self.steps += 1
-        return self._waiting.pop()
+        batch, mark = self._waiting.pop()
+        self._places.append(self._places[-1].after(mark))
+        return batch
 
     def has_more(self) -> bool:
-        return self._fetch(True)
-
-    def _fetch(self, remembering: bool) -> bool:
         if not self._waiting and not self.has_ended:
-            if remembering:
-                self._earlier.append(self.now())
-            self._batches = self._batches or self._open()
             self._waiting = list(islice(self._batches, 1))
-            if not self._waiting:
-                self.has_ended = True
-                self._on_end()
-        return bool(self._waiting)
+            self.has_ended = not self._waiting
+        return not self.has_ended
 
-    def now(self) -> Place:
-        """After the last batch that was fetched."""
-        return Place(self.steps, self._snapshot() if self._batches else None)
+    def stop(self) -> None:
+        self._batches = iter(())
 
-    def place(self) -> Place | None:
-        """After the batches that have been trained on. None if the pass is over."""
-        held = self.fetcher.held() if self.fetcher else 0
-        if self.fetcher and not held:
+    @property
+    def _held(self) -> int:
+        return self.fetcher.held() if self.fetcher else 0
+
+    @property
+    def place(self) -> Place:
+        """After the batches that have been trained on."""
+        return self._places[-1 - min(self._held, len(self._places) - 1)]
+
+    def is_over(self) -> bool:
+        """Whether its last batch has been trained on."""
+        if self.fetcher and self.place.steps and not self._held:
             self.has_more()  # where Lightning knows the length, it never asks for a batch beyond the last
-        if held or self._waiting:
-            return next(place for place in reversed(self._earlier) if place.steps == self.steps - held)
-        return None if self.has_ended else self.now()
+        return self.has_ended and not self._held

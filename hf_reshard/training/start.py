@@ -1,23 +1,18 @@
-"""Where a loader's pass begins, and the rows that its workers then give."""
+"""Where a loader's pass begins."""
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from typing import Any
-
-import torch
 
 from hf_reshard.errors import StateError
 from hf_reshard.resume.collect import complete_set
 from hf_reshard.resume.job import JOB_KEY, JobState
 from hf_reshard.resume.state import State
 from hf_reshard.runtime.consumer_pass import ConsumerPass
-from hf_reshard.runtime.formatter import RowFormatter
-from hf_reshard.runtime.processes import Portable
 from hf_reshard.runtime.read_plan import ReadPlan
-from hf_reshard.runtime.scan_cache import worker
 
 
 @dataclass(frozen=True)
@@ -51,39 +46,11 @@ class Start:
         resumed.matcher.matched(states, allow_changes, added=True)
         return Start(plan if job.next_workers is None else resumed, first.epoch, saved=job)
 
-    def consumer(self, epoch: int, index: int, workers: int) -> ConsumerPass:
-        """The pass of the DataLoader's worker `index`. Workers swap shares so that the batches go on in their order."""
-        if epoch != self.epoch:
-            return ConsumerPass(self.plan, epoch, (index, workers))
+    def consumer(self, index: int, workers: int, saved: State | None = None) -> ConsumerPass:
+        """The pass of the DataLoader's worker `index`, from this start or from a later state of its own.
+
+        Workers swap shares, so that the batches go on in their order.
+        """
         number = (index + self.first_worker) % workers
-        return ConsumerPass(self.plan, epoch, (number, workers), self.own[number] if self.own else None)
-
-
-class Rows(torch.utils.data.IterableDataset):
-    """What the DataLoader is given. A new `start` reaches only workers that are started after it is set."""
-
-    def __init__(self, formatter: RowFormatter) -> None:
-        self.start: Start | None = None
-        self.epoch = torch.zeros((), dtype=torch.int64).share_memory_()  # persistent workers see this change
-        self._formatter = formatter
-        self._pass: ConsumerPass | None = None
-
-    def __getstate__(self) -> dict[str, Any]:
-        return {**vars(self), "start": Portable(self.start), "_pass": None}
-
-    def __setstate__(self, state: dict[str, Any]) -> None:
-        self.__dict__ = {**state, "start": state["start"].value}
-
-    def __iter__(self) -> Iterator[Any]:
-        assert self.start
-        index, workers = worker()
-        self._pass = self.start.consumer(int(self.epoch), index, workers or 1)
-        return self._pass.rows(self._formatter)
-
-    def state_dict(self) -> dict[str, Any]:
-        assert self._pass
-        return self._pass.state()
-
-    def load_state_dict(self, state: dict[str, Any]) -> None:
-        """`StatefulDataLoader` saves a dataset's state only if it has this method too."""
-        raise StateError("load the state into the loader, not into its dataset")
+        saved = saved or (self.own[number] if self.own else None)
+        return ConsumerPass(self.plan, self.epoch, (number, workers), saved)

@@ -7,7 +7,7 @@ from unittest import mock
 import pytest
 import torch
 
-from hf_reshard import DataError, ReshardWarning, blend
+from hf_reshard import DataError, ReshardWarning, ShardedDataset, blend
 from tests.helpers import consume, everything, load, stopped, write
 
 COLUMNS = ["input_ids", "labels", "mask"]
@@ -16,7 +16,7 @@ STRATEGIES = [{}, {"strategy": "best_fit"}]
 
 def document(number, length):
     tokens = [number * 1000 + i for i in range(length)]
-    mask = [int(i >= length // 3) for i in range(length)]
+    mask = [int(i > length // 3) for i in range(length)]
     labels = [token if bit else -100 for token, bit in zip(tokens, mask, strict=True)]
     return {"id": f"doc {number}", "input_ids": tokens, "labels": labels, "mask": mask}
 
@@ -51,6 +51,8 @@ def test_wrapped_columns_stay_in_step_and_name_their_documents(dataset, document
     assert list(rows[0]) == packed(dataset).column_names == [*COLUMNS, "position_ids", "seq_lengths", "id"]
     for column in COLUMNS:
         values = [value for one in documents for value in one[column]]
+        if column == "labels":
+            values[::64] = [-100] * len(values[::64])  # the rest of a document begins anew in the next row
         assert [row[column] for row in rows] == [values[at : at + 64] for at in range(0, len(values) - 63, 64)]
     assert all({f"doc {token // 1000}" for token in one["input_ids"]} == {one["id"]} for one in pieces(rows))
 
@@ -180,3 +182,17 @@ def test_columns_of_other_lengths_are_an_error(tmp_path):
     dataset = load(write(tmp_path / "a.jsonl", [{"input_ids": [1, 2], "labels": [1]}]))
     with pytest.raises(DataError, match="2 tokens in 'input_ids' but 1 values in 'labels'"):
         list(dataset.pack(2, columns=["input_ids", "labels"]))
+
+
+@pytest.mark.parametrize(
+    ("options", "labels"),
+    [
+        ({"columns": ["input_ids", "labels"]}, [[-100, 2, 3, -100], [-100, 6, 7, -100]]),
+        ({"shift_labels": True}, [[2, 3, -100, 5], [6, 7, -100, 9]]),
+        ({"columns": ["input_ids", "labels"], "strategy": "best_fit"}, [[-100, 2, 3], [-100, 5, 6, 7], [-100, 9]]),
+    ],
+)
+def test_with_boundaries_no_label_is_learnt_from_another_document(options, labels):
+    tokens = [[1, 2, 3], [], [4, 5, 6, 7], [8, 9]]
+    packed = ShardedDataset.from_dict({"input_ids": tokens, "labels": tokens}).pack(4, boundaries=True, **options)
+    assert list(packed["labels"]) == labels

@@ -67,12 +67,10 @@ def uneven():
 def groups():
     from torch.distributed.device_mesh import init_device_mesh
 
-    from hf_reshard.training.group import data_parallel_group
-
     mesh = init_device_mesh("cpu", (2, 2), mesh_dim_names=("dp_shard", "tp"))
     skewed = dataset.filter(lambda row: row["id"] < 300 or row["id"] % 10 == 0)
     loader, own = skewed.loader(10, group=mesh["dp_shard"]), skewed.split_by_node(even=False, group=mesh["dp_shard"])
-    plain = hf_reshard.lockstep(torch.utils.data.DataLoader(own, batch_size=10), data_parallel_group(mesh))
+    plain = hf_reshard.lockstep(torch.utils.data.DataLoader(own, batch_size=10), mesh["dp_shard"].get_group())
     next(batches := iter(loader))
     report("groups", {"state": loader.state_dict(), "rest": ids(batches), "plain": ids(plain)})
 

@@ -1,4 +1,4 @@
-"""Running a script on real ranks."""
+"""Running a script or tests on real ranks, and what such tests need."""
 
 import json
 import os
@@ -7,19 +7,60 @@ import subprocess
 import sys
 from pathlib import Path
 
+import torch.distributed as dist
+
+from tests.helpers import load, write
+
+HERE = Path(__file__).parent
+
+
+def rank():
+    return dist.get_rank() if dist.is_initialized() else 0
+
+
+def rank_count():
+    return dist.get_world_size() if dist.is_initialized() else 1
+
+
+def gathered(value):
+    """Every rank's."""
+    found = [value] * rank_count()
+    if dist.is_initialized():
+        dist.all_gather_object(found, value)
+    return found
+
+
+def shared(path, rows, **options):
+    """A dataset of `rows`, in a file that the first rank writes for all."""
+    if rank() == 0:
+        write(path, rows)
+    gathered(None)
+    return load(path, **options)
+
 
 def torchrun(script, folder, scenarios, ranks=2, succeeds=True):
+    return _launch([str(HERE / script), str(folder), *scenarios], ranks, succeeds).stderr
+
+
+def pytest_on_ranks(ranks, *arguments):
+    """The tests that are marked `ranks`."""
+    options = ["-q", "-x", "-m", "ranks", "-p", "no:cacheprovider", "--tb=short", "-W", "ignore"]
+    done = _launch(["-m", "pytest", *options, *arguments], ranks, True, cwd=HERE)
+    assert done.stdout.count(" passed") == ranks, done.stdout
+
+
+def _launch(arguments, ranks, succeeds, cwd=None):
     with socket.socket() as probe:
         probe.bind(("127.0.0.1", 0))
         port = probe.getsockname()[1]
     command = [sys.executable, "-m", "torch.distributed.run", f"--nproc-per-node={ranks}", "--master-addr=127.0.0.1"]
-    command += [f"--master-port={port}", str(Path(__file__).with_name(script)), str(folder), *scenarios]
+    command += [f"--master-port={port}", *arguments]
     loopback = {"GLOO_SOCKET_IFNAME": socket.if_nameindex()[0][1]}
     done = subprocess.run(
-        command, capture_output=True, text=True, timeout=300, env=os.environ | loopback, start_new_session=True
+        command, capture_output=True, text=True, timeout=300, env=os.environ | loopback, cwd=cwd, start_new_session=True
     )
-    assert (done.returncode == 0) == succeeds, done.stderr[-6000:]
-    return done.stderr
+    assert (done.returncode == 0) == succeeds, done.stdout[-6000:] + done.stderr[-6000:]
+    return done
 
 
 def reports(folder, name):

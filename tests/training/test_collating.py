@@ -37,3 +37,12 @@ def test_token_lists_of_several_lengths_are_an_error_that_names_them(format):
     dataset = ShardedDataset.from_dict({"input_ids": [[1], [2, 3]]}).with_format(format)
     with pytest.raises(ValueError, match="'input_ids' don't stack.*collate_fn"):
         first_batch(dataset)
+
+
+@pytest.mark.parametrize("format", [None, "torch", "numpy"])
+def test_lists_of_numbers_have_the_batch_as_their_first_dimension(format):
+    tokens = ShardedDataset.from_dict({"input_ids": [[1, 2, 3], [4, 5, 6]], "box": [[[0.5, 1.0]], [[2.0, 3.0]]]})
+    for dataset in tokens, tokens.pack(3):
+        batch = first_batch(dataset.with_format(format))["input_ids"]
+        assert batch.dtype == torch.int64 and batch.tolist() == [[1, 2, 3], [4, 5, 6]]
+    assert first_batch(tokens.with_format(format))["box"].tolist() == [[[0.5, 1.0]], [[2.0, 3.0]]]

@@ -8,7 +8,7 @@ import json
 import pytest
 
 from tests.helpers import load, numbered, write
-from tests.training.ranks import reports, torchrun
+from tests.training.ranks import pytest_on_ranks, reports, torchrun
 
 ROWS = 960
 HELD_OUT = [*range(45), 959]
@@ -34,6 +34,7 @@ def check_resumed(folder, name, may_lose=0):
     assert set(following[:100]) - set(before), name
 
 
+@pytest.mark.release
 def test_a_job_is_killed_on_two_ranks_and_resumed_on_three(source, tmp_path):
     write(tmp_path / "chats.jsonl", [{"messages": [{"role": "user", "content": "hi"}, answer(n)]} for n in range(200)])
     first = ["trainer_first", "stock_trainer", "fine_tuning", "lightning_first", "checkpoint_first"]
@@ -56,6 +57,7 @@ def test_a_job_is_killed_on_two_ranks_and_resumed_on_three(source, tmp_path):
         assert [sorted(set(rows)) for rows in evaluated] == [HELD_OUT] * 2 and len(evaluated[0]) == len(HELD_OUT)
 
 
+@pytest.mark.release
 def test_four_ranks_share_their_scans_and_form_two_data_parallel_groups(source, tmp_path):
     torchrun("job_script.py", tmp_path, ["scans", "uneven", "groups"], ranks=4)
     for name, needed in (("even", ROWS), ("take", 400)):
@@ -68,3 +70,17 @@ def test_four_ranks_share_their_scans_and_form_two_data_parallel_groups(source, 
     assert a == a_peer and b == b_peer and a["state"] == b["state"]
     assert a["rest"] == a["plain"][10:] and len(a["rest"]) > 100 and not set(a["rest"]) & set(b["rest"])
     assert -(-len(a["rest"]) // 10) == -(-len(b["rest"]) // 10)
+
+
+def test_the_loader_on_two_ranks():
+    pytest_on_ranks(2, "test_loader_on_ranks.py")
+
+
+@pytest.mark.release
+def test_the_mixin_on_two_ranks():
+    pytest_on_ranks(2, "mixin")
+
+
+@pytest.mark.release
+def test_the_last_steps_on_three_ranks():
+    pytest_on_ranks(3, "mixin/test_evaluation.py", "mixin/test_trainer.py", "-k", "(counts_once and 0) or not_counted")

@@ -29,14 +29,14 @@ WORKERS = [{}, {"num_workers": 2}, {"num_workers": 2, "persistent_workers": True
 
 
 @pytest.mark.parametrize("options", WORKERS, ids=str)
-def test_each_whole_pass_is_another_epoch(dataset, options):
+def test_each_loop_is_another_epoch_even_if_the_last_was_left_early(dataset, options):
     loader = dataset.loader(8, **options)
     peeked, first, second = rows(loader, 2), rows(loader), rows(loader)
-    assert peeked == first[:16] and first != second and sorted(first) == sorted(second) == list(range(200))
-    exactly = rows(loader, len(batches(dataset.loader(8, **options))) + 1)
-    assert loader.epoch == 3 and exactly != second
-    loader.set_epoch(1)
-    assert rows(loader) == second
+    assert peeked != first[:16] and first != second and sorted(first) == sorted(second) == list(range(200))
+    assert loader.epoch == 3
+    for epoch, expected in (0, peeked), (0, peeked), (2, second[:16]):
+        loader.set_epoch(epoch)
+        assert rows(loader, 2) == expected
 
 
 @pytest.mark.filterwarnings("error")
@@ -97,6 +97,7 @@ def test_after_resume_from_only_the_first_pass_is_short(dataset):
     assert [len(rows(loader)) for _ in range(3)] == [50, 200, 200] and len(rows(again)) == 50
 
 
+@pytest.mark.release
 def test_spawned_workers(dataset):
     loader = dataset.filter(lambda row: row["id"] % 2).loader(8, num_workers=1, multiprocessing_context="spawn")
     assert sorted(rows(loader)) == list(range(1, 200, 2))
@@ -152,10 +153,20 @@ def test_a_state_that_is_damaged_or_from_other_data_is_refused(dataset):
 
 @pytest.mark.parametrize(
     ("options", "cause"),
-    [({"even": True}, "even=True"), ({"in_order": False}, "in_order"), ({"batch_size": 0}, "batch_size")],
+    [
+        ({"even": True}, "even=True"),
+        ({"in_order": False}, "in_order"),
+        ({"batch_size": 0}, "batch_size"),
+        ({"shuffle": True}, r"ds.shuffle\(seed=0\).loader"),
+        ({"seed": 0}, r"ds.shuffle\(seed=0\).loader"),
+        ({"sampler": [1]}, "no sampler=; it gives each rank its own rows"),
+        ({"batch_sampler": [[1]]}, "no batch_sampler="),
+        ({"workers": 2}, "did you mean num_workers=?"),
+        ({"xyz": 2}, "no argument 'xyz'; it takes .*collate_fn"),
+    ],
 )
 def test_bad_options(dataset, options, cause):
-    with pytest.raises(ValueError, match=cause):
+    with pytest.raises((TypeError, ValueError), match=cause):
         dataset.loader(**options)
 
 
@@ -189,31 +200,6 @@ def test_an_unsplit_dataset_in_a_job_warns_once(dataset, monkeypatch, recwarn):
     assert not [one for one in recwarn if one.category is ReshardWarning]
 
 
-def test_a_trainer_resumes_a_packed_run_of_unknown_length_across_epochs(dataset, tmp_path):
-    from transformers import Trainer, TrainingArguments
-
-    class Model(torch.nn.Linear):
-        def forward(self, input_ids):
-            self.seen += input_ids[:, 0].tolist()
-            return {"loss": super().forward(input_ids[:, :1].float()).mean()}
-
-    def run(data, checkpoint=None, **options):
-        model, settings = Model(1, 1), {"per_device_train_batch_size": 10, "gradient_accumulation_steps": 2}
-        model.seen = []
-        arguments = TrainingArguments(tmp_path, max_steps=25, save_steps=5, use_cpu=True, **settings, **options)
-        type("Ours", (hf_reshard.TrainerMixin, Trainer), {})(model, arguments, train_dataset=data).train(checkpoint)
-        return model.seen
-
-    packed = dataset.map(lambda row: {"input_ids": [row["id"]] * 2}).pack(2)
-    whole = run(packed)
-    assert len(whole) == 500 and whole[:200] != whole[200:400] and sorted(whole[200:400]) == list(range(200))
-    for step in (10, 15):  # at an epoch's end, and inside one
-        assert run(packed, f"{tmp_path}/checkpoint-{step}") == whole[20 * step :]
-    with pytest.raises(StateError, match="another chain.*ignore_data_skip"):
-        run(packed.skip(1), f"{tmp_path}/checkpoint-5")
-    assert len(run(packed.repeat(None), f"{tmp_path}/checkpoint-5", ignore_data_skip=True)) == 400
-
-
 def test_accelerate_leaves_a_loader_as_it_is(dataset):
     from accelerate import Accelerator
 
@@ -238,28 +224,3 @@ def test_packed_rows_with_boundaries_make_batches(dataset):
     assert len(fitted["input_ids"]) == 4 and all(0 < len(row) <= 16 for row in fitted["input_ids"])
     padded = tokens.pack(16, strategy="best_fit").map(lambda row: {"input_ids": (row["input_ids"] + [0] * 16)[:16]})
     assert next(iter(padded.with_format("torch").loader(batch_size=4)))["input_ids"].shape == (4, 16)
-
-
-@pytest.mark.parametrize("even", ["drop", "lockstep"])
-def test_lightning_goes_on_with_the_next_epoch_from_a_checkpoint_at_an_epochs_end(dataset, tmp_path, even):
-    import lightning
-
-    class Module(lightning.LightningModule):
-        def __init__(self):
-            super().__init__()
-            self.layer, self.seen = torch.nn.Linear(1, 1), []
-
-        def training_step(self, batch, _):
-            self.seen += batch["id"].tolist()
-            return self.layer.weight.sum()
-
-        def configure_optimizers(self):
-            return torch.optim.SGD(self.parameters(), lr=0.1)
-
-    def fit(epochs, checkpoint=None):
-        runner = lightning.Trainer(max_epochs=epochs, accelerator="cpu", logger=False, default_root_dir=tmp_path)
-        runner.fit(module := Module(), dataset.loader(8, even=even), ckpt_path=checkpoint)
-        return module.seen
-
-    seen, loader = fit(1) + fit(3, next(tmp_path.rglob("*.ckpt"))), dataset.loader(8)
-    assert seen == rows(loader) + rows(loader) + rows(loader)

@@ -23,7 +23,7 @@ def flat(batches):
     return [i for batch in batches for i in batch["id"].tolist()]
 
 
-@pytest.mark.parametrize("context", ["fork", "spawn"])
+@pytest.mark.parametrize("context", ["fork", pytest.param("spawn", marks=pytest.mark.release)])
 def test_persistent_workers_follow_the_epoch(dataset, context):
     own = dataset.filter(lambda row: row["id"] % 2).shuffle().split_by_node(0, 2)
     loader = DataLoader(own, batch_size=16, num_workers=2, persistent_workers=True, multiprocessing_context=context)
@@ -67,6 +67,7 @@ def test_stateful_dataloader_resumes_and_the_next_epoch_is_whole(dataset, worker
     assert flat(second) == flat(first) != seen + rest
 
 
+@pytest.mark.release
 def test_real_ranks(dataset, tmp_path):
     """Starting ranks takes long, so two jobs run all the scenarios."""
     files = {name: str(write(tmp_path / f"{name}.jsonl", numbered(1000, 1000 * n))) for n, name in enumerate("abc")}

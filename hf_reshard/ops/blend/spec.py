@@ -177,6 +177,19 @@ class BlendSpec:
         )
 
 
+def seeded(blend: Blend, seed: int) -> Blend:
+    """A blend that has no seed, shuffled as `seed=` shuffles it. Its splits keep their rows."""
+
+    def shuffled(source: Op, number: int, count: int) -> Op:
+        if blend.packs and isinstance(source, Step):
+            return source.on(Shuffle(source.parent, _request(seed, number, count)))
+        return Shuffle(source, _request(seed, number, count))
+
+    sources = tuple(shuffled(source, number, len(blend.sources)) for number, source in enumerate(blend.sources))
+    idle = tuple((name, shuffled(source, 0, 1)) for name, source in blend.idle)
+    return replace(blend, sources=sources, idle=idle, seed=seed)
+
+
 def placed(blend: Blend, source: Op, number: int, count: int) -> Op:
     """One of a blend's sources as it would be if it were source `number` of `count`."""
     if blend.seed is None:

@@ -1,0 +1,60 @@
+"""The shuffle that `Trainer`'s sampler would do, at the place in the chain where it mixes best."""
+
+from hf_reshard.ops.base import Op
+from hf_reshard.ops.blend.operation import Blend
+from hf_reshard.ops.blend.spec import seeded
+from hf_reshard.ops.pack.operation import Pack
+from hf_reshard.ops.shuffle.operation import Shuffle
+from hf_reshard.ops.shuffle.shards import ShuffleRequest
+from hf_reshard.ops.step import Step, trunk
+from hf_reshard.sizes import MIB
+
+_BUFFER_ROWS = 10_000
+_SMALL_BYTES, _SMALL_ROWS = 16 * MIB, 20_000
+
+
+def is_small(op: Op) -> bool:
+    """Whether one process reads it in seconds, and one buffer holds most of it."""
+    limits = (step.settings()["stop"] for step in trunk(op) if step.name == "take")
+    return op.size <= _SMALL_BYTES or any(rows <= _SMALL_ROWS for rows in limits)
+
+
+def has_batched_steps(op: Op) -> bool:
+    """Whether the number of its rows may depend on where shares and shards are cut. `pack` sees to that itself."""
+    return any(step.joins_rows and not isinstance(step, Pack) for step in trunk(op))
+
+
+def own_seeds(op: Op) -> set[int]:
+    """Those that the user has shuffled all its rows with; none if some rows are still in their order."""
+    base, *steps = trunk(op)
+    if seeds := {step.request.seed for step in steps if isinstance(step, Shuffle)}:
+        return seeds
+    if not isinstance(base, Blend):
+        return set()
+    if base.seed is not None:
+        return {base.seed}
+    by_source = [own_seeds(source) for source in base.sources]
+    return set().union(*by_source) if all(by_source) and not base.in_sequence else set()
+
+
+def shuffled(op: Op, seed: int) -> Op:
+    """A blend is shuffled source by source, which keeps its weights and its schedule at every step.
+
+    A shuffle above `pack` mixes only inside its buffer, so large data is shuffled beneath it. Neither is done beneath
+    a step that selects rows by their place, since it would select others.
+    """
+    request = ShuffleRequest(seed, _BUFFER_ROWS)
+    above: list[Step] = []
+    base = op
+    while isinstance(base, Step) and base.lets_shuffles_through:
+        above.append(base)
+        base = base.parent
+    if isinstance(base, Blend) and not base.in_sequence and base.seed is None:
+        base = seeded(base, seed)
+    elif isinstance(base, Pack) and not is_small(base):
+        base = base.on(shuffled(base.parent, seed))
+    else:
+        return Shuffle(op, request)
+    for step in reversed(above):
+        base = step.on(base)
+    return base

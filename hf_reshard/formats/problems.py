@@ -8,7 +8,7 @@ from hf_reshard.errors import DataError, printable, warn
 _log = logging.getLogger("hf_reshard")
 
 
-@dataclass(eq=False)
+@dataclass
 class Caught:
     """The errors that the caller of a loader has caught. A reading that begins again passes over their rows."""
 

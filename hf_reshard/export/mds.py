@@ -15,8 +15,8 @@ from datasets import Features
 
 from hf_reshard.export.columns import Columns
 from hf_reshard.export.writers import Format, Writer, numeral, slices
-from hf_reshard.formats.mds import FEATURES_KEY, INDEX
-from hf_reshard.formats.mds_encodings import encode, encoding_for, fixed_size, survives_json
+from hf_reshard.formats.mds.encodings import encode, encoding_for, fixed_size, survives_json
+from hf_reshard.formats.mds.reader import FEATURES_KEY, INDEX
 from hf_reshard.sizes import GIB, MIB
 from hf_reshard.storage.codecs import zstd_module
 

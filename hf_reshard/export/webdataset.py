@@ -13,9 +13,9 @@ from isal import isal_zlib
 from hf_reshard.errors import DataError
 from hf_reshard.export.columns import Columns
 from hf_reshard.export.writers import Format, Writer, slices
-from hf_reshard.formats.tar_headers import BLOCK
-from hf_reshard.formats.tar_members import kind_of
-from hf_reshard.formats.webdataset import KEY, URL
+from hf_reshard.formats.tar.headers import BLOCK
+from hf_reshard.formats.tar.members import kind_of
+from hf_reshard.formats.tar.reader import KEY, URL
 from hf_reshard.schema import jsontext
 from hf_reshard.schema.convert import to_rows
 from hf_reshard.schema.unify import Feature, is_list, type_of

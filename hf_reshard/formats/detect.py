@@ -10,9 +10,9 @@ from hf_reshard.formats import encoding as encodings
 from hf_reshard.formats.base import FormatOptions, Reader
 from hf_reshard.formats.content import Content
 from hf_reshard.formats.framed_text import OpenedText
-from hf_reshard.formats.jsonl import LooseJsonReader
+from hf_reshard.formats.json.lines import LooseJsonReader
 from hf_reshard.formats.table import FORMATS, format_name
-from hf_reshard.formats.tar_headers import has_tar_magic
+from hf_reshard.formats.tar.headers import has_tar_magic
 from hf_reshard.schema import jsontext
 from hf_reshard.sizes import KIB, MIB
 from hf_reshard.storage import compression, reading

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from contextlib import suppress
 
 from hf_reshard.errors import DataError, printable
-from hf_reshard.formats.mds_index import with_shards
+from hf_reshard.formats.mds.index import with_shards
 from hf_reshard.formats.unfinished import refuse_unfinished, refuse_unfinished_folder
 from hf_reshard.storage.files import Access, File
 from hf_reshard.storage.filesystems import protocol_of

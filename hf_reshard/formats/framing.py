@@ -1,4 +1,4 @@
-"""Where records end in a stream of bytes. `csv_framing` and `json_framing` have the harder kinds."""
+"""Where records end in a stream of bytes. `csv.framing` and `json.framing` have the harder kinds."""
 
 from typing import Protocol
 

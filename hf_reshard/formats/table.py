@@ -4,14 +4,14 @@ from typing import Any, NamedTuple
 
 from hf_reshard.formats.arrow import ArrowReader
 from hf_reshard.formats.base import FormatOptions, suffix_of
-from hf_reshard.formats.csv import CsvReader
-from hf_reshard.formats.json_document import JsonReader
-from hf_reshard.formats.jsonl import JsonLinesReader
-from hf_reshard.formats.mds import MdsReader
+from hf_reshard.formats.csv.reader import CsvReader
+from hf_reshard.formats.json.document import JsonReader
+from hf_reshard.formats.json.lines import JsonLinesReader
+from hf_reshard.formats.mds.reader import MdsReader
 from hf_reshard.formats.megatron import MegatronReader
-from hf_reshard.formats.parquet import ParquetReader
+from hf_reshard.formats.parquet.reader import ParquetReader
+from hf_reshard.formats.tar.reader import WebDatasetReader
 from hf_reshard.formats.text import TextReader
-from hf_reshard.formats.webdataset import WebDatasetReader
 from hf_reshard.storage.files import File
 
 

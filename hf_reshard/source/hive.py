@@ -7,7 +7,7 @@ from urllib.parse import unquote
 import pyarrow as pa
 from datasets import Features, Value
 
-from hf_reshard.formats.csv_cells import typed
+from hf_reshard.formats.csv.cells import typed
 from hf_reshard.schema.conform import Row
 from hf_reshard.storage.files import File
 

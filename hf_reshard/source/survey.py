@@ -8,8 +8,8 @@ from dataclasses import dataclass
 from itertools import islice
 
 from hf_reshard.errors import warn
-from hf_reshard.formats.json_shapes import ONE_OBJECT
-from hf_reshard.formats.jsonl import LOOSE
+from hf_reshard.formats.json.lines import LOOSE
+from hf_reshard.formats.json.shapes import ONE_OBJECT
 from hf_reshard.schema.shape import Shape, merged
 
 _MOST_WARNINGS = 5

@@ -12,9 +12,11 @@ import pytest
 import zstandard
 
 import hf_reshard
-from hf_reshard.formats import csv_cells, parquet_groups, parquet_visits
-from hf_reshard.formats.jsonl import JsonLinesReader
-from hf_reshard.formats.parquet_batches import Batches
+from hf_reshard.formats.csv import cells as csv_cells
+from hf_reshard.formats.json.lines import JsonLinesReader
+from hf_reshard.formats.parquet import groups as parquet_groups
+from hf_reshard.formats.parquet import visits as parquet_visits
+from hf_reshard.formats.parquet.batches import Batches
 from hf_reshard.schema.convert import to_rows
 from hf_reshard.source import probe
 from tests.helpers import consume, everything, ids, load, metered, numbered, write

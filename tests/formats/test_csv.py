@@ -7,7 +7,7 @@ import pytest
 from datasets import ClassLabel, Features, Value
 
 from hf_reshard import DataError, ReshardWarning
-from hf_reshard.formats.csv_syntax import Syntax
+from hf_reshard.formats.csv.syntax import Syntax
 from tests.helpers import everything, load
 
 CLEAN = "name,n,x\nZoë,1,2.5\nBo,2,3.0\nCy,3,-0.25\n"

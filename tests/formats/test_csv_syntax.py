@@ -9,7 +9,7 @@ from datasets import Features, Value
 
 import hf_reshard
 from hf_reshard import DataError, ReshardWarning
-from hf_reshard.formats.csv_syntax import Syntax
+from hf_reshard.formats.csv.syntax import Syntax
 from tests.helpers import everything, ids, load
 
 pytestmark = pytest.mark.filterwarnings("error::hf_reshard.ReshardWarning")

@@ -8,7 +8,7 @@ import pytest
 from datasets import Features, Value
 
 from hf_reshard import DataError, ReshardWarning
-from hf_reshard.formats.json_framing import LooseLines
+from hf_reshard.formats.json.framing import LooseLines
 from hf_reshard.source import probe
 from tests.helpers import consume, everything, ids, load, metered, numbered, write
 

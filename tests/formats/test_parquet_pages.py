@@ -15,8 +15,8 @@ import pytest
 
 from hf_reshard import DataError, ReshardWarning
 from hf_reshard.cli import main
-from hf_reshard.formats.parquet import ParquetReader
-from hf_reshard.formats.thrift import read_struct
+from hf_reshard.formats.parquet.reader import ParquetReader
+from hf_reshard.formats.parquet.thrift import read_struct
 from tests.helpers import consume, everything, ids, load, metered, seeds
 from tests.servers.gcs import serve_gcs
 from tests.servers.http import serve_files

@@ -8,7 +8,7 @@ import pyarrow as pa
 import pytest
 from datasets import Features, List, Value
 
-from hf_reshard.formats.json_rows import JsonDecoder
+from hf_reshard.formats.json.rows import JsonDecoder
 from hf_reshard.formats.problems import ProblemLog
 from hf_reshard.rows import ArrowRows, Buffer, DictRows, Edit, EncodedRows, Types, concat, handfuls, interleave
 from hf_reshard.schema.conform import Schema

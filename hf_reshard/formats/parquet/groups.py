@@ -10,10 +10,10 @@ import pyarrow.parquet as pq
 from hf_reshard.errors import DataError
 from hf_reshard.formats.base import Interval, Probe, Request
 from hf_reshard.formats.columnar import ColumnarReader
-from hf_reshard.formats.parquet_batches import Batches
-from hf_reshard.formats.parquet_pages import chunk_range
-from hf_reshard.formats.parquet_shape import shape_of_file
-from hf_reshard.formats.parquet_visits import Tables, in_visits
+from hf_reshard.formats.parquet.batches import Batches
+from hf_reshard.formats.parquet.pages import chunk_range
+from hf_reshard.formats.parquet.shape import shape_of_file
+from hf_reshard.formats.parquet.visits import Tables, in_visits
 from hf_reshard.pinned import Pinned
 from hf_reshard.schema.arrays import shape_of_table, table_without_columns
 from hf_reshard.schema.shape import Shape

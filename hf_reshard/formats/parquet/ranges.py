@@ -15,9 +15,9 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from hf_reshard.formats.base import Interval
-from hf_reshard.formats.parquet_batches import Batches
-from hf_reshard.formats.parquet_leaves import table_of
-from hf_reshard.formats.parquet_pages import Header, Pages
+from hf_reshard.formats.parquet.batches import Batches
+from hf_reshard.formats.parquet.leaves import table_of
+from hf_reshard.formats.parquet.pages import Header, Pages
 from hf_reshard.sizes import KIB, MIB
 from hf_reshard.storage.reading import RangeFile, Seekable, coalesced
 

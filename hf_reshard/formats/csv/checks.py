@@ -7,9 +7,9 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from hf_reshard.formats.csv_cells import typed
-from hf_reshard.formats.csv_framing import QUOTE_ADVICE
-from hf_reshard.formats.csv_syntax import Syntax
+from hf_reshard.formats.csv.cells import typed
+from hf_reshard.formats.csv.framing import QUOTE_ADVICE
+from hf_reshard.formats.csv.syntax import Syntax
 from hf_reshard.formats.framing import offsets_of
 from hf_reshard.formats.records import RecordRun
 

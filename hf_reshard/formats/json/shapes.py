@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 import msgspec
 
 from hf_reshard.formats.encoding import Encoding
-from hf_reshard.formats.json_rows import decode_object
+from hf_reshard.formats.json.rows import decode_object
 from hf_reshard.schema.decoder import FAILURES
 from hf_reshard.schema.decoder_types import shape_checker
 from hf_reshard.schema.shape import Nested, Shape

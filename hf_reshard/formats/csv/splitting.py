@@ -12,8 +12,8 @@ from typing import Any, NamedTuple
 import pyarrow as pa
 import pyarrow.csv
 
-from hf_reshard.formats.csv_framing import QUOTE_ADVICE
-from hf_reshard.formats.csv_syntax import Syntax
+from hf_reshard.formats.csv.framing import QUOTE_ADVICE
+from hf_reshard.formats.csv.syntax import Syntax
 from hf_reshard.formats.encoding import Encoding, not_text
 from hf_reshard.formats.framing import Offsets
 from hf_reshard.formats.records import RecordRun

@@ -6,7 +6,7 @@ from functools import cached_property
 from typing import NamedTuple
 
 from hf_reshard.formats.base import FormatOptions
-from hf_reshard.formats.csv_framing import EscapedLines, QuotedLines
+from hf_reshard.formats.csv.framing import EscapedLines, QuotedLines
 
 
 class Record(NamedTuple):

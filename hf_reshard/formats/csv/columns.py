@@ -1,6 +1,6 @@
 """From columns of CSV cells, which are all text, to typed rows; and what such columns add to a file's shape.
 
-`csv_cells.py` has the rules for what a cell is. Here they are applied to whole tables, under a schema.
+`cells.py` has the rules for what a cell is. Here they are applied to whole tables, under a schema.
 """
 
 from dataclasses import dataclass
@@ -10,8 +10,9 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from datasets import ClassLabel, Json, Value
 
-from hf_reshard.formats import csv_cells, csv_checks
-from hf_reshard.formats.csv_splitting import Cells
+from hf_reshard.formats.csv import cells as csv_cells
+from hf_reshard.formats.csv import checks
+from hf_reshard.formats.csv.splitting import Cells
 from hf_reshard.formats.parsed import Parsed, conformed
 from hf_reshard.formats.records import Places
 from hf_reshard.rows import ArrowRows
@@ -102,7 +103,7 @@ class ColumnTyper:
         column.marks |= self._marks_of(cells)
         if "cell:string" not in column.marks:
             return None
-        return csv_checks.odd_cell(self._trimmed(cells), self.decimal, were_numbers)
+        return checks.odd_cell(self._trimmed(cells), self.decimal, were_numbers)
 
     def _marks_of(self, cells: pa.Array) -> set[str]:
         return csv_cells.marks_of(self._trimmed(cells), self.decimal)

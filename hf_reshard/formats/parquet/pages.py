@@ -17,7 +17,7 @@ import pyarrow.parquet as pq
 
 from hf_reshard.errors import DataError
 from hf_reshard.formats.base import Interval
-from hf_reshard.formats.thrift import CutShort, read_struct
+from hf_reshard.formats.parquet.thrift import CutShort, read_struct
 from hf_reshard.sizes import MIB
 from hf_reshard.storage import reading
 from hf_reshard.storage.files import File

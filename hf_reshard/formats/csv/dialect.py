@@ -8,8 +8,8 @@ from itertools import pairwise
 
 from hf_reshard.errors import DataError
 from hf_reshard.formats.base import FormatOptions
-from hf_reshard.formats.csv_cells import typed
-from hf_reshard.formats.csv_syntax import Syntax
+from hf_reshard.formats.csv.cells import typed
+from hf_reshard.formats.csv.syntax import Syntax
 from hf_reshard.formats.encoding import Encoding
 from hf_reshard.schema.shape import MAX_FIELDS
 

@@ -4,7 +4,7 @@ import json
 import posixpath
 
 from hf_reshard.errors import DataError, UnsupportedError, printable
-from hf_reshard.formats.mds import INDEX
+from hf_reshard.formats.mds.reader import INDEX
 from hf_reshard.sizes import KIB
 from hf_reshard.storage import reading
 from hf_reshard.storage.files import File

@@ -10,10 +10,10 @@ import pyarrow.parquet as pq
 
 from hf_reshard.errors import DataError
 from hf_reshard.formats.base import Interval, Request
-from hf_reshard.formats.parquet_groups import OPEN_READERS_BYTES, USUAL_PAGE_BYTES, RowGroupReader, batch_bytes
-from hf_reshard.formats.parquet_pages import MALFORMED, PageFinder, Pages
-from hf_reshard.formats.parquet_ranges import PagedGroup, joined_runs, length_of, page_ranges
-from hf_reshard.formats.parquet_visits import Tables, in_visits
+from hf_reshard.formats.parquet.groups import OPEN_READERS_BYTES, USUAL_PAGE_BYTES, RowGroupReader, batch_bytes
+from hf_reshard.formats.parquet.pages import MALFORMED, PageFinder, Pages
+from hf_reshard.formats.parquet.ranges import PagedGroup, joined_runs, length_of, page_ranges
+from hf_reshard.formats.parquet.visits import Tables, in_visits
 from hf_reshard.pinned import Pinned
 from hf_reshard.schema.arrays import Misfit
 from hf_reshard.sizes import KIB, MIB

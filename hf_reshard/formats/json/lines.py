@@ -10,9 +10,9 @@ from itertools import pairwise
 from hf_reshard.formats.base import Probe, Request, suffix_of
 from hf_reshard.formats.framed_text import OpenedText
 from hf_reshard.formats.framing import Framing
-from hf_reshard.formats.json_framing import LooseLines
-from hf_reshard.formats.json_rows import block_bytes, decode_object, parse_objects
-from hf_reshard.formats.json_shapes import note_single_object, observe_objects
+from hf_reshard.formats.json.framing import LooseLines
+from hf_reshard.formats.json.rows import block_bytes, decode_object, parse_objects
+from hf_reshard.formats.json.shapes import note_single_object, observe_objects
 from hf_reshard.formats.parsed import Parsed
 from hf_reshard.formats.records import RecordRun
 from hf_reshard.formats.textual import LineReader

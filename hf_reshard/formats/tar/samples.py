@@ -14,8 +14,8 @@ from typing import NamedTuple
 
 from hf_reshard.errors import DataError, printable, warn
 from hf_reshard.formats.content import Content
-from hf_reshard.formats.tar_bytes import Packed, Plain, Source
-from hf_reshard.formats.tar_headers import BLOCK, BadTar, has_tar_magic, is_header, members
+from hf_reshard.formats.tar.headers import BLOCK, BadTar, has_tar_magic, is_header, members
+from hf_reshard.formats.tar.stream import Packed, Plain, Source
 from hf_reshard.sizes import KIB, MIB
 from hf_reshard.storage import reading
 from hf_reshard.storage.files import SHIFT

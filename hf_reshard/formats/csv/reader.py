@@ -1,9 +1,9 @@
 """CSV and TSV: finding the records that hold rows, from any place in a file.
 
-the file's head -> separator, header, decimal sign    csv_dialect.py
-bytes           -> records                            csv_framing.py, and this file
-records         -> cells of text                      csv_splitting.py
-cells           -> typed rows                         csv_columns.py
+the file's head -> separator, header, decimal sign    dialect.py
+bytes           -> records                            framing.py, and this file
+records         -> cells of text                      splitting.py
+cells           -> typed rows                         columns.py
 """
 
 from codecs import BOM_UTF8
@@ -14,13 +14,13 @@ from typing import Any
 import numpy as np
 
 from hf_reshard.errors import DataError, warn
-from hf_reshard.formats import csv_checks
 from hf_reshard.formats.base import Request, suffix_of
-from hf_reshard.formats.csv_columns import ColumnTyper
-from hf_reshard.formats.csv_dialect import Dialect, sniff
-from hf_reshard.formats.csv_framing import QuotedLines
-from hf_reshard.formats.csv_splitting import Cells, CellSplitter
-from hf_reshard.formats.csv_syntax import Syntax
+from hf_reshard.formats.csv import checks
+from hf_reshard.formats.csv.columns import ColumnTyper
+from hf_reshard.formats.csv.dialect import Dialect, sniff
+from hf_reshard.formats.csv.framing import QuotedLines
+from hf_reshard.formats.csv.splitting import Cells, CellSplitter
+from hf_reshard.formats.csv.syntax import Syntax
 from hf_reshard.formats.framed_text import OpenedText
 from hf_reshard.formats.framing import Lines, Offsets
 from hf_reshard.formats.parsed import Parsed
@@ -132,9 +132,9 @@ class CsvReader(TextualReader):
         for record in self._repeated_headers(run)[:1]:
             say("\0header", record, "the header is repeated, as when files are joined, and is dropped there")
         if not run.problem and problems.is_news(topic := f"\0quotes in {self.file.name}"):
-            found = csv_checks.joined_rows(run, self._syntax, len(self.dialect.names)) if framing.joins_lines else None
+            found = checks.joined_rows(run, self._syntax, len(self.dialect.names)) if framing.joins_lines else None
             if not found and framing.suspect_runs:
-                found, framing.suspect_runs = csv_checks.text_after_quote(run, self._syntax), framing.suspect_runs - 1
+                found, framing.suspect_runs = checks.text_after_quote(run, self._syntax), framing.suspect_runs - 1
             if found:
                 say(topic, *found)
 

@@ -17,7 +17,7 @@ from datasets import Features
 from hf_reshard.formats.base import Request
 from hf_reshard.formats.encoding import Encoding, not_text
 from hf_reshard.formats.framing import Offsets
-from hf_reshard.formats.json_framing import JsonScanner
+from hf_reshard.formats.json.framing import JsonScanner
 from hf_reshard.formats.parsed import Parsed
 from hf_reshard.formats.problems import ProblemLog
 from hf_reshard.formats.records import RecordRun

@@ -12,7 +12,7 @@ from collections.abc import Iterator
 from typing import NamedTuple
 from zlib import adler32
 
-from hf_reshard.formats.tar_bytes import Source
+from hf_reshard.formats.tar.stream import Source
 from hf_reshard.sizes import MIB
 
 BLOCK = 512

@@ -14,7 +14,7 @@ from datasets import Features
 from hf_reshard.errors import DataError, UnsupportedError, printable
 from hf_reshard.formats.base import Estimate, Interval, Probe, Request
 from hf_reshard.formats.columnar import ColumnarReader
-from hf_reshard.formats.mds_encodings import decoder, feature_of
+from hf_reshard.formats.mds.encodings import decoder, feature_of
 from hf_reshard.schema.convert import to_table
 from hf_reshard.schema.shape import Nested, Shape
 from hf_reshard.schema.unify import shape_of

@@ -10,8 +10,8 @@ from hf_reshard.errors import DataError
 from hf_reshard.formats.base import Block, Estimate, FormatOptions, Interval, Probe, Request
 from hf_reshard.formats.content import Content
 from hf_reshard.formats.parsed import Parsed, conformed
-from hf_reshard.formats.tar_members import kind_of, observe, plain
-from hf_reshard.formats.tar_samples import Sample, Samples, Wanted
+from hf_reshard.formats.tar.members import kind_of, observe, plain
+from hf_reshard.formats.tar.samples import Sample, Samples, Wanted
 from hf_reshard.pinned import Pinned
 from hf_reshard.rows import DeferredRows, Rows
 from hf_reshard.schema.conform import Row

@@ -11,9 +11,9 @@ from hf_reshard.formats.content import Content
 from hf_reshard.formats.encoding import Encoding
 from hf_reshard.formats.framed_text import OpenedText
 from hf_reshard.formats.framing import Offsets
-from hf_reshard.formats.json_framing import JsonScanner, JsonValues
-from hf_reshard.formats.json_rows import as_object, block_bytes, parse_objects, parse_values
-from hf_reshard.formats.json_shapes import note_single_object, observe_objects
+from hf_reshard.formats.json.framing import JsonScanner, JsonValues
+from hf_reshard.formats.json.rows import as_object, block_bytes, parse_objects, parse_values
+from hf_reshard.formats.json.shapes import note_single_object, observe_objects
 from hf_reshard.formats.parsed import Parsed
 from hf_reshard.formats.records import RecordRun
 from hf_reshard.formats.textual import TextualReader

@@ -1,0 +1,1 @@
+"""WebDataset: tar archives in which adjacent members of one key are a row."""

@@ -154,6 +154,7 @@ def parser() -> argparse.ArgumentParser:
     add("--shard-size", default="500MB", metavar="SIZE")
     add("--compression")
     add("--resume", action="store_true", help="go on with an export that was stopped")
+    add("--overwrite", action="store_true", help="replace an export of other files or steps")
     add = commands["push"].add_argument
     add("--repo", metavar="OWNER/NAME", help="default: the last DATA argument")
     add("--to-config", default="default", metavar="NAME")

@@ -93,6 +93,7 @@ def export(arguments: Namespace) -> None:
             num_proc=arguments.num_proc,
             executor=executor,
             resume=arguments.resume,
+            overwrite=arguments.overwrite,
             storage_options=arguments.storage_options,
         )
 

@@ -9,6 +9,7 @@ from datasets import Features
 
 from hf_reshard.errors import DataError
 from hf_reshard.export.columns import Columns
+from hf_reshard.export.digest import Digest
 from hf_reshard.export.task import Job, Progress, Shard, write_empty, write_part
 from hf_reshard.export.workers import Workers
 from hf_reshard.formats.problems import ProblemLog
@@ -25,9 +26,9 @@ def write_jobs(jobs: list[Job], workers: Workers, known: Features | None = None)
     parts = [(number, part) for number, job in enumerate(jobs) for part in range(job.cut.parts)]
     for job in jobs:
         job.rows.scan_ahead(job.cut, workers)
-    results = _run(jobs, parts, columns, workers, "Writing")
+    results = _run(jobs, dict.fromkeys(parts), columns, workers, "Writing")
     columns = reduce(operator.or_, (result.columns for result in results.values()), columns)
-    if narrow := [part for part, result in results.items() if not result.fits(columns)]:
+    if narrow := {part: result.digest for part, result in results.items() if not result.fits(columns)}:
         results |= _run(jobs, narrow, columns, workers, "Widening the schema")
     if not all(result.fits(columns) and result.fits(columns | result.columns) for result in results.values()):
         raise DataError("the rows had other types when read again; functions must be deterministic, or pass features=")
@@ -43,14 +44,20 @@ def write_jobs(jobs: list[Job], workers: Workers, known: Features | None = None)
     return shards, columns
 
 
-def _run(jobs: list[Job], parts: list[Part], columns: Columns, workers: Workers, doing: str) -> dict[Part, Progress]:
+def _run(
+    jobs: list[Job], parts: dict[Part, Digest | None], columns: Columns, workers: Workers, doing: str
+) -> dict[Part, Progress]:
+    """`parts` has the digest of each part that was read before."""
     with pool(min(workers.num_proc or 1, len(parts)), workers.executor) as executor:
         if executor is None:
             with progress(doing, None, " rows") as bar:
-                return {(job, part): write_part(jobs[job], part, columns, bar.update) for job, part in parts}
+                return {
+                    (job, part): write_part(jobs[job], part, columns, parts[job, part], bar.update)
+                    for job, part in parts
+                }
         # Packed once, not once a task. The last argument keeps Dask from reusing the result of an earlier call.
         packed, call = [pickle.dumps(Portable((job, columns))) for job in jobs], uuid.uuid4().hex
-        tasks, results = ((packed[job], part, call) for job, part in parts), {}
+        tasks, results = ((packed[job], part, parts[job, part], call) for job, part in parts), {}
         with progress(doing, len(parts), " parts") as bar:
             for key, result in zip(parts, run_all(_write_packed, tasks, executor), strict=True):
                 results[key] = result
@@ -58,9 +65,9 @@ def _run(jobs: list[Job], parts: list[Part], columns: Columns, workers: Workers,
         return results
 
 
-def _write_packed(packed: bytes, part: int, call: str) -> Progress:
+def _write_packed(packed: bytes, part: int, earlier: Digest | None, call: str) -> Progress:
     job, columns = pickle.loads(packed).value
-    return write_part(job, part, columns)
+    return write_part(job, part, columns, earlier)
 
 
 def _report(logs: list[ProblemLog]) -> None:

@@ -8,7 +8,7 @@ from typing import Any
 
 from datasets import Features
 
-from hf_reshard.errors import StateError, printable
+from hf_reshard.errors import StateError, printable, warn
 from hf_reshard.export.columns import Columns
 from hf_reshard.export.driver import write_jobs
 from hf_reshard.export.location import Location
@@ -16,6 +16,7 @@ from hf_reshard.export.manifest import Manifest
 from hf_reshard.export.mds import MdsWriter
 from hf_reshard.export.megatron import MegatronWriter
 from hf_reshard.export.parts import Cut, Epoch
+from hf_reshard.export.provenance import difference, provenance
 from hf_reshard.export.staging import Staging
 from hf_reshard.export.task import Job, Shard
 from hf_reshard.export.webdataset import WebDatasetWriter
@@ -53,23 +54,27 @@ def export(
     compression: str | None,
     workers: Workers,
     resume: bool,
+    overwrite: bool,
 ) -> list[Exported]:
     """Write each chain to its folder, all under one schema."""
     if format not in WRITERS:
         raise ValueError(f"format={format!r} can't be exported; choose from {', '.join(WRITERS)}")
     form, size = Format(WRITERS[format], compression), parse_size(shard_size, "shard_size")
     inputs = [file for rows in targets.values() for file in rows.inputs()]
-    settings, manifests = {"format": format, "shard_size": size, "compression": compression}, {}
+    settings = {"format": format, "shard_size": size, "compression": compression}
+    identities, manifests, goes_on = {}, {}, {}
     for folder, rows in targets.items():
         if features := rows.plan.op.features:
             form.writer.check(Columns.declared(features))
         folder.refuse_inputs(inputs)
-        manifests[folder] = _earlier(folder, rows.identity() | settings, resume)
+        identities[folder] = rows.identity() | settings | {"provenance": provenance(rows)}
+        manifests[folder] = earlier = _earlier(folder)
+        goes_on[folder] = earlier and _goes_on(folder, earlier, identities[folder], rows, resume, overwrite)
     # Nothing is touched until every folder has been accepted.
     begun = {}
     for folder, rows in targets.items():
-        if (manifest := manifests[folder]) is None or not resume:
-            manifest = _begin(folder, rows.identity() | settings, rows.by_bytes(size, workers), manifest)
+        if (manifest := manifests[folder]) is None or not goes_on[folder]:
+            manifest = _begin(folder, identities[folder], rows.by_bytes(size, workers), manifest)
         begun[folder] = manifest
     if unwritten := [folder for folder, manifest in begun.items() if manifest.stage == "writing"]:
         chains = {folder: _as_begun(targets[folder], begun[folder]) for folder in unwritten}
@@ -88,8 +93,8 @@ def _as_begun(rows: Epoch, manifest: Manifest) -> Epoch:
     return rows if "settings" in manifest.identity else replace(rows, blend_version=1)
 
 
-def _earlier(folder: Location, identity: dict[str, Any], resume: bool) -> Manifest | None:
-    """The manifest of an earlier run of this export. Refuses a folder that holds anything else."""
+def _earlier(folder: Location) -> Manifest | None:
+    """The manifest of an earlier export that has anything to lose. Refuses a folder that holds anything else."""
     names = folder.sizes()
     earlier = Manifest.load(folder) if MANIFEST in names else None
     ours = {*earlier.files, *earlier.replaces} if earlier else set()
@@ -97,14 +102,26 @@ def _earlier(folder: Location, identity: dict[str, Any], resume: bool) -> Manife
         raise FileExistsError(
             f"{folder} holds files that no export wrote, such as {printable(foreign[0])}; export to an empty folder"
         )
-    # A manifest from 0.1.0 has no "settings", and is judged by the rest.
-    if earlier is None or identity == {"settings": identity["settings"], **earlier.identity}:
-        return earlier
-    if not ours & set(names) and not any(name.endswith(".checkpoint") for name in (folder / STAGING).sizes()):
-        return None  # it failed before it had anything to lose
-    differing = ", ".join(key for key in identity if earlier.identity.get(key, identity[key]) != identity[key])
-    error = StateError if resume else FileExistsError
-    raise error(f"{folder} holds another export, which differs in {differing}; remove the folder, or choose another")
+    has_begun = ours & set(names) or any(name.endswith(".checkpoint") for name in (folder / STAGING).sizes())
+    return earlier if has_begun else None
+
+
+def _goes_on(
+    folder: Location, earlier: Manifest, identity: dict[str, Any], rows: Epoch, resume: bool, overwrite: bool
+) -> bool:
+    """Whether the earlier export is continued, rather than replaced. Raises if it may be neither."""
+    # Manifests of earlier releases lack some keys, and are judged by the rest.
+    differing = [key for key, value in identity.items() if earlier.identity.get(key, value) != value]
+    what = ", ".join(key for key in differing if key != "provenance")
+    if resume and differing == ["provenance"]:
+        what = difference(earlier.identity["provenance"], identity["provenance"], rows) or ""
+    if what and not overwrite:
+        error = StateError if resume else FileExistsError
+        advice = "pass overwrite=True to replace it, or choose another folder"
+        raise error(printable(f"{folder} holds another export, which differs in {what}; {advice}"))
+    if resume and not what and "provenance" not in earlier.identity:
+        warn(f"{folder} was begun by a release that didn't note functions and file versions, so they aren't compared")
+    return resume and not what
 
 
 def _begin(folder: Location, identity: dict[str, Any], cut: Cut, earlier: Manifest | None) -> Manifest:

@@ -80,7 +80,7 @@ class Epoch:
         return [file.on_storage for op in file_sources(self.plan.op) for file in op.files.files]
 
     def identity(self) -> dict[str, Any]:
-        """What decides the rows, short of functions' bodies. Steps are hashed, since their arguments may be private."""
+        """What decides the rows, short of its `provenance`. Steps are hashed, since their arguments may be private."""
         plan, text = self.plan, version1.identity_of(self.plan.op)
         ends = [end for op in plan.op.walk() if isinstance(op, Table) for end in op.ends]
         # Manifests from 0.1.0 hold all but "settings", in the words of state format 1.

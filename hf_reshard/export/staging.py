@@ -7,9 +7,10 @@ import os
 import tempfile
 import uuid
 from contextlib import AbstractContextManager, nullcontext
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
 
 from hf_reshard.export.columns import Columns
+from hf_reshard.export.digest import Digest
 from hf_reshard.export.location import Location
 from hf_reshard.export.task import Progress, Shard
 from hf_reshard.formats.problems import ProblemLog
@@ -41,6 +42,7 @@ class Staging:
             "tally": [problems.skipped, problems.examples, list(problems.conflicts.items())],
             "overflows": problems.overflows,
             "extra_lines": problems.extra_lines,
+            "digests": [digest and asdict(digest) for digest in (progress.digest, progress.earlier)],
         }
         (self.place / f"{part}.checkpoint").write(json.dumps(saved).encode())
 
@@ -54,6 +56,7 @@ class Staging:
             problems.overflows, problems.extra_lines = saved.get("overflows", {}), saved.get("extra_lines", 0)
             shards, columns = [Shard(*shard) for shard in saved["shards"]], Columns.load(saved["columns"])
             progress = Progress(columns, shards, saved["signature"], saved["cursor"], saved["done"], problems)
+            progress.digest, progress.earlier = (one and Digest(**one) for one in saved.get("digests", (None, None)))
         except (KeyError, TypeError, ValueError):
             return None
         sizes = self.place.sizes()

@@ -20,6 +20,7 @@ from datasets.features.features import require_storage_embed
 from datasets.table import embed_table_storage
 
 from hf_reshard.export.columns import Columns
+from hf_reshard.export.digest import Digest
 from hf_reshard.export.parts import Cut, Epoch
 from hf_reshard.export.writers import Format, Writer
 from hf_reshard.formats.problems import ProblemLog
@@ -52,9 +53,15 @@ class Progress:
     cursor: Cursor = None
     done: bool = False
     problems: ProblemLog = field(default_factory=lambda: ProblemLog(quiet=True))
+    digest: Digest | None = field(default_factory=Digest)  # None after a checkpoint that has none
+    earlier: Digest | None = None  # of the reading before, if this part is being written again
 
     def fits(self, columns: Columns) -> bool:
         return self.signature in (None, columns.signature)
+
+    @property
+    def longest_digest(self) -> Digest | None:
+        return max(filter(None, (self.earlier, self.digest)), key=lambda digest: digest.rows, default=None)
 
 
 class Store(Protocol):
@@ -83,11 +90,13 @@ class Job:
     embed: bool = True  # whether media named by path are read in
 
 
-def write_part(job: Job, number: int, columns: Columns, on_rows: Callable[[int], Any] = int) -> Progress:
-    """Write a part under at least `columns`, going on from where an earlier attempt stopped."""
+def write_part(
+    job: Job, number: int, columns: Columns, earlier: Digest | None, on_rows: Callable[[int], Any] = int
+) -> Progress:
+    """Write a part under at least `columns`, going on from where it stopped. It must have its `earlier` rows."""
     progress = job.store.load(number)
     if progress is None or progress.done and not progress.fits(progress.columns | columns):
-        progress = Progress(columns)
+        progress = Progress(columns, earlier=earlier or (progress.digest if progress else None))
     with job.store.scratch() as folder:
         while not progress.done:
             progress = _Pass(job, number, progress, folder, on_rows).run()
@@ -131,11 +140,14 @@ class _Pass:
         nulls_matter, nested = self._job.format.writer.nulls_matter, self._job.rows.plan.op.nested
         try:
             for table, chunk in self._tables():
+                if progress.digest:
+                    progress.digest.add(table, progress.earlier)
                 before = progress.columns
                 progress.columns |= Columns.of(table, nulls_matter, nested)
                 widened = group and progress.signature is None and progress.columns is not before
                 if widened and _json_fields(progress.columns.schema) != _json_fields(before.schema):
-                    return Progress(progress.columns)  # the rows in hand must be converted anew, and are still few
+                    # The rows in hand must be converted anew, and are still few.
+                    return Progress(progress.columns, earlier=progress.longest_digest)
                 group.append(table)
                 if (held := held + table.nbytes) >= self._group_bytes:
                     if self._write(group, held):
@@ -144,6 +156,8 @@ class _Pass:
                 self._on_rows(len(table))
             if group:
                 self._write(group, held)
+            if progress.digest:
+                progress.digest.finish(progress.earlier)
             progress.done = True
             self._checkpoint(None)
             return progress

@@ -124,13 +124,13 @@ class ArrowReader(ColumnarReader):
         pieces = [reading.read(self.file, lo, hi) for lo, hi in [*earlier, (start, stop)]]
         return pa.ipc.open_stream(b"".join(pieces)).read_all()
 
-    def _schema(self) -> pa.Schema:
+    def stored_schema(self) -> pa.Schema:
         if self._has_footer:
             return pa.ipc.open_file(reading.RangeFile(self.file)).schema
         return pa.ipc.open_stream(reading.read(self.file, 0, self._messages[0][1])).schema
 
     def tables(self, start: int, stop: int, request: Request) -> Iterator[tuple[int, pa.Table]]:
-        schema, wanted = self._schema(), range(self.group_of(start), self.group_of(stop - 1) + 1)
+        schema, wanted = self.stored_schema(), range(self.group_of(start), self.group_of(stop - 1) + 1)
         bundles = list(self.bundles(wanted, request.read_size(self.file)))
         fetched = reading.gradually_ahead(lambda groups: self._table(groups, schema), bundles, int(self.file.remote))
         for groups, table in zip(bundles, fetched, strict=True):
@@ -141,7 +141,7 @@ class ArrowReader(ColumnarReader):
 
     def probe(self, probe: Probe) -> Shape:
         try:
-            schema = self._schema()
+            schema = self.stored_schema()
             # The values of integers and times decide how they unify with other types, and Arrow keeps no statistics.
             groups = (
                 range(len(self._batches))

@@ -44,12 +44,14 @@ class FormatOptions:
     comment: str | None = None
     like_pandas: bool = False  # short CSV rows are padded, and numbers may have spaces around them
     loose: bool = False  # JSON Lines whose objects may be glued together, or span lines
+    trusts_quotes: bool = False  # whether CSV quotes are meant, also where they look stray
+    dots_in_keys: bool | None = None  # whether only the last ending of a tar member's name is its column
 
     def __repr__(self) -> str:
         """It names entries in the index, so the options after `max_row_bytes` appear only when they are set."""
         options = list(vars(self).items())
         first, later = options[:_OPTIONS_ALWAYS_NAMED], options[_OPTIONS_ALWAYS_NAMED:]
-        shown = first + [(name, value) for name, value in later if value]
+        shown = first + [(name, value) for name, value in later if value != getattr(FormatOptions, name)]
         return f"FormatOptions({', '.join(f'{name}={value!r}' for name, value in shown)})"
 
 

@@ -4,10 +4,11 @@ from abc import ABC, abstractmethod
 from bisect import bisect_right
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
-from functools import partial
+from functools import cached_property, partial
 from itertools import accumulate
 
 import pyarrow as pa
+from datasets import Features
 
 from hf_reshard.errors import DataError
 from hf_reshard.formats.base import Block, Estimate, Interval, Probe, Request
@@ -15,11 +16,12 @@ from hf_reshard.formats.parsed import conformed
 from hf_reshard.formats.problems import ProblemLog
 from hf_reshard.formats.soundness import unsound_rows
 from hf_reshard.rows import ArrowRows
+from hf_reshard.schema import labels
 from hf_reshard.schema.arrays import Misfit, conform_table, has_dictionary, has_json
 from hf_reshard.schema.conform import Schema
 from hf_reshard.schema.convert import to_rows
 from hf_reshard.schema.shape import Shape
-from hf_reshard.schema.unify import portable
+from hf_reshard.schema.unify import features_of, portable
 from hf_reshard.storage import reading
 from hf_reshard.storage.files import SHIFT, File
 
@@ -43,6 +45,19 @@ class ColumnarReader(ABC):
 
     @abstractmethod
     def probe(self, probe: Probe) -> Shape: ...
+
+    def stored_schema(self) -> pa.Schema:
+        """The file's own, with what `datasets` has noted in it."""
+        return pa.schema([])
+
+    @cached_property
+    def _labelled(self) -> Features:
+        stored = self.stored_schema()
+        return features_of(stored) if b"ClassLabel" in (stored.metadata or {}).get(b"huggingface", b"") else Features()
+
+    def renumberings(self, schema: Schema) -> dict[str, labels.Renumber]:
+        """For the columns whose labels have other numbers in this file than in the dataset."""
+        return labels.renumberings(self._labelled, schema.features)
 
     def group_of(self, row: int) -> int:
         return bisect_right(self.firsts, row) - 1
@@ -124,6 +139,8 @@ class ColumnarReader(ABC):
         def position(row: int) -> int:
             return self.position(first + row)
 
+        if changes := self.renumberings(schema):
+            table = labels.renumbered_table(table, changes)
         if schema.has_room_for(table.column_names) and (request.arrow or not _becomes_json(table.schema, schema)):
             try:
                 table = conform_table(table, schema.arrow, keep_dictionaries=True)
@@ -169,9 +186,6 @@ class ColumnarReader(ABC):
     def entry_bytes(self, position: int) -> int:
         """The most bytes that are read in vain to begin in the group around `position`."""
         return self.stored[bisect_right(self._edges, position) - 1]
-
-    def has_page_index(self, position: int) -> bool:
-        return False
 
     def entry_note(self) -> str | None:
         """For `explain()`: how a group is entered in its middle, if groups are large enough for that to matter."""

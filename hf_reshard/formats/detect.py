@@ -25,6 +25,8 @@ _FOREIGN = {b"PK\x03\x04": "a zip archive or a spreadsheet", b"\x04\x22\x4d\x18"
 def open_reader(file: File, options: FormatOptions, index: Index) -> Reader:
     """The reader for a file: by the stated format, else by its name, else by its first bytes."""
     name = format_name(file, options) or ("mds" if ".mds." in file.name else None)
+    if name is None and re.search(r"\.ds(\.index|\.loss|\.metadata)?$", file.name):
+        raise DataError(f"{file.name}: datatrove's token files aren't read; of token files, only Megatron's are")
     if name and (format := FORMATS[name]).reader.columnar:
         try:
             return format.reader(file, index)

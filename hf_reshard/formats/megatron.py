@@ -22,10 +22,23 @@ from hf_reshard.storage.index import Index
 from hf_reshard.storage.listing import find_file
 
 MAGIC = b"MMIDIDX\0\0"
+_OLD_FAIRSEQ_MAGIC, _FAIRSEQ_HEADER_BYTES = b"TNTIDX\0\0", 26  # fairseq's header has no count of documents
 HEADER = struct.Struct("<9sQBQQ")  # magic, version, dtype code, sequences, documents + 1
 DTYPES = {1: "uint8", 2: "int8", 3: "int16", 4: "int32", 5: "int64", 6: "float64", 7: "float32", 8: "uint16"}
 _PAGE = 4096  # sequences
 TOKEN_EXPANSION: Pinned[int] = 8  # as Python integers, tokens are several times larger
+
+
+def partner_of(file: File) -> str:
+    """The URL of a `.bin`'s `.idx`, or of an `.idx`'s `.bin`."""
+    prefix, _, ending = file.url.rpartition(".")
+    other = "bin" if ending.lower() == "idx" else "idx"
+    return f"{prefix}.{other.upper() if ending.isupper() else other}"
+
+
+def is_index(file: File) -> bool:
+    """Whether it begins as Megatron's index does. So does fairseq's, which the reader refuses by its name."""
+    return reading.read(file, 0, len(MAGIC)).startswith((MAGIC, _OLD_FAIRSEQ_MAGIC))
 
 
 class MegatronReader(ColumnarReader):
@@ -33,14 +46,18 @@ class MegatronReader(ColumnarReader):
 
     def __init__(self, file: File, index: Index) -> None:
         try:
-            url = file.url[: -len("bin")] + ("IDX" if file.url[-1] == "N" else "idx")
-            self._idx = find_file(url, replace(file.access, patient=True))
+            self._idx = find_file(partner_of(file), replace(file.access, patient=True))
         except FileNotFoundError:
-            raise DataError(f"{file.name}: a Megatron .bin needs its .idx beside it") from None
+            raise DataError(
+                f"{file.name}: a bare .bin of tokens isn't read, since nothing says their type or where documents "
+                "end; a Megatron .bin needs its .idx beside it. If it is in another format, state format="
+            ) from None
         name, header = file.name[: -len("bin")] + "idx", reading.read(self._idx, 0, HEADER.size)
-        if not header.startswith(MAGIC[: len(header)]):
-            raise DataError(f"{name}: not a Megatron index")
         _, version, code, self._count, documents = HEADER.unpack(header.ljust(HEADER.size, b"\0"))
+        if header.startswith(_OLD_FAIRSEQ_MAGIC) or self._idx.size == _FAIRSEQ_HEADER_BYTES + 12 * self._count:
+            raise DataError(f"{name}: fairseq's token files aren't read; of token files, only Megatron's are")
+        if not header.startswith(MAGIC[: len(header)]):
+            raise DataError(f"{name}: not a Megatron index; of token files, only Megatron's are read")
         if self._idx.size < (size := HEADER.size + 12 * self._count + 8 * documents):
             raise DataError(f"{name}: truncated, with {self._idx.size} of {size} bytes")
         if version != 1 or code not in DTYPES:

@@ -27,20 +27,28 @@ class Format(NamedTuple):
     packs_itself: bool = False  # its reader handles a compression ending
     is_binary: bool = False  # its reader is made from (`Content`, options): bytes that may be compressed, but no text
     is_walked: bool = False  # only a walk from the file's start, or the index, says where a row starts
+    revision: int = 0  # raised when a release finds other rows or columns in it, so that the index is not believed
 
 
 FORMATS = {
     "jsonl": Format(JsonLinesReader, (".jsonl", ".ndjson", ".jsonlines"), is_json=True),
     "json": Format(JsonReader, (".json", ".geojson"), is_json=True, has_quotes=True),
-    "csv": Format(CsvReader, (".csv", ".tsv", ".tab"), has_quotes=True, looks_back=True),
+    "csv": Format(CsvReader, (".csv", ".tsv", ".tab"), has_quotes=True, looks_back=True, revision=1),
     "text": Format(TextReader, (".txt", ".text")),
     "parquet": Format(ParquetReader, (".parquet", ".pq", ".parq"), (b"PAR1",)),
     "arrow": Format(ArrowReader, (".arrow", ".arrows", ".feather", ".ipc"), (b"ARROW1", b"\xff\xff\xff\xff")),
     "megatron": Format(MegatronReader, (".bin", ".idx")),
     "mds": Format(MdsReader, (".mds",), packs_itself=True),
-    "webdataset": Format(WebDatasetReader, (".tar", ".tgz"), is_json=True, is_binary=True, is_walked=True),
+    "webdataset": Format(WebDatasetReader, (".tar", ".tgz"), is_json=True, is_binary=True, is_walked=True, revision=1),
 }
 SUFFIXES = {suffix: name for name, format in FORMATS.items() for suffix in format.suffixes}
+
+
+def revision_of(file: File, options: FormatOptions) -> str:
+    """For the names of entries in the index. A file whose name says nothing may be in any format."""
+    name = format_name(file, options)
+    revision = FORMATS[name].revision if name else sum(format.revision for format in FORMATS.values())
+    return f"-r{revision}" if revision else ""
 
 
 def format_name(file: File, options: FormatOptions) -> str | None:

@@ -42,13 +42,14 @@ class TextualReader(FramedText):
         sizes = Sizes(max(request.read_size(self.file), size), size, request.places, request.sampling)
         framing = self.framing()
         for whole in self.runs(lo, hi, sizes, framing):
-            self.inspect(whole, framing, request.problems)
-            # A compressed file gives megabytes at a time, and a short row grows to the schema's whole width.
-            for run in whole.parts(size, request.most_rows):
-                yield from self._blocks(self._parsed(run, request), run, request)
+            for checked in self.checked(whole, framing, request.problems):
+                # A compressed file gives megabytes at a time, and a short row grows to the schema's whole width.
+                for run in checked.parts(size, request.most_rows):
+                    yield from self._blocks(self._parsed(run, request), run, request)
 
-    def inspect(self, run: RecordRun, framing: Any, problems: ProblemLog) -> None:
-        """A chance to warn of what `framing` noticed as it found these records."""
+    def checked(self, run: RecordRun, framing: Any, problems: ProblemLog) -> Iterator[RecordRun]:
+        """The same records. Each that `framing` gives cause to refuse comes alone, as a run with a `problem`."""
+        yield run
 
     def _parsed(self, run: RecordRun, request: Request) -> Parsed:
         return Parsed(DictRows([]), [], [(0, run.problem)]) if run.problem else self.parse(run, request)

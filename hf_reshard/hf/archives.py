@@ -4,7 +4,7 @@ from dataclasses import replace
 
 from hf_reshard.errors import UnsupportedError
 from hf_reshard.formats.base import suffix_of
-from hf_reshard.formats.finding import is_side_name
+from hf_reshard.formats.side_files import is_side_name
 from hf_reshard.formats.table import FORMATS, SUFFIXES
 from hf_reshard.storage.codecs import CODEC_SUFFIXES
 from hf_reshard.storage.files import File

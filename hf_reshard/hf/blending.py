@@ -190,7 +190,8 @@ def stock_interleave(
     """The ratio is exact rather than drawn at random, so `seed` has nothing to decide."""
     spec = BlendSpec(mode="interleave" if probabilities is None else "weighted", stopping_strategy=stopping_strategy)
     ops = {str(number): _operation(dataset._with_features()) for number, dataset in enumerate(datasets)}
-    return _like(datasets, spec.build(ops, probabilities)["train"], info or _merged_info(datasets), split)
+    blended = replace(spec.build(ops, probabilities)["train"], looks_ahead=True)  # type: ignore[call-arg]
+    return _like(datasets, blended, info or _merged_info(datasets), split)
 
 
 def stock_concatenate(

@@ -19,7 +19,7 @@ from hf_reshard.hf.options import sharding_of
 from hf_reshard.hf.reading import Reading
 from hf_reshard.ops.base import Op
 from hf_reshard.ops.batch import Batch
-from hf_reshard.ops.columns import Cast, Project
+from hf_reshard.ops.columns import Cast, Project, refuse_misspelling
 from hf_reshard.ops.filter import Filter
 from hf_reshard.ops.function import Call
 from hf_reshard.ops.map import BatchedMap, Map
@@ -61,7 +61,8 @@ class Chaining(Reading):
             raise TypeError(f"function must be callable, not {type(function).__name__}")
         names = None if columns is None else self._known(columns, "input_columns")
         size = (whole_number(size, "batch_size", 1) if size and size > 0 else sys.maxsize) if batched else None
-        return Call(function, self._formatter, bool(with_indices), names, size, dict(kwargs or {}))
+        formatter = self._formatter if names is None else self._formatter.only(names)
+        return Call(function, formatter, bool(with_indices), names, size, dict(kwargs or {}))
 
     def _known(self, columns: Any, option: str) -> tuple[str, ...]:
         names, features = names_of(columns, option), self._op.features
@@ -213,6 +214,8 @@ class Chaining(Reading):
         return self._then(Cast(self._op, Features({column: _compat.current_features(feature)}), whole=False))
 
     def cast(self, features: Features) -> Self:
+        if self._op.features:
+            refuse_misspelling(self._op.features, features)
         return self._then(Cast(self._op, _own_copy(features), whole=True))
 
     def decode(self, enable: bool = True, num_threads: int | None = None) -> Self:

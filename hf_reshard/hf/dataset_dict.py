@@ -74,6 +74,7 @@ class ShardedDatasetDict(IterableDatasetDict):
         num_proc: int | None = None,
         executor: Executor | None = None,
         resume: bool = False,
+        overwrite: bool = False,
         storage_options: dict[str, Any] | None = None,
     ) -> dict[str, folder.Exported]:
         """Write a folder for each split, all with one schema. The arguments are as in `ShardedDataset.export`."""
@@ -82,7 +83,9 @@ class ShardedDatasetDict(IterableDatasetDict):
             if not split or split.startswith(".") or "/" in split:
                 raise ValueError(f"split {split!r} can't name a folder; rename it")
         targets = {root / split: rows for split, rows in splits.items()}
-        results = folder.export(targets, format, shard_size, compression, Workers(num_proc, executor), resume)
+        results = folder.export(
+            targets, format, shard_size, compression, Workers(num_proc, executor), resume, overwrite
+        )
         return dict(zip(splits, results, strict=True))
 
     def push_to_hub(

@@ -1,18 +1,21 @@
 """From patterns and options to one operation for each split."""
 
 import os
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import suppress
 from dataclasses import replace
 from fractions import Fraction
+from itertools import chain, islice
 from typing import Any
 
 from datasets import DownloadConfig, Split
 from datasets.data_files import EmptyDatasetError
 
+from hf_reshard.formats.side_files import SMALL_BYTES, is_side_name
 from hf_reshard.formats.unfinished import refuse_unfinished_folder
 from hf_reshard.hf import _compat
 from hf_reshard.hf.archives import with_members
-from hf_reshard.hf.choosing import BUILDERS, Optional, for_builder
+from hf_reshard.hf.choosing import BUILDERS, Optional, for_builder, refuse_splits_of_side_files
 from hf_reshard.hf.options import Options
 from hf_reshard.hf.probing import sources, sources_apart
 from hf_reshard.ops import splits
@@ -28,6 +31,7 @@ from hf_reshard.storage.listing import first_names, list_files, listing_once
 from hf_reshard.storage.remote import kind_of
 
 Patterns = dict[str, list[str]]
+_MOST_SIDE_FILES = 20
 
 
 def patterns_of(data_files: Any, data_dir: Any, access: Access) -> Patterns:
@@ -54,19 +58,30 @@ def stock_patterns_of(data_files: Any, data_dir: Any, download: DownloadConfig |
 
 
 def _guessed_patterns(base: str, access: Access) -> Patterns:
-    """A remote folder is listed by us, since stock's listing would be a second one, and can be out of date."""
+    """The folder is listed by us: stock's listing would be a second one, and would find splits in side files."""
 
     def matches(pattern: str) -> list[str]:
-        return [file.url for file in list_files([pattern], access, base)]
+        return [file.url for file in list_files([pattern], access, base) if not is_side_name(file.name)]
 
     try:
         # Shards in data/ settle it. Otherwise the whole tree is needed, and listing it first covers data/ too.
         if kind_of(base) == "hub" and not any("-of-" in name for name in first_names(f"{base}/data", access)):
             matches("**")
-        return _compat.folder_patterns(base, matches if "://" in base and "::" not in base else None)
+        patterns = _compat.folder_patterns(base, None if "::" in base else matches)
     except FileNotFoundError:
         refuse_unfinished_folder(base, access)
         raise EmptyDatasetError(f"The directory at {location_of(base)} doesn't contain any data files") from None
+    if "::" not in base and "**" not in patterns.get("train", ()):
+        in_splits = list(islice(_files_of(patterns, base, access), _MOST_SIDE_FILES + 1))
+        if len(in_splits) <= _MOST_SIDE_FILES and all(file.size <= SMALL_BYTES for file in in_splits):
+            refuse_splits_of_side_files(in_splits, lambda: list_files(["**"], access, base))
+    return patterns
+
+
+def _files_of(patterns: Patterns, base: str, access: Access) -> Iterator[File]:
+    for pattern in chain.from_iterable(patterns.values()):
+        with suppress(FileNotFoundError):
+            yield from list_files([pattern], access, base)
 
 
 def _absolute(base: str, pattern: str) -> str:

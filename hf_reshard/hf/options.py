@@ -39,6 +39,7 @@ _OWN = (
     *("format", "num_shards", "shard_size", "columns", "filters", "rename", "id_column", "drop_null", "schema"),
     *("partitioning", "on_bad_rows", "max_row_bytes", "index_dir", "weights", "field", "sep", "header", "names"),
     *("skiprows", "quotechar", "decimal", "encoding", "keep_linebreaks", "nested", "quoting", "escapechar", "comment"),
+    "dots_in_keys",
 )
 OUR_OPTIONS = (*_OWN, *_BLEND_OPTIONS, *_ALIASES, *_IGNORED)
 
@@ -110,6 +111,8 @@ def _format_options(given: Mapping[str, Any], like_stock: bool) -> FormatOptions
         escapechar=_character(given, "escapechar", None),
         comment=_character(given, "comment", None),
         like_pandas=like_stock,
+        trusts_quotes="quoting" in given and quoting != csv.QUOTE_NONE,
+        dots_in_keys=_choice(given, "dots_in_keys", None, True, False),
         loose=given.get("format") == "json",
     )
 

@@ -52,6 +52,7 @@ class Writing(Reading):
         num_proc: int | None = None,
         executor: Executor | None = None,
         resume: bool = False,
+        overwrite: bool = False,
         storage_options: dict[str, Any] | None = None,
     ) -> folder.Exported:
         """Write the rows as files that share one schema and sort in row order. They appear when all are done.
@@ -63,14 +64,17 @@ class Writing(Reading):
             compression: Such as "zstd". By default snappy for Parquet, and none for the others.
             num_proc: Processes on this machine. Rows and order don't depend on them.
             executor: Any `concurrent.futures.Executor`, such as a Dask cluster's, in their place.
-            resume: Whether to go on from where a killed export stopped.
+            resume: Whether to go on from where a killed export stopped. Files, steps and functions must be the same.
+            overwrite: Whether to replace an export of other files or steps. With `resume`, only if it differs.
             storage_options: Credentials and settings for the URL's file system.
 
         Returns:
             The `files`, `num_rows`, `num_bytes` and `features` that were written.
         """
         targets = {Location.of(path, storage_options): self._all_rows()}
-        return folder.export(targets, format, shard_size, compression, Workers(num_proc, executor), resume)[0]
+        return folder.export(targets, format, shard_size, compression, Workers(num_proc, executor), resume, overwrite)[
+            0
+        ]
 
     def push_to_hub(
         self,

@@ -1,7 +1,9 @@
 """Steps on columns: choosing, renaming and casting."""
 
 from abc import abstractmethod
+from collections.abc import Iterable
 from dataclasses import dataclass
+from difflib import get_close_matches
 from functools import cached_property, partial
 from typing import Any
 
@@ -11,14 +13,18 @@ from datasets.table import cast_array_to_feature
 
 from hf_reshard.errors import DataError
 from hf_reshard.ops.context import ReadContext
+from hf_reshard.ops.source import file_sources
 from hf_reshard.ops.step import RowStep
 from hf_reshard.rows import Edit
 from hf_reshard.schema.arrays import Misfit, conform_table, has_json, values_of
 from hf_reshard.schema.conform import Declared, Row, conformer
 from hf_reshard.schema.convert import to_table
+from hf_reshard.schema.media import media_columns
 from hf_reshard.schema.unify import Feature, describe, type_of
+from hf_reshard.source.media import MediaCheck
+from hf_reshard.source.scan import Scan
 from hf_reshard.streams.base import Stream
-from hf_reshard.streams.rowwise import edited
+from hf_reshard.streams.rowwise import Rowwise, Stage, edited
 
 
 @dataclass(frozen=True, eq=False)
@@ -124,8 +130,32 @@ class Cast(_Editing):
             raise Misfit
         return conform_table(table, self._schema)
 
+    @cached_property
+    def _new_media(self) -> dict[str, Feature]:
+        return media_columns(Features(self._changed))
+
+    @cached_property
+    def _on_bad_rows(self) -> str:
+        return next((source.on_bad_rows for source in file_sources(self.parent)), "error")
+
+    @property
+    def drops_rows(self) -> bool:
+        return bool(self._new_media) and self._on_bad_rows != "error"
+
+    def wrap(self, stream: Stream, context: ReadContext) -> Stream:
+        origin, stream = stream.origin(), super().wrap(stream, context)
+        if not self._new_media:
+            return stream
+        policy = "warn" if context.problems.caught.has_bad_row else self._on_bad_rows
+        tokens = {repo: token for op in file_sources(self.parent) for repo, token in op.files.hub_tokens.items()}
+        check = MediaCheck(self._new_media, policy, context.problems, tokens)
+        place_of = origin.place_before if isinstance(origin, Scan) else lambda cursor, row: "a row"
+        return Rowwise(stream, partial(Stage, partial(check.apply, place_of, context.arrow)), policy != "error")
+
     def on_dicts(self, rows: list[Row]) -> list[Row]:
         if self._drops_others:
+            if rows and self.parent.features is None:
+                refuse_misspelling(rows[0], self.target, only_if_alike=True)
             rows = [{name: row.get(name) for name in self.target} for row in rows]
         for name, feature in self._changed.items():
             for row, value in zip(rows, _cast([row.get(name) for row in rows], name, feature), strict=True):
@@ -134,6 +164,20 @@ class Cast(_Editing):
 
     def settings(self) -> dict[str, Any]:
         return {"columns": list(self.target)}
+
+
+def refuse_misspelling(columns: Iterable[str], target: Features, only_if_alike: bool = False) -> None:
+    """A cast may leave columns out, or add null ones. One that does both has a name wrong.
+
+    Where rows may differ in their columns, that holds only if the two names are alike.
+    """
+    dropped = [name for name in columns if name not in target]
+    for name in (name for name in target if name not in columns):
+        if meant := get_close_matches(name, dropped, 1, 0.8 if only_if_alike else 0):
+            raise ValueError(
+                f"cast(): there is no column {name!r}, and {meant[0]!r} would be dropped; correct the name, or use "
+                "rename_column() or remove_columns() first"
+            )
 
 
 def _is_plain(feature: Feature) -> bool:

@@ -15,6 +15,7 @@ from hf_reshard.pinned import Pinned
 from hf_reshard.plan.blocks import Part
 from hf_reshard.plan.shares import Share
 from hf_reshard.rows import Edit
+from hf_reshard.schema import labels
 from hf_reshard.schema.arrays import Misfit, conform_table, has_json
 from hf_reshard.schema.conform import Row, Schema
 from hf_reshard.schema.shape import Nested, merged
@@ -65,6 +66,13 @@ class Combination(Op):
         """A source's rows under the common features, with `label`'s columns added."""
         source, features, label = self.sources[number], self.features, label or {}
         own = source.features
+        if changes := labels.renumberings(source.hints, self.hints):
+            renumber = Edit(
+                lambda rows: [labels.renumbered_row(row, changes) for row in rows],
+                lambda table: labels.renumbered_table(table, changes),
+                source.types,
+            )
+            stream = edited(stream, renumber)
         if not label and (features is None or own == features and list(own or ()) == list(features)):
             return stream
         schema = Schema(features or Features(), nested=source.nested if source.reads_json else Nested.UNION)

@@ -60,7 +60,7 @@ class Source(Op):
         """`on_bad_rows` and `max_row_bytes` are left out, so that a run which met a bad row can go on."""
         row_options, options, default = self.row_options, self.files.options, vars(FormatOptions())
         parsing = {key: repr(value) for key, value in vars(options).items() if value != default[key]}
-        ignored = ("format", "max_row_bytes", "like_pandas", "loose")
+        ignored = ("format", "max_row_bytes", "like_pandas", "loose", "trusts_quotes")
         return {
             **{key: value for key, value in parsing.items() if key not in ignored},
             "formats": self.files.format_names,

@@ -68,8 +68,11 @@ def sized_totals(stages: Sequence[Stage], size: int) -> list[list[int]]:
     return [counts_after(stage.weights, count or 0) for stage, count in zip(stages, steps, strict=True)]
 
 
-def unsized_totals(stages: Sequence[Stage], rows: Sequence[int], until: str) -> list[list[int]]:
+def unsized_totals(stages: Sequence[Stage], rows: Sequence[int], until: str, looks_ahead: bool) -> list[list[int]]:
     """The same for a blend that ends as `Merge` does for `until`, of sources that have `rows` rows."""
+    if looks_ahead and until == "first":  # the step that would lack a row, were each source one shorter, is the last
+        [before_last] = unsized_totals(stages, [max(count - 1, 0) for count in rows], until, False)
+        return [counts_after(stages[0].weights, sum(before_last) + 1)]
     totals, left = list[list[int]](), list(rows)
     for number, steps in enumerate(steps_by_stage(stages, 0, None, Turn())):
         weights = stages[number].weights

@@ -51,7 +51,11 @@ def blend_report(steps: list[Op], context: ReadContext) -> BlendReport:
     elif is_endless and (taken is not None or blend.schedule):
         totals = schedule.sized_totals(stages, stages[-1].row if taken is None else taken)
     else:
-        totals = [rows] if until == "drained" and not blend.schedule else schedule.unsized_totals(stages, rows, until)
+        totals = (
+            [rows]
+            if until == "drained" and not blend.schedule
+            else schedule.unsized_totals(stages, rows, until, blend.looks_ahead)
+        )
     totals += [[0] * len(rows)] * (len(stages) - len(totals))
 
     def stage_report(number: int) -> StageReport:

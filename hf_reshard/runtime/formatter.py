@@ -1,16 +1,16 @@
 """Rows as users and their functions see them: decoded, and in the chosen format."""
 
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
 
 import numpy as np
-from datasets import Json, LargeList, List, Value
+from datasets import Features, Json, LargeList, List, Value
 from datasets.formatting import TableFormatter, get_formatter
 
 from hf_reshard.rows import Rows, Types
-from hf_reshard.schema import jsontext
+from hf_reshard.schema import jsontext, media
 from hf_reshard.schema.conform import Row
 from hf_reshard.schema.convert import columns_from_rows
 from hf_reshard.schema.unify import Feature
@@ -53,21 +53,25 @@ class RowFormatter:
     def _stock_formatter(self) -> Any:
         return get_formatter(self.format)
 
-    def _decode(self, feature: Feature, value: Any) -> Any:
+    def _decode(self, feature: Feature, value: Any, column: str) -> Any:
         if value is None or not _decodes(feature):
             return value
         if isinstance(feature, Json):
             return jsontext.dumps(value).decode()
-        if isinstance(feature, dict):
-            return {k: self._decode(feature.get(k), v) for k, v in value.items()} if isinstance(value, dict) else value
-        if isinstance(feature, List | LargeList):
-            return [self._decode(feature.feature, item) for item in value] if isinstance(value, list) else value
-        # After a map(), the column may hold anything.
-        stored = isinstance(value, dict) and value.keys() <= {"bytes", "path"}
-        return feature.decode_example(value, token_per_repo_id=self.tokens) if stored else value
+        if isinstance(feature, dict) and isinstance(value, dict):
+            return {key: self._decode(feature.get(key), item, column) for key, item in value.items()}
+        if isinstance(feature, List | LargeList) and isinstance(value, list):
+            return [self._decode(feature.feature, item, column) for item in value]
+        is_encoded = media.is_media(feature) and media.is_stored(value)
+        return media.decoded(feature, value, column, self.tokens) if is_encoded else value
+
+    def only(self, columns: tuple[str, ...]) -> "RowFormatter":
+        """For a function that is given only these columns: no other is decoded."""
+        hints = Features({name: feature for name, feature in self.types.hints.items() if name in columns})
+        return self if self.is_table else replace(self, types=self.types._replace(hints=hints))
 
     def _decoded(self, row: Row) -> Row:
-        return {**row, **{name: self._decode(f, row[name]) for name, f in self.encoded.items() if name in row}}
+        return {**row, **{name: self._decode(f, row[name], name) for name, f in self.encoded.items() if name in row}}
 
     @cached_property
     def _from_numpy(self) -> Callable[[np.ndarray], Any] | None:

@@ -12,6 +12,7 @@ from datasets import ClassLabel, Features, Json, LargeList, List, Value
 
 from hf_reshard.schema.arrays import has_json
 from hf_reshard.schema.casts import of_kind, time_of_text
+from hf_reshard.schema.media import is_media, is_stored
 from hf_reshard.schema.shape import Nested, Shape, fits_float
 from hf_reshard.schema.unify import Feature, describe, is_list, type_of
 
@@ -156,7 +157,9 @@ def _scalar_converter(feature: Feature, declared: Declared) -> Callable[[Any], A
     kind = type_of(feature)
     if isinstance(feature, ClassLabel):
         return lambda value: feature.encode_example(_only(value, int | str))
-    if not isinstance(feature, Value):  # Image, Audio, Array2D and the like
+    if is_media(feature):
+        return lambda value: _media(feature, value)
+    if not isinstance(feature, Value):  # Array2D and the like
         return lambda value: value if isinstance(value, dict | list) else feature.encode_example(value)
     if kind in (pa.string(), pa.large_string()):
         return lambda value: _only(value, str)
@@ -193,6 +196,12 @@ def _scalar_converter(feature: Feature, declared: Declared) -> Callable[[Any], A
         return result
 
     return convert_other
+
+
+def _media(feature: Feature, value: Any) -> Any:
+    if is_stored(value):
+        return value if len(value) == 2 else {"bytes": None, "path": None, **value}
+    return value if isinstance(value, dict | list) else feature.encode_example(value)
 
 
 def _only(value: Any, kind: Any) -> Any:

@@ -6,7 +6,7 @@ from itertools import chain
 from typing import Any
 
 import pyarrow as pa
-from datasets import Features, Image
+from datasets import Features
 
 from hf_reshard.schema import jsontext
 from hf_reshard.schema.arrays import (
@@ -83,8 +83,6 @@ def _column(values: list[Any], hint: Feature, widen: bool, nested: Nested) -> tu
     since it is quick, and the values are looked at one by one only where it would change one.
     """
     sample = next((value for value in values if value is not None), None)
-    if hint is None and type(sample).__module__.startswith("PIL."):
-        hint = Image()
     if hint is not None and has_json(type_of(hint)) or isinstance(sample, dict) and hint is None:
         natural = None
     elif hint is not None and any(shape_of(hint).objects_that_keep_keys(nested, 1)):

@@ -6,6 +6,7 @@ and associative, and the unified type can't depend on the order or the pieces in
 
 from __future__ import annotations
 
+import json
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from enum import Enum
@@ -14,6 +15,7 @@ from typing import Any
 
 import pyarrow as pa
 import xxhash
+from datasets import Features, Image
 
 from hf_reshard.errors import DataError
 from hf_reshard.schema.jsontext import is_unicode
@@ -34,7 +36,7 @@ class Nested(Enum):
     AUTO = "auto"  # those inside a list, and no list has been entered yet
     LISTED = "listed"  # AUTO, once inside a list
     EXACT = "exact"  # all, and no object has been entered yet
-    EXACT_INSIDE = "exact inside"  # EXACT, once inside an object, where an integer doesn't become a float either
+    EXACT_INSIDE = "exact inside"  # inside an object that keeps its keys, where an integer doesn't become a float
 
     @property
     def keeps_keys(self) -> bool:
@@ -46,7 +48,7 @@ class Nested(Enum):
 
     @property
     def in_object(self) -> Nested:
-        return Nested.EXACT_INSIDE if self is Nested.EXACT else self
+        return Nested.EXACT_INSIDE if self.keeps_keys else self
 
 
 @dataclass(slots=True)
@@ -218,7 +220,13 @@ def _keys_mark(keys: tuple[Any, ...]) -> str:
     return f"keys:{len(keys)}:{xxhash.xxh64_hexdigest(ascii(keys).encode())}"
 
 
+def feature_mark(feature: Any) -> str:
+    return "feature:" + json.dumps(Features({"": feature}).to_dict())
+
+
 def _type_mark(value: Any) -> str:
+    if type(value).__module__.startswith("PIL."):
+        return feature_mark(Image())
     try:
         return str(pa.scalar(value).type)
     except (pa.ArrowException, TypeError):

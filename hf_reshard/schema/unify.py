@@ -5,10 +5,12 @@ from functools import lru_cache
 from typing import Any
 
 import pyarrow as pa
-from datasets import Features, Json, LargeList, List, Value
+from datasets import ClassLabel, Features, Json, LargeList, List, Value
 
 from hf_reshard.errors import DataError
-from hf_reshard.schema.shape import MAX_KEYS, Shape
+from hf_reshard.schema.labels import common_label
+from hf_reshard.schema.media import is_media
+from hf_reshard.schema.shape import MAX_KEYS, Shape, feature_mark
 
 Feature = Any  # a `datasets` feature, or a dict of them
 
@@ -16,6 +18,7 @@ _INTS = {f"{sign}int{bits}": (sign, bits) for sign in ("", "u") for bits in (8, 
 _FLOATS = {"halffloat": "float16", "float": "float32", "double": "float64"}
 _FACTS = {"negative", "above", "inexact", "huge", "whole", "far", "nanos"}
 NANOSECONDS = {"s": 10**9, "ms": 10**6, "us": 10**3, "ns": 1}
+_STORED_MEDIA = {"bytes": Value("binary"), "path": Value("string")}
 _ALWAYS_JSON = {"map", "ragged", "deep", "surrogate", "json"}
 
 
@@ -81,7 +84,7 @@ def shape_of(feature: Feature, *, stored: bool = False) -> Shape:
     if stored:
         kind = type_of(feature)
         return shape_of(features_of(pa.schema({"": getattr(kind, "storage_type", kind)}))[""], stored=True)
-    return Shape({"feature:" + json.dumps(Features({"": feature}).to_dict())})
+    return Shape({feature_mark(feature)})
 
 
 def marked_feature(mark: str) -> Feature:
@@ -92,17 +95,15 @@ def unify(shape: Shape) -> Features:
     return Features({name: resolve(child) for name, child in (shape.fields or {}).items()})
 
 
-def resolve(shape: Shape) -> Feature:
-    """The one feature that holds every value of `shape` unchanged."""
+def resolve(shape: Shape, keeps_integers: bool = False) -> Feature:
+    """The one feature that holds every value of `shape` unchanged.
+
+    Integers beside floats become floats, but not with `keeps_integers`: inside objects that keep their keys.
+    """
     marks = shape.marks - _FACTS - shape.keys_marks
     if special := {mark for mark in marks if mark.startswith("feature:")}:
-        features = [marked_feature(mark) for mark in sorted(special)]
-        if len(marks) == 1 and shape.item is None and shape.fields is None:
-            return features[0]
         plain = Shape(shape.marks - special).merge(Shape(item=shape.item, fields=shape.fields), 1)
-        for feature in features:
-            plain.merge(shape_of(feature, stored=True), 1)
-        return resolve(plain)
+        return _special([marked_feature(mark) for mark in sorted(special)], plain)
     if cells := {mark for mark in marks if mark.startswith("cell:")}:
         others = marks - cells
         # Cells have no type of their own: beside text they are text, and NA beside numbers is null.
@@ -114,12 +115,33 @@ def resolve(shape: Shape) -> Feature:
     if marks & _ALWAYS_JSON or bool(marks) + (shape.item is not None) + (shape.fields is not None) > 1:
         return Json()
     if shape.item is not None:
-        return List(resolve(shape.item))
+        return List(resolve(shape.item, keeps_integers))
     if shape.fields is not None:
         # Parquet can't store an object without keys.
-        return {key: resolve(child) for key, child in shape.fields.items()} or Json()
-    dtype = _scalar(frozenset(shape.marks))
+        keeps_integers = keeps_integers or bool(shape.keys_marks)
+        return {key: resolve(child, keeps_integers) for key, child in shape.fields.items()} or Json()
+    dtype = _scalar(frozenset(shape.marks | {"whole"} if keeps_integers else shape.marks))
     return Value(dtype) if dtype else Json()
+
+
+def _special(features: list[Feature], plain: Shape) -> Feature:
+    """For a column that has features such as `Image` in some files, and the values of `plain` in the others."""
+    first, has_plain = features[0], bool(plain.marks - _FACTS or plain.item or plain.fields is not None)
+    is_one_kind = all(type(feature) is type(first) for feature in features)
+    if len(features) == 1 and not has_plain:
+        return first
+    if len(features) > 1 and is_one_kind and isinstance(first, ClassLabel):
+        common = common_label(features)
+        if not has_plain:
+            return common
+        if any(label.names != common.names[: len(label.names)] for label in features):
+            raise DataError("files number a ClassLabel's names differently, and one has no names; state features=")
+    for feature in features:
+        plain.merge(shape_of(feature, stored=True), 1)
+    stored = resolve(plain)
+    if is_one_kind and is_media(first) and stored == _STORED_MEDIA:
+        return first if len(features) == 1 else type(first)()  # a file without metadata, or with other settings
+    return stored
 
 
 def cell_marks(marks: set[str]) -> set[str]:

@@ -1,28 +1,31 @@
 """What reading some spans would fetch, in positions, found without reading them."""
 
+import sys
 from collections.abc import Callable, Sequence
 
 from hf_reshard.formats.base import Interval, Reader
 from hf_reshard.formats.columnar import ColumnarReader
+from hf_reshard.formats.tar.samples import REMOTE_GAP
+from hf_reshard.sizes import KIB, MIB
+from hf_reshard.source.files import Files
 from hf_reshard.source.intervals import ENTRY_COST, FileIntervals, WantedIntervals
 from hf_reshard.storage.files import SHIFT
 from hf_reshard.storage.reading import ahead
 from hf_reshard.streams.chunk import Span
 
+_HOP_BYTES, _FREE_WALK_BYTES = 8 * KIB, 64 * MIB
 
-def for_a_sample(wanted: WantedIntervals, spans: Sequence[Span], by_pages: bool) -> int:
-    """As if the index were empty, since the budget decides which rows a sample holds, and the index must not.
 
-    Without `by_pages`, a row group counts from its start.
-    """
+def for_a_sample(wanted: WantedIntervals, spans: Sequence[Span]) -> int:
+    """As if the index were empty, since the budget decides which rows a sample holds, and the index must not."""
     files, request = wanted.files, wanted.request
 
     def of_reading(number: int, reader: Reader, intervals: list[Interval]) -> int:
         lo, hi = intervals[0][0], intervals[-1][1]
-        if by_pages and isinstance(reader, ColumnarReader):
+        if isinstance(reader, ColumnarReader):
             return reader.cost_by_pages(intervals, request) << SHIFT
-        if reader.columnar or reader.unit(lo) is None:
-            return reader.cost(lo, hi, request) << SHIFT
+        if reader.unit(lo) is None:
+            return hi - lo
         before = int(files.estimate(number).unit * ENTRY_COST) << SHIFT if files.framed(number) else lo
         return hi - max(lo - before, 0)
 
@@ -33,6 +36,24 @@ def for_a_sample(wanted: WantedIntervals, spans: Sequence[Span], by_pages: bool)
         return _of_file(wanted, found, files.kind(number) == "text", of_reading)
 
     return sum(ahead(of_file, wanted.by_file(spans), 32 * files.remote))
+
+
+def affordable_walks(files: Files, max_bytes: int) -> int:
+    """How many random places a sample may have in tars, where the headers before each place must be walked.
+
+    The walks may take as much again as `max_bytes`, and at least one file's headers.
+    """
+    if not any(format and format.is_walked for format in files.formats):
+        return sys.maxsize
+    size = files.starts[-1] >> SHIFT
+    row_bytes = size / max(files.overall.rows, 1)
+    # A remote walk reads through small members, since a request to pass over one would cost more.
+    for_a_row = _HOP_BYTES if not files.remote or row_bytes > REMOTE_GAP else row_bytes
+    for_all = min(for_a_row * files.overall.rows, size)
+    allowance = max(max_bytes, _FREE_WALK_BYTES)
+    if for_all <= allowance or len(files.files) == 1:
+        return sys.maxsize
+    return max(int(allowance / (for_all / len(files.files) / 2)), 1)
 
 
 def with_the_index(wanted: WantedIntervals, span: Span) -> int:

@@ -13,11 +13,12 @@ from typing import Any
 
 from hf_reshard.formats.base import Estimate, FormatOptions, Reader
 from hf_reshard.formats.detect import open_reader
-from hf_reshard.formats.table import FORMATS, Format, format_name
+from hf_reshard.formats.table import FORMATS, Format, format_name, revision_of
 from hf_reshard.pinned import Pinned
 from hf_reshard.plan.seeds import derive
 from hf_reshard.sizes import KIB, MIB
 from hf_reshard.storage.files import SHIFT, File
+from hf_reshard.storage.hub_address import Address
 from hf_reshard.storage.index import Index
 from hf_reshard.storage.reading import ahead
 
@@ -68,6 +69,11 @@ class Files:
     def fingerprint(self) -> str:
         """Of names and sizes, not of dates or mount points."""
         return f"{derive([(file.name, file.size) for file in self.files]):016x}"
+
+    @cached_property
+    def hub_tokens(self) -> dict[str, Any]:
+        """By repository, for media that lie beside files on the Hub."""
+        return {Address.of(file.url).repo: file.access.token for file in self.files if file.url.startswith("hf://")}
 
     def at(self, position: int) -> int:
         return bisect_right(self.starts, position) - 1
@@ -149,7 +155,10 @@ class Files:
 
     @cached_property
     def _whole(self) -> File:
-        versions = derive([(file.location, file.size, file.version) for file in self.files], repr(self.options))
+        revisions = "".join(sorted({revision_of(file, self.options) for file in self.files}))
+        versions = derive(
+            [(file.location, file.size, file.version) for file in self.files], repr(self.options) + revisions
+        )
         whole = File("dataset", self.starts[-1] >> SHIFT, f"{versions:x}", "dataset")
         # Without versions a later run couldn't tell that a file has changed, so nothing is stored for it.
         return whole if all(file.version for file in self.files) else replace(whole, url=whole.version, version="")

@@ -10,6 +10,7 @@ from typing import Any
 
 from hf_reshard.formats.base import FormatOptions, Interval, Probe, Reader
 from hf_reshard.formats.detect import open_reader
+from hf_reshard.formats.table import revision_of
 from hf_reshard.progress import progress
 from hf_reshard.runtime.processes import run_all
 from hf_reshard.schema.shape import Nested, Shape, merged
@@ -111,7 +112,8 @@ def _probe(files: Files, numbers: Sequence[int], nested: Nested, total: int) -> 
     def one(number: int) -> Any:
         file, limit = files.files[number], budget if files.kind(number) in ("compressed", None) else math.inf
         probe = Probe(_windows(file.size, budget), _nested_for(files, number, nested), limit)
-        return _file_shape(file, files.index, f"probe-{budget}-{files.options}", probe, lambda: files.reader(number))[0]
+        kind = f"probe-{budget}-{files.options}{revision_of(file, files.options)}"
+        return _file_shape(file, files.index, kind, probe, lambda: files.reader(number))[0]
 
     with progress("Probing the schema", len(numbers), " files") as bar:
         return [(bar.update(), dumped)[1] for dumped in ahead(one, numbers, 32 * files.remote)]
@@ -159,5 +161,5 @@ def _scan_pieces(tasks: list[Any]) -> list[Any]:
 def _scan_piece(file: File, options: FormatOptions, index: Index, probe: Probe) -> list[Any]:
     if file.size < 64 * KIB:  # reading a small file again costs less than an entry of its own
         return [open_reader(file, options, index).probe(probe).dump(), probe.decoded]
-    kind = f"shape-{probe.windows}-{options}"
+    kind = f"shape-{probe.windows}-{options}{revision_of(file, options)}"
     return _file_shape(file, index, kind, probe, lambda: open_reader(file, options, index))

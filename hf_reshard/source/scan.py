@@ -16,14 +16,17 @@ from hf_reshard.formats.columnar import ColumnarReader
 from hf_reshard.pinned import Pinned
 from hf_reshard.plan import blocks
 from hf_reshard.progress import progress, scan_warning
+from hf_reshard.schema.conform import Row
+from hf_reshard.schema.media import media_columns
 from hf_reshard.sizes import KIB, MIB
 from hf_reshard.source import costs
 from hf_reshard.source.files import Files
 from hf_reshard.source.hive import partition_of
 from hf_reshard.source.intervals import FileIntervals, WantedIntervals
+from hf_reshard.source.media import MediaCheck
 from hf_reshard.source.row_options import RowOptions
 from hf_reshard.storage.files import SHIFT
-from hf_reshard.storage.reading import ahead, gradually_ahead, read
+from hf_reshard.storage.reading import ahead, gradually_ahead, read, verify
 from hf_reshard.streams.base import CutPolicy, SizeEstimate, Stream, between
 from hf_reshard.streams.chunk import Chunk, Cursor, Span
 
@@ -45,6 +48,18 @@ class Scan(Stream):
         keeps_all = not row_options.drop_null and row_options.filters is None and request.on_bad_rows == "error"
         self.countable = self.seekable = keeps_all
         self._wanted = WantedIntervals(files, parts, request)
+        media = media_columns(row_options.features)
+        self._media = MediaCheck(media, request.on_bad_rows, request.problems, files.hub_tokens) if media else None
+
+    def place_before(self, cursor: Cursor, row: Row) -> str:
+        """The file and place of `row`, which ends at `cursor`, in words."""
+        number = self.files.at(cursor - 1)
+        name, position = self.files.files[number].name, cursor - 1 - self.files.starts[number]
+        if "__key__" in row:
+            return f"{name}, key {row['__key__']!r}"
+        if isinstance(reader := self.files.reader(number), ColumnarReader):
+            return f"{name}, row {reader.rows_before(position)}"
+        return f"{name}, {'near compressed ' * (self.files.kind(number) == 'compressed')}byte {position >> SHIFT}"
 
     def intervals(self) -> Iterator[tuple[int, Interval]]:
         """Each file's number, with each interval of it that counts."""
@@ -56,6 +71,9 @@ class Scan(Stream):
             request = self._request if len(group) == 1 else replace(self._request, only=group)
             for block in reader.read(group[0][0], group[-1][1], request):
                 yield block if len(group) == 1 else _within(block, group)
+        reads_all = intervals == [(0, reader.file.size << SHIFT)] and self._request.prune is None
+        if reads_all and self._row_options.columns is None:
+            verify(reader.file)
 
     def _blocks_in(self, number: int, content: bytes) -> Iterator[Block]:
         yield from self.files.reader_of_content(number, content).read(0, len(content) << SHIFT, self._request)
@@ -64,16 +82,19 @@ class Scan(Stream):
         file, row_options, base = self.files.files[number], self._row_options, self.files.starts[number]
         partition = partition_of(file, row_options.partitions)
         for block in found:
-            if len(block.data) and len(
-                (block := row_options.apply(block, file.name, partition, self._request.problems)).data
-            ):
-                yield _chunk(block, base, self._request.held)
+            if len(block.data):
+                block = row_options.apply(block, file.name, partition, self._request.problems)
+            chunk = _chunk(block, base, self._request.held)
+            if self._media:
+                chunk = self._media.apply(self.place_before, self._request.arrow, chunk)
+            if len(chunk):
+                yield chunk
 
     def read(self, a: Cursor, b: Cursor) -> Iterator[Chunk]:
         files = self.files
         if a < b and not self._parts and b <= files.starts[(number := files.at(a)) + 1]:  # as most shards are
             base = files.starts[number]
-            return self._chunks(number, files.reader(number).read(a - base, b - base, self._request))
+            return self._chunks(number, self._blocks(number, [(a - base, b - base)]))
         return self._read_files(a, b)
 
     def _read_files(self, a: Cursor, b: Cursor) -> Iterator[Chunk]:
@@ -107,17 +128,8 @@ class Scan(Stream):
         ):
             yield from self._chunks(number, found)
 
-    def has_page_index(self, position: int) -> bool:
-        number = self.files.at(min(position, self.span[1] - 1))
-        reader = self.files.reader(number)
-        return isinstance(reader, ColumnarReader) and reader.has_page_index(position - self.files.starts[number])
-
     def cost(self, spans: Sequence[Span]) -> int:
-        return costs.for_a_sample(self._wanted, spans, by_pages=False)
-
-    def cost_by_pages(self, spans: Sequence[Span]) -> int:
-        """As `cost`, if large row groups are entered at their pages."""
-        return costs.for_a_sample(self._wanted, spans, by_pages=True)
+        return costs.for_a_sample(self._wanted, spans)
 
     def warm_cost(self, span: Span) -> int:
         """About how many positions' worth `read` would fetch, given what the index holds now."""
@@ -230,8 +242,7 @@ class Scan(Stream):
         return SizeEstimate(max(row, 1), unit, max(decoded / max(total >> SHIFT, 1), 1.0))
 
     def remember(self, key: str, compute: Callable[[], Any]) -> Any:
-        # 0.1.0 counted a CSV's repeated headers, and glued JSON as one row, so its counts of those aren't used.
-        recounted = "-2" * ("csv" in self.files.format_names) + "".join(sorted(self.files.loose))
+        recounted = "".join(sorted(self.files.loose))  # glued JSON was once counted as one row
         return self.files.once(f"{key}-{self._parts}{recounted}", compute) if self.countable else compute()
 
 

@@ -51,8 +51,14 @@ class CorruptStream(DataError):
     """Compressed bytes that don't decode."""
 
 
-def corrupt(file: File, codec: str, at: int, cause: object) -> CorruptStream:
-    return CorruptStream(
+class CutStream(CorruptStream):
+    """The file ends in the middle of a frame. All that came before is good."""
+
+
+def corrupt(file: File, codec: str, at: int, cause: object = None) -> CorruptStream:
+    """Without a `cause`, the file is cut short."""
+    kind, cause = (CorruptStream, cause) if cause else (CutStream, "it ends in the middle of a frame")
+    return kind(
         f"{printable(file.location)}, near byte {at}: the {codec} stream is truncated or corrupt ({cause}); "
         "download or write the file again"
     )
@@ -122,7 +128,7 @@ def decode(file: File, codec: str, chunks: Iterable[bytes], at: int) -> Iterator
             if frame.eof:
                 frame = None
     if frame is not None:
-        raise corrupt(file, codec, at, "it ends in the middle of a frame")
+        raise corrupt(file, codec, at)
 
 
 def place(outputs: Iterable[Output], offset: int | None) -> Iterator[Segment]:

@@ -72,7 +72,7 @@ def inflate_from(file: File, point: Point, window: bytes, chunks: Iterator[bytes
                 for output in decode(file, "gzip", _without(_TRAILER_SIZE, rest), next_member):
                     yield output.data
                 return
-    raise corrupt(file, "gzip", at, "it ends in the middle of a frame")
+    raise corrupt(file, "gzip", at)
 
 
 def _without(count: int, chunks: Iterator[bytes]) -> Iterator[bytes]:

@@ -20,7 +20,8 @@ Read = Callable[[File, int, int], bytes]
 GZIP_HEADER = b"\x1f\x8b\x08\0\0\0\0\0\0\xff"
 _LOCAL_HEADER = struct.Struct("<4s22xHH")
 _FEWEST_BLOCK_BYTES, _MOST_BLOCKS, _KEPT_BLOCKS = 256 * KIB, 256, 8
-_KEPT_MEMBERS = 16
+_KEPT_MEMBERS, _KEPT_CHECKSUMS = 16, 4096
+_LARGEST_GAP = 512  # before a read, that is fetched to keep a checksum going: a format's magic, or padding
 _state = PerProcess()
 
 
@@ -33,6 +34,8 @@ def read_member(read: Read, member: Member, start: int, stop: int) -> bytes:
         head, tail = GZIP_HEADER, struct.pack("<II", member.crc, member.size % 2**32)
     lo, hi = (min(max(at - len(head), 0), member.stored) for at in (start, stop))
     data = read(member.archive, (at := _data_start(read, member)) + lo, at + hi) if lo < hi else b""
+    if member.view == "stored":
+        checksum_of(read, member).note(start, data)
     after = len(head) + member.stored
     return head[start:stop] + data + tail[max(start - after, 0) : max(stop - after, 0)]
 
@@ -50,6 +53,40 @@ def _data_start(read: Read, member: Member) -> int:
 
 def _damaged(member: Member, cause: object) -> DataError:
     return DataError(printable(f"{member.archive.name}, byte {member.offset}: a damaged zip archive ({cause})"))
+
+
+def checksum_of(read: Read, member: Member) -> _Checksum:
+    return _state.get("checksums", lambda: lru_cache(_KEPT_CHECKSUMS)(_Checksum))(read, member)
+
+
+class _Checksum:
+    """Of a member that is stored as it is. It follows reads from the start on, and is compared at the end."""
+
+    def __init__(self, read: Read, member: Member) -> None:
+        self._read, self._member, self._lock = read, member, threading.Lock()
+        self._reached = self._crc = 0
+
+    def note(self, start: int, data: bytes) -> None:
+        with self._lock:
+            if 0 < start - self._reached <= _LARGEST_GAP:
+                self._read_until(start)
+            if start <= self._reached < start + len(data):
+                self._crc = zlib.crc32(memoryview(data)[self._reached - start :], self._crc)
+                self._reached = start + len(data)
+            if self._reached == self._member.size and self._crc != self._member.crc:
+                raise _damaged(self._member, "a member has another checksum than its directory says")
+
+    def finish(self) -> None:
+        """Read what the reader passed over, such as a footer."""
+        with self._lock:
+            self._read_until(self._member.size)
+        self.note(0, b"")
+
+    def _read_until(self, stop: int) -> None:
+        start = _data_start(self._read, self._member)
+        for at in range(self._reached, stop, 8 * MIB):
+            data = self._read(self._member.archive, start + at, start + min(at + 8 * MIB, stop))
+            self._reached, self._crc = at + len(data), zlib.crc32(data, self._crc)
 
 
 class _Inflated:

@@ -8,7 +8,7 @@ from typing import Any
 from hf_reshard.sizes import KIB, MIB
 from hf_reshard.storage import remote
 from hf_reshard.storage.files import File, changed
-from hf_reshard.storage.members import read_member
+from hf_reshard.storage.members import checksum_of, read_member
 from hf_reshard.storage.meter import record, traffic
 from hf_reshard.storage.threads import ahead, gradually_ahead
 
@@ -22,6 +22,7 @@ __all__ = [
     "read",
     "read_sizes",
     "traffic",
+    "verify",
 ]
 
 _FIRST_REMOTE_READ = MIB
@@ -38,6 +39,12 @@ def read(file: File, start: int, stop: int) -> bytes:
     if file.member:
         return read_member(read, file.member, start, stop)
     return b"".join(remote.read_parts(file, start, stop)) if file.remote else _read_local(file, start, stop)
+
+
+def verify(file: File) -> None:
+    """After all of a file's rows were read: compare its checksum, if it has one that no decompressor has seen."""
+    if file.member and file.member.view == "stored":
+        checksum_of(read, file.member).finish()
 
 
 def _read_local(file: File, start: int, stop: int) -> bytes:
@@ -78,8 +85,13 @@ def blocks(file: File, start: int, stop: int, size: int, any_sizes: bool = False
 
     # Large reads mean a lone reading, which can afford several in flight.
     depth = (4 if size >= 4 * MIB else 1) if is_fetched else 0
-    for parts in gradually_ahead(fetch, ranges(max(start, 0)), depth):
-        yield from parts
+    reached = max(start, 0)
+    for parts in gradually_ahead(fetch, ranges(reached), depth):
+        for part in parts:
+            if depth and file.member and file.member.view == "stored":  # these reads may have ended out of order
+                checksum_of(read, file.member).note(reached, part)
+            reached += len(part)
+            yield part
 
 
 def read_sizes(file: File, largest: int) -> Iterator[int]:

@@ -56,8 +56,13 @@ class Merge(Stream):
         until: str = "drained",
         on_shortfall: Callable[[Shortfall], None] | None = None,
         taken: list[int] | None = None,
+        looks_ahead: bool = False,
     ) -> None:
-        """`taken` is how many rows each stream gave before its span began, if any did."""
+        """`taken` is how many rows each stream gave before its span began, if any did.
+
+        With `looks_ahead`, "first" stops as soon as a stream has given its last row.
+        """
+        self._looks_ahead = looks_ahead and until == "first"
         self.streams, self._order, self._until, self._on_shortfall = streams, order, until, on_shortfall
         start = MergeCursor([stream.span[0] for stream in streams], taken or [0] * len(streams), [])
         self.span = list(start), [[stream.span[1] for stream in streams]]
@@ -79,6 +84,9 @@ class Merge(Stream):
         fitting = int((_CHUNK_BYTES << SHIFT) / size_estimate.expansion / max(size_estimate.row, 1))
         steps, most = 1, max(min(fitting, _MOST_STEPS), 1)
         planned, planning = np.empty(0, int), 1
+        looks_ahead = self._looks_ahead and is_open
+        if looks_ahead and any(count and not feed.peek() for count, feed in zip(taken, feeds, strict=True)):
+            return
         while live := [number for number in range(len(feeds)) if number not in dry]:
             if not len(planned):  # an order is cheapest by the tens of thousands of steps, but void once one ends
                 planned, planning = self._order(taken, live, planning), min(4 * planning, _PLANNED_STEPS)
@@ -91,6 +99,8 @@ class Merge(Stream):
                     parts[number] = part
                 if len(part or ()) < count and (at := _nth(order, number, len(part or ()))) < cut:
                     cut, short = at, number
+                if looks_ahead and part and not feeds[number].peek() and _nth(order, number, len(part) - 1) < cut:
+                    cut, short = _nth(order, number, len(part) - 1) + 1, number
             if until == "lapped" and (at := _lapped(order, live, parts, spare, feeds, self.streams)) <= cut:
                 cut, short = at, _ALL_LAPPED
             if cut < len(order):
@@ -109,6 +119,7 @@ class Merge(Stream):
                 del chunk
             if short is not None and is_open and self._on_shortfall:
                 left = [s.size(*span) / max(s.size(*s.span), 1) for s, span in self._spans([cursors], b)]
+                left = [part if spare[n] or not part or feeds[n].peek() else 0.0 for n, part in enumerate(left)]
                 self._on_shortfall(Shortfall(None if short == _ALL_LAPPED else short, taken, left))
             if short == _ALL_LAPPED or short is not None and until == "first":
                 return

@@ -1,7 +1,6 @@
 import csv
 import io
 import random
-import warnings
 
 import pytest
 from datasets import ClassLabel, Features, Value
@@ -22,7 +21,6 @@ def saved(tmp_path, data, name="a.csv"):
 
 @pytest.mark.parametrize("seed", range(40))
 def test_cuts_agree_with_pythons_csv(tmp_path, seed):
-    warnings.filterwarnings("ignore", ".*if quotes are plain text")
     r = random.Random(seed)
 
     def cell():
@@ -33,7 +31,7 @@ def test_cuts_agree_with_pythons_csv(tmp_path, seed):
     end = r.choice(["\n", "\r\n", "\r"])
     text = end.join(["a,b,c", *(",".join(cell() for _ in "abc") for _ in range(r.choice([5, 400])))])
     expected = list(csv.DictReader(io.StringIO(text, newline="")))
-    dataset = load(saved(tmp_path, text + r.choice(["", end])))
+    dataset = load(saved(tmp_path, text + r.choice(["", end])), quoting=0)
     assert everything(dataset, r.randint(1, 40)) == expected
     assert dataset.count() == len(expected)
 
@@ -130,14 +128,55 @@ def test_a_bad_byte_among_utf8_is_not_taken_for_windows_1252(tmp_path):
 
 
 @pytest.mark.parametrize("name", ["a.csv", "a.txt"])
-def test_a_file_has_one_encoding_in_every_layout(tmp_path, name):
-    """The early line is valid UTF-8 too, and the late one is not."""
-    (path := tmp_path / name).write_bytes(
-        b"text\n" + b"plain\n" * 30_000 + b"na\xefve\n" + b"x\n" * 3000 + b"caf\xc3\xa9\n"
+@pytest.mark.parametrize("between", [0, 50_000])
+@pytest.mark.parametrize("text", ["café", "Привет", "你好", "it’s"])
+def test_a_stray_byte_before_utf8_garbles_no_row(tmp_path, name, between, text, recwarn):
+    path = saved(tmp_path, b"text\nna\xefve\n" + b"plain\n" * between + f"{text}\n".encode() * 9, name)
+    for ranks in (1, 16):
+        with pytest.raises(DataError, match="state encoding="):
+            everything(load(path), ranks)
+    assert list(load(path, encoding="utf-8", on_bad_rows="skip"))[-1] == {"text": text}
+
+
+def table_of(words, count):
+    return "id,url,text\n" + "".join(
+        f"{n},https://example.org/page/{n},{words[n % len(words)]}\n" for n in range(count)
     )
+
+
+@pytest.mark.parametrize("count", [3, 3000])
+@pytest.mark.parametrize(
+    ("encoding", "words"),
+    [
+        ("cp1251", ["Привет мир", "Москва", "как дела"]),
+        ("gbk", ["你好世界", "北京", "今天天气很好"]),
+        ("euc-kr", ["안녕하세요", "서울", "날씨가 좋다"]),
+        ("cp1253", ["Καλημέρα κόσμε"]),
+    ],
+)
+def test_another_script_is_not_taken_for_windows_1252(tmp_path, encoding, words, count):
+    path = saved(tmp_path, table_of(words, count).encode(encoding))
+    with pytest.raises(DataError, match="state encoding="):
+        list(load(path))
+    assert next(iter(load(path, encoding=encoding)))["text"] == words[0]
+
+
+@pytest.mark.parametrize(
+    "words",
+    [
+        ["€5", "10 µm", "5°C", "2×3"],
+        ["it’s", "“so” – fine…"],
+        ["São Paulo", "ação"],
+        ["«\xa0été\xa0»", "à Genève", "crème brûlée"],
+        ["„groß“", "Übergrößen", "Köln"],
+        ["JOSÉ’S", "Ñandú"],
+        ["é"],
+    ],
+)
+def test_a_spreadsheets_windows_1252_loads(tmp_path, words):
     with pytest.warns(ReshardWarning, match='encoding="cp1252"'):
-        found = [everything(load(path), ranks) for ranks in (1, 16)]
-    assert found[0] == found[1] and {"naïve", "cafÃ©"} < {row["text"] for row in found[0]}
+        rows = everything(load(saved(tmp_path, table_of(words, 40).encode("cp1252"))), 3)
+    assert [row["text"] for row in rows[: len(words)]] == words
 
 
 @pytest.mark.parametrize("encoding", ["utf-16-le", "utf-16-be", "utf-32-le"])

@@ -44,7 +44,7 @@ def written(r, comments, **dialect):
 )
 def test_escapes_and_comments_read_back_in_any_layout(tmp_path, dialect, options, seed):
     rows, text = written(r := random.Random(seed), "comment" in options, **dialect)
-    dataset = load(saved(tmp_path, text), **options)
+    dataset = load(saved(tmp_path, text), quoting=0, **options)
     assert everything(dataset, r.randint(1, 30)) == rows and dataset.count() == len(rows)
     whole, framing = (
         Syntax.of(",", dataset._op.files.options).framing(),
@@ -71,9 +71,46 @@ def sentences(changes, count=20_000, sep="\t"):
 def test_stray_quotes_anywhere_are_named_in_any_layout(tmp_path, sep, changes, said):
     path = saved(tmp_path, sentences(changes, sep=sep))
     for ranks in (1, 7):
-        with pytest.warns(ReshardWarning, match=rf"a.csv, byte \d+: {said}.*quoting=3"):
+        with pytest.raises(DataError, match=rf"a.csv, byte \d+( \(51 lines\))?: {said}.*quoting=3"):
             everything(load(path), ranks)
     assert [row["text"] for row in load(path, quoting=3)][15_000] == changes[15_000]
+
+
+@pytest.mark.parametrize("sep", [",", "\t"])
+@pytest.mark.parametrize("first", ["{}", "w{}"])
+def test_two_narrow_rows_that_quotes_join_are_a_bad_row_unless_the_quotes_are_meant(tmp_path, sep, first):
+    texts = ["ok", '"opens', 'closes"', "ok"]
+    path = saved(tmp_path, f"id{sep}text\n" + "".join(f"{first.format(n)}{sep}{t}\n" for n, t in enumerate(texts)))
+    with pytest.raises(DataError, match="quotes join 2 lines.*quoting=3.*quoting=0"):
+        list(load(path))
+    with pytest.warns(ReshardWarning, match=r"skipped 1 bad row \(2 lines\)"):
+        assert len(list(load(path, on_bad_rows="skip"))) == 2
+    assert [len(list(load(path, quoting=quoting))) for quoting in (0, 3)] == [3, 4]
+
+
+CLEAN = 'id,text,score\n1,"a, b",0.5\n2,,1.5\n3,c d,2.5\n'
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        ',,\nid,text,score\n1,"a, b",0.5\n,,\n2,,1.5\n3,c d,2.5\n,,\n,,',
+        'id,text,score,\n1,"a, b",0.5,\n2,,1.5,\n3,c d,2.5,\n',
+        'id,text,score,,\r\n1,"a, b",0.5,,\r\n2,,1.5,,\r\n,,,,\r\n3,c d,2.5,,\r\n',
+        'id,text,score\n1,"a, b",0.5,\n2,,1.5,\n3,c d,2.5,\n',
+        'id, text, score\n1, "a, b", 0.5\n2, , 1.5\n3, c d, 2.5\n',
+        'id, text, score, \n1, "a, b", 0.5, \n2, , 1.5, \n, , , \n3, c d, 2.5, \n',
+    ],
+)
+def test_a_spreadsheets_habits_give_what_the_clean_file_gives(tmp_path, text):
+    dataset, clean = load(saved(tmp_path, text)), load(saved(tmp_path, CLEAN, "clean.csv"))
+    assert repr(everything(dataset, 3)) == repr(list(clean))
+    assert dataset.features == clean.features and dataset.count() == 3
+
+
+def test_a_late_value_in_a_column_without_a_name_is_kept(tmp_path):
+    rows = list(load(saved(tmp_path, "a,b,\n" + "x,y,\n" * 30_000 + "x,y,late\n")))
+    assert rows[-1] == {"a": "x", "b": "y", "Unnamed: 2": "late"}
 
 
 def test_a_skipped_stretch_reports_its_lines(tmp_path):

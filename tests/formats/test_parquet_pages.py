@@ -13,7 +13,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
-from hf_reshard import DataError, ReshardWarning
+from hf_reshard import DataError
 from hf_reshard.cli import main
 from hf_reshard.formats.parquet.reader import ParquetReader
 from hf_reshard.formats.parquet.thrift import read_struct
@@ -95,9 +95,9 @@ def always_by_pages():
 
     with ExitStack() as stack:
         for name in (
-            "parquet.SMALLEST_PAGED_GROUP",
-            "parquet.FOOTERS_IN_A_PAGED_GROUP",
-            "parquet_ranges._WORTH_SKIPPING",
+            "parquet.reader.SMALLEST_PAGED_GROUP",
+            "parquet.reader.FOOTERS_IN_A_PAGED_GROUP",
+            "parquet.ranges._WORTH_SKIPPING",
         ):
             stack.enter_context(mock.patch(f"hf_reshard.formats.{name}", 0))
         stack.enter_context(mock.patch.object(ParquetReader, "_by_pages", watched))
@@ -225,16 +225,18 @@ def test_shares_resume_and_samples_read_only_their_pages(stored):
 
 
 @pytest.mark.filterwarnings("ignore:max_bytes=.* reaches only")
-def test_every_row_has_the_same_chance_which_the_heads_do_not_give(indexed, tmp_path):
+def test_every_row_has_the_same_chance_with_or_without_a_page_index(indexed, tmp_path):
     folder, size = indexed
     dataset = load(folder / "*.parquet")
     rows = [row for seed in range(10) for row in dataset.sample(200, seed=seed, max_bytes=size // 10)]
     assert unevenness(rows) < 28
     rare = dataset.filter(lambda row: row["id"] % 10 == 0).sample(40, max_bytes=size // 10)
-    assert len(list(rare)) == 40 and "by pages" in rare.explain().sample.method
+    assert len(list(rare)) == 40 and rare.explain().sample.bytes_read <= size // 10
     write_large(tmp_path)
-    with pytest.warns(ReshardWarning, match="heads of .* page index"):
-        assert unevenness(list(load(tmp_path / "*.parquet").sample(20, max_bytes=size * 3 // 5))) > 28
+    plain = load(tmp_path / "*.parquet")  # its lists have no pages to be entered at
+    assert unevenness([row for seed in range(60) for row in plain.sample(4, seed=seed, max_bytes=size * 3 // 5)]) < 28
+    with pytest.raises(DataError, match="can't give every row a chance.* raise max_bytes"):
+        list(plain.sample(20, max_bytes=size // 10))
 
 
 def test_without_an_index_headers_are_walked_locally_or_by_the_index_command(tmp_path):
@@ -254,3 +256,12 @@ def test_without_an_index_headers_are_walked_locally_or_by_the_index_command(tmp
         assert main(["index", url, "--index-dir", index, "--num-proc", "1"]) == 0
         assert tail_cost(warm := load(url, index_dir=index)) < 0.1
         assert ids(warm.sample(20, max_bytes=size * 3 // 4)) == before
+
+
+def test_a_changed_byte_in_a_page_with_a_checksum_is_an_error(tmp_path):
+    table = pa.table({"text": [f"row {n} of many" for n in range(1000)]})
+    pq.write_table(table, path := tmp_path / "a.parquet", compression="none", write_page_checksum=True)
+    assert len(list(load(path))) == 1000
+    path.write_bytes(path.read_bytes().replace(b"row 500 of", b"row 5X0 of"))
+    with pytest.raises(DataError, match="a.parquet.*checksum"):
+        list(load(path))

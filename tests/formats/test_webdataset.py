@@ -92,11 +92,63 @@ def test_no_cut_is_fooled_by_a_tar_in_a_tar_or_by_long_names(tmp_path, format, s
     assert dataset.count() == 40 and keys(dataset.skip(33)) == names[33:]
 
 
-def test_a_sample_of_a_tar_of_tars_holds_no_inner_row(tmp_path):
-    inner = write_tar(tmp_path / "inner", ((f"fake{n}.tar", b"x") for n in range(100))).read_bytes()
-    dataset = load(write_tar(tmp_path / "a.tar", ((f"{n}.tar", inner) for n in range(100))))
-    with pytest.warns(ReshardWarning, match="clustered"):
-        assert all(key.isdigit() for key in keys(dataset.sample(12, max_bytes="4MB")))
+@pytest.mark.filterwarnings("ignore:max_bytes=.* reaches only")
+def test_a_sample_holds_no_row_of_a_tar_in_the_tar(tmp_path):
+    inner = write_tar(tmp_path / "inner", ((f"fake{n}.txt", b"x") for n in range(5000))).read_bytes()
+    members = [(f"{n}.txt", b"x") for n in range(5000)]
+    path = write_tar(tmp_path / "a.tar", [*members[:2500], ("5000.bin", inner), *members[2500:]])
+    with serve_files(tmp_path) as server:
+        for url in (path, f"{server.url}/a.tar"):
+            found = keys(load(url).sample(200, max_bytes="2MB"))
+            assert len(set(found)) == 200 and all(key.isdigit() for key in found)
+
+
+@pytest.mark.parametrize("order", ["by ending", "random"])
+def test_members_that_lie_apart_are_refused(tmp_path, order):
+    members = [(f"{n}.{ending}", b"1") for ending in ("txt", "cls") for n in range(6000)]
+    if order == "random":
+        random.Random(0).shuffle(members)
+    for policy in ("error", "skip"):
+        with pytest.raises(DataError, match="a.tar.*aren't adjacent.*--sort=name"):
+            everything(load(write_tar(tmp_path / "a.tar", members), on_bad_rows=policy), 7)
+
+
+@pytest.mark.parametrize("plain", [0, 50])
+def test_dots_in_keys_are_refused_until_the_option_says_what_they_mean(tmp_path, plain):
+    names = [*map(str, range(plain)), *(f"photo{n}_48.{n}" for n in range(1 if plain else 200))]
+    path = write_tar(tmp_path / "a.tar", ((f"{name}.{end}", b"1") for name in names for end in ("txt", "cls")))
+    with pytest.raises(DataError, match="'photo0_48.0.txt' gives the key 'photo0_48'.*dots_in_keys=True"):
+        load(path)
+    rows = everything(load(path, dots_in_keys=True, columns=["__key__", "txt", "cls"]), 3)
+    assert rows == [{"__key__": name, "txt": "1", "cls": 1} for name in names]
+    assert "0.txt" in load(path, dots_in_keys=False).features
+
+
+@pytest.mark.parametrize("kind", [tarfile.LNKTYPE, tarfile.SYMTYPE])
+def test_a_link_is_a_bad_row(tmp_path, kind):
+    with tarfile.open(write_tar(tmp_path / "a.tar", [("0.txt", b"x")]), "a") as archive:
+        link = tarfile.TarInfo("1.txt")
+        link.type, link.linkname = kind, "0.txt"
+        archive.addfile(link)
+    with pytest.raises(DataError, match="'1.txt' is a link"):
+        list(load(tmp_path / "a.tar"))
+    with pytest.warns(ReshardWarning, match="skipped 1 bad row"):
+        assert keys(load(tmp_path / "a.tar", on_bad_rows="skip")) == ["0"]
+
+
+@pytest.mark.parametrize("suffix", ["tar", "tar.gz"])
+def test_skipping_goes_on_after_a_truncated_tar(tmp_path, suffix):
+    r = random.Random(0)
+    for name in "ab":
+        members = ((f"{name}{n}.{end}", r.randbytes(3000)) for n in range(100) for end in ("x", "y"))
+        write_tar(tmp_path / f"{name}.{suffix}", members)
+    first = tmp_path / f"a.{suffix}"
+    first.write_bytes(first.read_bytes()[: first.stat().st_size // 2])
+    for ranks in (1, 5):
+        with pytest.warns(ReshardWarning, match="skipped 1 bad row.*truncated") as caught:
+            rows = everything(load(tmp_path / f"*.{suffix}", on_bad_rows="skip"), ranks)
+        assert keys(rows) == [*(f"a{n}" for n in range(len(rows) - 100)), *(f"b{n}" for n in range(100))]
+        assert len(rows) > 145 and len(caught) == 1 and all(len(row["y"]) == 3000 for row in rows)
 
 
 @pytest.fixture(scope="module")

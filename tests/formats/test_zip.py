@@ -108,3 +108,19 @@ def test_members_that_fsspec_takes_out_are_not_read_as_archives(tmp_path):
     write_tar(tmp_path / "a.tar", [("a.jsonl", b'{"id": 0}\n')])
     assert ids(load(f"zip://a.jsonl::{tmp_path}/a.zip")) == [0, 1, 2]
     assert ids(load(f"tar://a.jsonl::{tmp_path}/a.tar")) == [0]
+
+
+@pytest.mark.parametrize("name", ["a.jsonl", "a.csv", "a.parquet"])
+@pytest.mark.parametrize("count", [10, 20_000])
+def test_a_changed_byte_in_a_stored_member_is_an_error(tmp_path, name, count):
+    rows = noisy(count)
+    path = zipped(tmp_path / "data" / "a.zip", {name: rows}, zipfile.ZIP_STORED)
+    with serve_files(path.parent) as server, metered() as meter:
+        assert list(load(f"{server.url}/a.zip", features=load(path).features)) == rows
+    assert count < 100 or meter.bytes < 2.5 * path.stat().st_size  # with the local probe
+    data = bytearray(path.read_bytes())
+    at = data.index(rows[count // 2]["text"][50:70].encode())
+    data[at] = ord("z")
+    path.write_bytes(data)
+    with pytest.raises(DataError, match="a.zip.*checksum"):
+        list(load(path))

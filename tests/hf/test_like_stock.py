@@ -32,7 +32,7 @@ from datasets.distributed import split_dataset_by_node
 from packaging.version import Version
 
 import hf_reshard
-from tests.helpers import write
+from tests.helpers import consume, load, numbered, write
 
 pytestmark = pytest.mark.filterwarnings("ignore::hf_reshard.ReshardWarning")
 
@@ -346,3 +346,24 @@ def test_methods_of_a_stream(name, root, tmp_path, monkeypatch):
         return METHODS[name](load("parquet", data_files="a.parquet", split="train", streaming=True))
 
     alike(call, root, tmp_path, monkeypatch)
+
+
+def test_a_cast_with_a_misspelt_name_is_refused(tmp_path):
+    dataset = load(write(tmp_path / "a.jsonl", numbered(3)))
+    number, text = datasets.Value("int32"), datasets.Value("string")
+    misspelt = datasets.Features({"id": number, "texts": text})
+    for chain in (dataset, dataset.map(lambda row: row)):
+        with pytest.raises(ValueError, match="no column 'texts', and 'text' would be dropped"):
+            list(chain.cast(misspelt))
+    assert list(dataset.cast(datasets.Features({"id": number})))[0] == {"id": 0}
+
+
+@pytest.mark.parametrize("lengths", [(3, 5, 5), (5, 3, 5), (5, 5, 3), (3, 3, 3), (1, 4), (400, 300)])
+def test_an_interleave_ends_where_stock_ends(tmp_path, lengths, recwarn):
+    paths = [str(write(tmp_path / f"{n}.jsonl", numbered(count, 1000 * n))) for n, count in enumerate(lengths)]
+    stock = [datasets.load_dataset("json", data_files=path, split="train", streaming=True) for path in paths]
+    expected = list(datasets.interleave_datasets(stock))
+    ours = datasets.interleave_datasets([load(path) for path in paths])
+    assert list(ours) == expected and ours.count() == len(expected)
+    assert consume(ours, state=consume(ours, limit=len(expected))[1])[0] == []
+    assert lengths != (3, 3, 3) or not any("'0'" in str(one.message).partition("leaving")[2] for one in recwarn)

@@ -2,11 +2,14 @@ import random
 import statistics
 
 import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
 import pytest
 
 import hf_reshard
-from hf_reshard import DataError, ReshardWarning
+from hf_reshard import DataError
 from tests.helpers import everything, ids, load, metered, write
+from tests.servers.http import serve_files
 
 
 def corpus(folder, suffix, group=None):
@@ -98,15 +101,27 @@ def test_parquet_reads_only_the_chosen_row_groups(tmp_path):
     assert drawn.explain().sample.bytes_read < size / 3
 
 
-def test_huge_row_groups_give_their_heads_with_a_warning(tmp_path):
+@pytest.mark.filterwarnings("ignore:max_bytes=.* reaches only")
+@pytest.mark.parametrize("remote", [False, True])
+def test_parquet_as_pyarrow_writes_it_is_sampled_at_every_depth(tmp_path, remote):
     r = random.Random(0)
-    for n in range(12):
-        write(
-            tmp_path / f"{n}.parquet", [{"id": 10_000 * n + i, "text": r.randbytes(500).hex()} for i in range(10_000)]
-        )
-    with pytest.warns(ReshardWarning, match="heads"), metered() as meter:
-        found = ids(load(tmp_path / "*").sample(100, max_bytes="30MB"))
-    assert len(set(found)) == 100 and len({i // 10_000 for i in found}) > 4 and meter.bytes < 30e6
+    for n in range(10):
+        rows = [{"id": 20_000 * n + i, "label": i // 2000, "text": r.randbytes(250).hex()} for i in range(20_000)]
+        pq.write_table(pa.Table.from_pylist(rows), tmp_path / f"{n}.parquet")
+    with serve_files(tmp_path) as server:
+        dataset = load([f"{server.url if remote else tmp_path}/{n}.parquet" for n in range(10)])
+        with metered() as meter:
+            found = list(dataset.sample(1000, max_bytes="50MB"))
+    assert len(set(ids(found))) == 1000 and meter.bytes <= 50e6
+    assert {row["label"] for row in found} == set(range(10))
+
+
+def test_a_budget_that_cannot_reach_a_files_last_rows_is_refused_for_every_seed(tmp_path):
+    r = random.Random(0)
+    path = write(tmp_path / "a.jsonl.gz", [{"id": i, "text": r.randbytes(50).hex()} for i in range(20_000)])
+    for seed in range(5):
+        with pytest.raises(DataError, match="can't give every row a chance"):
+            list(load(path).sample(10, seed=seed, max_bytes=path.stat().st_size // 2))
 
 
 def test_filters_splits_and_blends(lines):

@@ -17,29 +17,42 @@ _SHORT_RECORD_BYTES = 400  # on average
 _LOOKED_AT = 2000  # cells of a column
 _NUMBER_LIKE = r"^ *[-+]?\d+([,. '\x{a0}\x{202f}]\d{3})*([.,]\d+)?([eE][-+]?\d+)? *$"
 _CODE = re.compile(r"[-+]?\d*\.?\d+([eE][-+]?\d+)?")
-_FEWEST_SEPARATORS = 6  # in a joined record; with fewer, prose with commas fits by chance
+_ADVICE = f"{QUOTE_ADVICE}; if they are meant, quoting=0"
+_MOST = 0.8  # of a joined record's lines; a file with stray quotes has stray separators too
 
 
-def text_after_quote(run: RecordRun, syntax: Syntax) -> tuple[int, str] | None:
-    """The first record in which a closing quote is followed by more text, and what to say of it."""
+def text_after_quotes(run: RecordRun, syntax: Syntax) -> Iterator[tuple[int, str]]:
+    """The records in which a closing quote is followed by more text, so that the quotes would vanish."""
     for number, record in enumerate(run.records()):
         if syntax.quote.encode() in record and syntax.split(record.decode(errors="replace")).stray_quote:
             if f"\\{syntax.quote}".encode() in record and not syntax.escape:
-                return number, 'a quote follows a backslash; if that escapes it, pass escapechar="\\\\"'
-            return number, f"text follows a closing quote, and the quotes are dropped; {QUOTE_ADVICE}"
-    return None
+                yield number, 'a quote follows a backslash (if that escapes it, pass escapechar="\\\\")'
+            else:
+                yield number, f"text follows a closing quote ({_ADVICE})"
 
 
-def joined_rows(run: RecordRun, syntax: Syntax, width: int) -> tuple[int, str] | None:
-    """The first record whose lines would each be a whole row, had a stray quote not joined them."""
+def joined_rows(run: RecordRun, syntax: Syntax, width: int) -> Iterator[tuple[int, str]]:
+    """The records whose lines would each be a whole row, had a stray quote not joined them."""
+    if width < 2:
+        return
     data, sep, starts, ends = run.data, syntax.sep.encode(), run.starts, run.ends
     short = len(data) < _SHORT_RECORD_BYTES * len(run)
     for number in (_short_suspects if short else _long_suspects)(run, data, sep, width):
-        start, end = starts[number], ends[number]
-        counts = [line.count(sep) for line in data[start:end].splitlines() if line]
-        if set(counts) == {width - 1} and (sep == b"\t" or sum(counts) >= _FEWEST_SEPARATORS):
-            return number, f"quotes join {len(counts)} lines that would each be a whole row; {QUOTE_ADVICE}"
-    return None
+        lines = [line.split(sep) for line in data[starts[number] : ends[number]].splitlines() if line]
+        whole = [cells for cells in lines if len(cells) == width]
+        if len(lines[0]) == width and len(whole) >= _MOST * len(lines) and _are_rows(whole):
+            yield number, f"quotes join {len(lines)} lines that would each be a whole row ({_ADVICE})"
+
+
+def _are_rows(lines: list[list[bytes]]) -> bool:
+    """Prose may have the right number of commas by chance, but not numbers in a column, nor commas with no space."""
+    if numeric := [column for column in zip(*lines, strict=True) if _is_number(column[0])]:
+        return any(sum(map(_is_number, column)) >= _MOST * len(column) for column in numeric)
+    return sum(any(cell.startswith(b" ") for cell in cells[1:]) for cells in lines) <= (1 - _MOST) * len(lines)
+
+
+def _is_number(cell: bytes) -> bool:
+    return bool(_CODE.fullmatch(cell.decode("latin-1").strip()))
 
 
 def _short_suspects(run: RecordRun, data: bytes, sep: bytes, width: int) -> list[int]:

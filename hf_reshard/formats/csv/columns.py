@@ -31,10 +31,17 @@ class ColumnTyper:
     decimal: str  # its decimal sign
     trims_numbers: bool  # whether numbers may have spaces around them, as in pandas
 
-    def rows(self, cells: Cells, schema: Schema) -> Parsed:
-        """A table if every cell fits its column's type. Otherwise dicts, which are conformed one by one."""
+    def rows(self, cells: Cells, schema: Schema, spare: list[str]) -> Parsed:
+        """A table if every cell fits its column's type. Otherwise dicts, which are conformed one by one.
+
+        The `spare` columns are left out, unless they hold something after all.
+        """
         text, kept, bad = cells
         columns = dict(zip(text.column_names, text.columns, strict=True))
+        spare = [name for name in spare if name not in schema.features]
+        for name in spare:
+            if columns[name].null_count == len(text):
+                del columns[name]
         absent = pa.chunked_array([pa.nulls(len(text), pa.string())])
         arrays = [
             self._converted(columns.get(name, absent), field.type)
@@ -45,7 +52,10 @@ class ColumnTyper:
         if arrays and all(array is not None for array in arrays) and schema.has_room_for(columns):
             return Parsed(ArrowRows(pa.Table.from_arrays(arrays, schema=schema.arrow)), kept, bad)
         values = {name: self._values(name, column.to_pylist(), schema) for name, column in columns.items()}
-        return conformed(rows_from_columns(values), schema, kept, bad)
+        rows = rows_from_columns(values)
+        if spare:
+            rows = [{name: cell for name, cell in row.items() if cell is not None or name not in spare} for row in rows]
+        return conformed(rows, schema, kept, bad)
 
     def _trimmed(self, cells: Any) -> Any:
         return pc.utf8_trim(cells, " ") if self.trims_numbers else cells
@@ -94,7 +104,7 @@ class ColumnTyper:
                     shape.note(
                         f"column {name!r} holds numbers, but is read as text because of the cell "
                         f"{column[odd].as_py()[:40]!r} ({places.describe(int(cells.kept[odd]))}); mend the cell, "
-                        "or state the type with features="
+                        "state decimal=, or state the type with features="
                     )
 
     def _observe_column(self, cells: pa.Array, column: Shape) -> int | None:

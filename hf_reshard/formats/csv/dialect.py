@@ -3,7 +3,7 @@
 import codecs
 import re
 from collections import Counter
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from itertools import pairwise
 
 from hf_reshard.errors import DataError
@@ -29,6 +29,8 @@ class Dialect:
     notes: list[str]  # guesses to warn about
     multiline: bool = False  # whether a cell in the first rows holds a newline
     header: str = ""  # the header row's bytes in hexadecimal, without its line end
+    spaced: bool = False  # whether a space follows each separator, and is no part of the cell
+    spare: list[str] = field(default_factory=list)  # the last `names`, if only separators at lines' ends make them
 
 
 def sniff(
@@ -40,16 +42,22 @@ def sniff(
         start += len(line)
     if stated := _SEP_LINE.match(head, start):
         sep, start = sep or stated[1].decode("latin-1"), stated.end()
-    candidates = {s: _rows(head, whole, start, s, encoding, options) for s in sep or ("\t,;|" if tabs else ",;\t|")}
+    candidates = {
+        s: _rows(head, whole, start, Syntax.of(s, options), encoding) for s in sep or ("\t,;|" if tabs else ",;\t|")
+    }
     detect_title = options.skiprows is None and options.header == "infer" and options.names is None
     titles = {s: _title_rows(rows) if detect_title else 0 for s, rows in candidates.items()}
     sep = max(candidates, key=lambda s: _score(candidates[s][titles[s] :]))
     rows = candidates[sep]
+    spaced = not options.like_pandas and _is_spaced(rows[titles[sep] :])
+    if spaced:
+        rows = _rows(head, whole, start, Syntax.of(sep, options, spaced), encoding)
     if title := titles[sep]:
         lines = len(head[start : rows[title - 1][0]].splitlines())
-        notes.append(f"took the first {lines} line(s) for a title; state it with skiprows={lines}, or skiprows=0")
+        if any(any(cells) for _, cells in rows[:title]):
+            notes.append(f"took the first {lines} line(s) for a title; state it with skiprows={lines}, or skiprows=0")
         start = rows[title - 1][0]
-    rows = [row for row in rows[title:] if row[1]]
+    rows = [row for row in rows[title:] if (row[1] if options.like_pandas else any(row[1]))]
     header = options.header
     if len(rows) <= (header if isinstance(header, int) else 0):
         return Dialect(sep, ".", list(options.names or ()), len(head), notes) if whole else None
@@ -60,17 +68,43 @@ def sniff(
     if isinstance(header, int):
         (start, names), rows = rows[header], rows[header + 1 :]
         written = head[:start].removeprefix(codecs.BOM_UTF8).splitlines()[-1] if len(names) > 1 else b""
-    names = _unique(list(options.names or names))
+    unnamed = [""] * len(names) if header is None else names
+    names = list(options.names or names)
+    spare = 0 if options.like_pandas else _spare_columns(list(options.names or unnamed), rows)
+    names = _unique(names + [""] * (_width(rows) - len(names)) * bool(spare))
     if len(names) > MAX_FIELDS:
         raise DataError(f"{encoding.content.file.name}: more than {MAX_FIELDS:,} columns")
     if options.header == "infer":
         notes += _oddities(names, [cells for _, cells in rows if len(cells) == len(names)])
     multiline = any("\n" in cell for _, cells in rows for cell in cells)
-    return Dialect(sep, options.decimal or _decimal(rows, sep, notes), names, start, notes, multiline, written.hex())
+    decimal = options.decimal or _decimal(rows, sep, notes)
+    return Dialect(sep, decimal, names, start, notes, multiline, written.hex(), spaced, names[len(names) - spare :])
 
 
-def _rows(head: bytes, whole: bool, start: int, sep: str, encoding: Encoding, options: FormatOptions) -> _Rows:
-    data, syntax = head[start:], Syntax.of(sep, options)
+def _is_spaced(rows: _Rows) -> bool:
+    """Whether a space follows each separator: all of the first row's, and the first of most rows."""
+    filled = [cells for _, cells in rows if any(cells[1:])]
+    if not filled or not all(cell.startswith(" ") for cell in filled[0][1:] if cell):
+        return False
+    return 2 * sum(cells[1][:1] in ("", " ") for cells in filled) > len(filled)
+
+
+def _width(rows: _Rows) -> int:
+    """The commonest number of cells."""
+    return Counter(len(cells) for _, cells in rows).most_common(1)[0][0] if rows else 0
+
+
+def _spare_columns(names: list[str], rows: _Rows) -> int:
+    """How many of the last columns have neither a name nor a value."""
+    width = used = max(len(names), _width(rows))
+    while used > 1 and not any(any(cells[used - 1 : used]) for cells in (names, *(cells for _, cells in rows))):
+        used -= 1
+    is_ragged = used > len(names)  # the rows have values that the header has no name for
+    return 0 if is_ragged else width - used
+
+
+def _rows(head: bytes, whole: bool, start: int, syntax: Syntax, encoding: Encoding) -> _Rows:
+    data = head[start:]
     ends = syntax.framing().feed(data).tolist() if data else []
     ends = [end for end in ends if data[end - 1 : end + 1] != b"\r\n"]
     if whole and (ends or [0])[-1] < len(data):
@@ -150,20 +184,13 @@ def _oddities(names: list[str], rows: list[list[str]]) -> list[str]:
         notes.append("the row under the header looks like a second header; if so, pass skiprows=2 and names=")
     if names[0].startswith("#") and len({len(cells) for cells in rows}) != 1:
         notes.append('the header starts with "#"; if that begins a comment, pass comment="#"')
-    if len(names) > 1 and all(name.startswith(" ") for name in names[1:]):
-        notes.append("a space follows each separator, and is kept in names and text")
-    if len(names) > 2 and any(not any(cells) for cells in rows):
-        notes.append("rows of nothing but separators are read as nulls; drop_null= leaves them out")
-    if columns and names[-1] == f"Unnamed: {len(names) - 1}" and not any(columns[-1]):
-        notes.append(f"every line ends with a separator, which makes the empty column {names[-1]!r}")
     return [f"{note} (header=0 silences this)" for note in notes]
 
 
 def _decimal(rows: _Rows, sep: str, notes: list[str]) -> str:
     cells = [cell for _, row in rows for cell in row]
     commas = any(re.fullmatch(r"-?\d+,\d+([eE][-+]?\d+)?", cell) for cell in cells)
-    # Between tabs, "1,234" is more likely to hold a thousands separator.
-    sure = sep == ";" or sep == "\t" and any(re.fullmatch(r"-?\d+,(\d\d?|\d{4,})", cell) for cell in cells)
+    sure = sep == ";"  # which spreadsheets use where the comma is the decimal sign; elsewhere "3,10" may be a list
     lists = any(re.fullmatch(r"\d+(,\d+){2,}", cell) for cell in cells)
     if sure and not lists and commas and not any(re.fullmatch(r"-?\d+\.(\d\d?|\d{4,})", cell) for cell in cells):
         notes.append('read commas in numbers as decimal signs; state it with decimal=",", or decimal="."')

@@ -14,7 +14,7 @@ from typing import Any
 import numpy as np
 
 from hf_reshard.errors import DataError, warn
-from hf_reshard.formats.base import Request, suffix_of
+from hf_reshard.formats.base import Probe, Request, suffix_of
 from hf_reshard.formats.csv import checks
 from hf_reshard.formats.csv.columns import ColumnTyper
 from hf_reshard.formats.csv.dialect import Dialect, sniff
@@ -49,14 +49,21 @@ class CsvReader(TextualReader):
 
         file = content.file
         small = len(content.held) == file.size
-        self.dialect = Dialect(**(detect() if small else content.index.once(file, f"dialect-{tabs}-{options}", detect)))
+        self.dialect = Dialect(
+            **(detect() if small else content.index.once(file, f"dialect-r1-{tabs}-{options}", detect))
+        )
         self.probe_bytes = min(max(len(self.dialect.names) * KIB, self.probe_bytes), 8 * MIB)
         for note in self.dialect.notes:
             warn(f"{file.name}: {note}")
-        self._syntax, self._header = Syntax.of(self.dialect.sep, options), bytes.fromhex(self.dialect.header)
-        self._splitter = CellSplitter(self.dialect.names, self._syntax, encoding, pads_short_rows=options.like_pandas)
+        self._syntax, self._header = (
+            Syntax.of(self.dialect.sep, options, self.dialect.spaced),
+            bytes.fromhex(self.dialect.header),
+        )
+        self._splitter = CellSplitter(
+            self.dialect.names, self._syntax, encoding, options.like_pandas, len(self.dialect.spare)
+        )
         self._typer = ColumnTyper(self.dialect.decimal, trims_numbers=options.like_pandas)
-        super().__init__(text, self.dialect.start, str(self._syntax))
+        super().__init__(text, self.dialect.start, f"{self._syntax}-r1")
 
     def block_bytes(self, request: Request) -> int:
         # Each block costs a dozen calls into pyarrow, and a few more for each column.
@@ -97,6 +104,8 @@ class CsvReader(TextualReader):
     def blank(self, run: RecordRun) -> Offsets:
         blank = self._empty(run)
         blank[self._repeated_headers(run)] = True
+        if not self.options.like_pandas:
+            blank[self._only_separators(run)] = True
         return np.flatnonzero(blank)
 
     def estimated_rows(self, run: RecordRun) -> int:
@@ -112,6 +121,13 @@ class CsvReader(TextualReader):
                 empty[record] = not bytes(data[starts[record] : ends[record]]).strip(b" \r\n")
         return empty | (firsts == ord(self._syntax.comment)) if self._syntax.comment else empty
 
+    def _only_separators(self, run: RecordRun) -> list[int]:
+        """A spreadsheet writes an empty row so."""
+        sep, view = self.dialect.sep.encode(), run.view
+        is_short = run.ends - run.starts <= 2 * len(self.dialect.names) + 2
+        likely = np.flatnonzero((np.frombuffer(view, np.uint8)[run.starts] == sep[0]) & is_short).tolist()
+        return [n for n in likely if not bytes(view[run.starts[n] : run.ends[n]]).strip(sep + b" \r\n")]
+
     def _repeated_headers(self, run: RecordRun) -> list[int]:
         """Joining files with `cat` leaves each one's header, and its byte-order mark."""
         header, starts, ends = self._header, run.starts, run.ends
@@ -125,24 +141,38 @@ class CsvReader(TextualReader):
             n for n, text in zip(likely, texts, strict=True) if text.removeprefix(BOM_UTF8).rstrip(b"\r\n") == header
         ]
 
-    def inspect(self, run: RecordRun, framing: QuotedLines, problems: ProblemLog) -> None:
-        def say(topic: str, record: int, message: str) -> None:
-            problems.warn_once(topic, f"{self.file.name}, {run.places.describe(record)}: {message}")
-
+    def checked(self, run: RecordRun, framing: QuotedLines, problems: ProblemLog) -> Iterator[RecordRun]:
         for record in self._repeated_headers(run)[:1]:
-            say("\0header", record, "the header is repeated, as when files are joined, and is dropped there")
-        if not run.problem and problems.is_news(topic := f"\0quotes in {self.file.name}"):
-            found = checks.joined_rows(run, self._syntax, len(self.dialect.names)) if framing.joins_lines else None
-            if not found and framing.suspect_runs:
-                found, framing.suspect_runs = checks.text_after_quote(run, self._syntax), framing.suspect_runs - 1
-            if found:
-                say(topic, *found)
+            where = f"{self.file.name}, {run.places.describe(record)}"
+            problems.warn_once("\0header", f"{where}: the header is repeated, as when files are joined, and is dropped")
+        faults = dict[int, str]()
+        if not run.problem and not self.options.trusts_quotes:
+            if framing.suspect_runs:
+                framing.suspect_runs -= 1
+                faults.update(checks.text_after_quotes(run, self._syntax))
+            if framing.joins_lines:
+                faults.update(checks.joined_rows(run, self._syntax, len(self.dialect.names)))
+        first = 0
+        for record, cause in sorted(faults.items()):
+            if first < record:
+                yield run.part(first, record)
+            bad, first = run.part(record, record + 1), record + 1
+            yield RecordRun(bad.view, bad.places, cause)
+        if first < len(run):
+            yield run.part(first, len(run))
 
     def _cells(self, run: RecordRun) -> Cells:
         return self._splitter.cells(run, self.rows_in(run))
 
     def parse(self, run: RecordRun, request: Request) -> Parsed:
-        return self._typer.rows(self._cells(run), request.schema)
+        return self._typer.rows(self._cells(run), request.schema, self.dialect.spare)
+
+    def probe(self, probe: Probe) -> Shape:
+        shape = super().probe(probe)
+        for name in self.dialect.spare:
+            if shape.fields and not shape.fields[name].marks:
+                del shape.fields[name]
+        return shape
 
     def empty_shape(self) -> Shape:
         return Shape(fields={name: Shape() for name in self.dialect.names})

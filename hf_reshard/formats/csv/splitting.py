@@ -12,6 +12,7 @@ from typing import Any, NamedTuple
 import pyarrow as pa
 import pyarrow.csv
 
+from hf_reshard.errors import DataError
 from hf_reshard.formats.csv.framing import QUOTE_ADVICE
 from hf_reshard.formats.csv.syntax import Syntax
 from hf_reshard.formats.encoding import Encoding, not_text
@@ -38,6 +39,7 @@ class CellSplitter:
     syntax: Syntax
     encoding: Encoding
     pads_short_rows: bool  # as pandas does; otherwise they are bad rows
+    spare: int  # how many of the last columns come only from separators at the ends of lines
 
     def cells(self, run: RecordRun, records: Offsets) -> Cells:
         """`records` are the numbers of those in `run` that hold a row: no blank line, comment or repeated header."""
@@ -51,11 +53,15 @@ class CellSplitter:
             try:
                 good.append(self._mended(texts[record]))
                 kept.append(record)
+            except DataError:
+                raise
             except ValueError as error:
                 bad.append((record, not_text(error) if isinstance(error, UnicodeDecodeError) else str(error)))
         return Cells(self._split(b"".join(good)), kept, bad)
 
     def _split_whole(self, run: RecordRun) -> pa.Table:
+        if self.syntax.spaced:
+            return self._split(self.syntax.unspaced(self.encoding.utf8(run.data)))
         # pyarrow checks UTF-8 as it splits, several times faster than Python decodes it.
         if not self.encoding.is_utf8(run.view):
             return self._split(self.encoding.utf8(run.data))
@@ -90,7 +96,7 @@ class CellSplitter:
         cells, text, stray_quote = self.syntax.split(self.encoding.utf8(written).decode())
         missing = len(self.names) - len(cells)
         blames_quotes = stray_quote or "\n" in text  # a stray quote may have joined cells, or lines
-        may_pad = missing > 0 and self.pads_short_rows and not blames_quotes
+        may_pad = missing > 0 and (self.pads_short_rows or missing <= self.spare) and not blames_quotes
         if missing and not may_pad:
             cause = f"a ragged row, with {len(cells)} fields where the header has {len(self.names)}"
             if blames_quotes:

@@ -23,10 +23,11 @@ class Syntax:
     quote: str = '"'
     escape: str = ""
     comment: str = ""
+    spaced: bool = False  # whether a space follows each separator
 
     @staticmethod
-    def of(sep: str, options: FormatOptions) -> "Syntax":
-        return Syntax(sep, options.quotechar or "", options.escapechar or "", options.comment or "")
+    def of(sep: str, options: FormatOptions, spaced: bool = False) -> "Syntax":
+        return Syntax(sep, options.quotechar or "", options.escapechar or "", options.comment or "", spaced)
 
     @property
     def hides_quotes(self) -> bool:
@@ -36,6 +37,14 @@ class Syntax:
     def framing(self) -> QuotedLines:
         sep, quote, escape, comment = (text.encode() for text in (self.sep, self.quote, self.escape, self.comment))
         return EscapedLines(sep, quote, escape, comment) if self.hides_quotes else QuotedLines(sep, quote)
+
+    def unspaced(self, data: bytes) -> bytes:
+        """Records without the space after each separator. Those inside quotes stay."""
+        sep, quote = self.sep.encode(), self.quote.encode()
+        if not quote or quote not in data:
+            return data.replace(sep + b" ", sep)
+        quoted = b"%b[^%b]*(?:%b[^%b]*)*%b" % tuple(map(re.escape, (quote, quote, 2 * quote, quote, quote)))
+        return re.sub(b"(?m)^(%b)|(%b) ?(%b)?" % (quoted, re.escape(sep), quoted), rb"\1\2\3", data)
 
     @cached_property
     def _cell(self) -> re.Pattern[str]:
@@ -47,12 +56,13 @@ class Syntax:
 
     def split(self, text: str) -> Record:
         """As Python's `csv` reads it. That module has a limit on the length of cells, for all its users."""
+        text = self.unspaced(text.encode()).decode() if self.spaced else text
         text, cells, at, stray = text.rstrip("\r\n"), list[str](), 0, False
         if not text or text[0] == self.comment:
             return Record([], "")
         while found := self._cell.match(text, at):
             quoted, bare = found.groups()
-            stray = stray or quoted is not None and bool(bare)
+            stray = stray or quoted is not None and bool(bare.strip(" "))
             cells.append(self._unescaped(quoted or "", self.quote) + self._unescaped(bare, ""))
             if text[(at := found.end() + 1) - 1 : at] != self.sep:
                 break

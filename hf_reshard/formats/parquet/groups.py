@@ -64,6 +64,9 @@ class RowGroupReader(ColumnarReader):
         decoded = sum(group.total_byte_size for group in self._groups)
         super().__init__(file, [group.num_rows for group in self._groups], stored, decoded)
 
+    def stored_schema(self) -> pa.Schema:
+        return self._schema
+
     @cached_property
     def _leaves(self) -> list[list[str]]:
         """Each stored column's path."""
@@ -84,6 +87,7 @@ class RowGroupReader(ColumnarReader):
             buffer_size=buffer_size,
             read_dictionary=dictionaries or None,
             coerce_int96_timestamp_unit=int96,
+            page_checksum_verification=True,
         )
 
     def _columns(self, request: Request) -> list[int] | None:
@@ -101,7 +105,7 @@ class RowGroupReader(ColumnarReader):
 
     def _matching(self, request: Request) -> set[int] | None:
         """The row groups whose statistics allow a match."""
-        if request.prune is None:
+        if request.prune is None or self.renumberings(request.schema):
             return None
         if self._matched[0] is not request.prune:
             import pyarrow.dataset

@@ -24,6 +24,7 @@ from hf_reshard.storage.index import Index
 SMALLEST_PAGED_GROUP: Pinned[int] = MIB  # stored bytes; finding the pages of a smaller one costs more than it saves
 FOOTERS_IN_A_PAGED_GROUP: Pinned[int] = 4  # the same: the footer must be decoded again, in Python
 _FETCHED_RUNS_BYTES = 16 * MIB
+_WALKED_PART = 100  # page headers are small, but each takes a request; a sample counts them as this part of a group
 
 
 class ParquetReader(RowGroupReader):
@@ -54,7 +55,9 @@ class ParquetReader(RowGroupReader):
 
     def _columns_pages(self, group: int, request: Request) -> dict[int, Pages]:
         """Of the wanted columns; empty if they can't be used."""
-        found = dict(enumerate(self._pages.of(group).columns)) if group not in self._doubted else {}
+        if group in self._doubted:
+            return {}
+        found = dict(enumerate(self._pages.of(group, may_walk=request.sampling).columns))
         return found if not found or (wanted := self._columns(request)) is None else {n: found[n] for n in wanted}
 
     def _page_plan(self, group: int, runs: list[Interval], request: Request) -> list[Interval]:
@@ -103,9 +106,10 @@ class ParquetReader(RowGroupReader):
     def cost_by_pages(self, intervals: Sequence[Interval], request: Request) -> int:
         runs, total = self._runs(intervals), 0
         for group in self._wanted(runs[0][0], runs[-1][1], request) if runs else ():
-            is_known = not request.sampling or self._pages.has_index(group)
-            if is_known and (own := self._page_plan(group, runs, request)):
+            if own := self._page_plan(group, runs, request):
                 columns = list(self._columns_pages(group, request).values())
+                if request.sampling and not self._pages.has_index(group):
+                    total += self.stored[group] // _WALKED_PART
                 total += length_of(page_ranges(columns, own) + [pages.dictionary for pages in columns])
             else:
                 total += self.group_cost(group, min(runs[-1][1], self.firsts[group + 1]) - self.firsts[group], request)
@@ -119,15 +123,6 @@ class ParquetReader(RowGroupReader):
         group = self._group_at(position)
         columns = self._pages.of(group).columns if self._is_large(group) else []
         return sum(pages.largest for pages in columns) or self.stored[group]
-
-    def has_page_index(self, position: int) -> bool:
-        group = self._group_at(position)
-        return (
-            group >= 0
-            and self._is_large(group)
-            and self._pages.has_index(group)
-            and bool(self._pages.of(group).columns)
-        )
 
     def entry_note(self) -> str | None:
         group = max(range(len(self._groups)), key=self.stored.__getitem__, default=None)

@@ -18,7 +18,7 @@ from hf_reshard.sizes import MIB
 BLOCK = 512
 _ZEROS = bytes(BLOCK)
 _REGULAR, _LONG_NAME, _PAX, _SPARSE = b"0\x007", ord("L"), b"xX", ord("S")
-_DESCRIBE_THE_NEXT, _HAVE_NO_DATA = b"LKxX", b"123456"
+_DESCRIBE_THE_NEXT, _HAVE_NO_DATA, _LINKS = b"LKxX", b"123456", b"12"
 _LONGEST_DESCRIPTION = 16 * MIB
 _PAX_RECORD = re.compile(rb"(\d+) ([^=]+)=")
 _ADLER_MODULUS = 65_521
@@ -28,14 +28,18 @@ class BadTar(ValueError):
     """Its arguments are the offset and the cause."""
 
 
+class CutTar(BadTar):
+    """The file ends too early."""
+
+
 class Member(NamedTuple):
-    """A regular file. When it is given, the source is at its data."""
+    """A regular file, or a link to one. When it is given, the source is at its data."""
 
     position: int  # of its first header, which may be one that holds a long name
     offset: int
     name: str
     size: int
-    follows_an_end: bool  # whether the mark of an archive's end came before it, as when tar files are joined
+    is_link: bool
 
 
 def has_tar_magic(data: bytes, at: int = 0) -> bool:
@@ -66,8 +70,10 @@ def members(source: Source) -> Iterator[Member]:
                 return
             has_ended = True
             continue
+        if len(header) < BLOCK:
+            raise CutTar(place[1], "it is cut short")
         if not is_header(header):
-            raise BadTar(place[1], "it is cut short" if len(header) < BLOCK else "no header is where one must be")
+            raise BadTar(place[1], "no header is where one must be")
         first, kind, size = first or place, header[156], _size(header, described, place[1])
         end = place[1] + BLOCK + (0 if kind in _HAVE_NO_DATA else -(-size // BLOCK) * BLOCK)
         if kind in _DESCRIBE_THE_NEXT:
@@ -75,8 +81,8 @@ def members(source: Source) -> Iterator[Member]:
         else:
             if kind == _SPARSE or any(key.startswith(b"GNU.sparse") for key in described):
                 raise BadTar(place[1], "it holds a sparse file; write it without --sparse")
-            if kind in _REGULAR:
-                yield Member(*first, _name(header, described), size, has_ended)
+            if kind in _REGULAR or kind in _LINKS:
+                yield Member(*first, _name(header, described), size, kind in _LINKS)
             has_ended, first, described = False, None, {}
         source.skip(end - source.offset)
 

@@ -1,5 +1,6 @@
 """What a WebDataset member's ending says: how it is decoded, and which feature it has. Both are stock's."""
 
+from codecs import BOM_UTF8
 from collections.abc import Callable
 from functools import lru_cache
 from typing import Any, NamedTuple
@@ -18,7 +19,8 @@ from hf_reshard.storage.codecs import CODEC_SUFFIXES, decoder
 _MEDIA = ("Mesh", "Video", "Audio", "Image")  # of an ending that several have, the first holds
 # A `.pth` member is a pickle, so it stays bytes.
 _DECODERS = {ending: one for ending, one in WebDataset.DECODERS.items() if ending != "pth"}
-_DECODERS |= dict.fromkeys(("json", "jsn"), jsontext.loads)
+_DECODERS |= dict.fromkeys(("json", "jsn"), lambda data: jsontext.loads(data.removeprefix(BOM_UTF8)))
+_DECODERS |= dict.fromkeys(("txt", "text", "transcript"), lambda data: data.decode("utf-8-sig"))
 
 
 class Kind(NamedTuple):
@@ -47,6 +49,21 @@ def kind_of(field: str) -> Kind:
         return Kind(None, codec, _DECODERS.get(before[-1]) if before else None)
     media = (name for name in _MEDIA if ending in getattr(WebDataset, f"{name.upper()}_EXTENSIONS", ()))
     return Kind(next((getattr(datasets, name)() for name in media), None), None, _DECODERS.get(ending))
+
+
+def last_ending(field: str) -> str:
+    """Such as "jpg" of "left.jpg", and "txt.gz" of "left.txt.gz"."""
+    parts = field.split(".")
+    return ".".join(parts[-2:] if f".{parts[-1].lower()}" in CODEC_SUFFIXES else parts[-1:])
+
+
+def with_only(value: Any, feature: Feature) -> Any:
+    """Without the keys that `feature` leaves out. `features=` chooses among a member's keys, as among the members."""
+    if isinstance(value, dict) and isinstance(feature, dict):
+        return {key: with_only(value[key], child) for key, child in feature.items() if key in value}
+    if isinstance(value, list) and isinstance(feature, datasets.List | datasets.LargeList):
+        return [with_only(item, feature.feature) for item in value]
+    return value
 
 
 def plain(value: Any) -> Any:

@@ -1,23 +1,25 @@
 """WebDataset: a tar file whose samples are rows, with a column for each ending of their members' names."""
 
+from collections import Counter
 from collections.abc import Iterator
 from contextlib import suppress
 from functools import cached_property, partial
 from itertools import islice
 from typing import Any
 
-from hf_reshard.errors import DataError
+from hf_reshard.errors import DataError, printable
 from hf_reshard.formats.base import Block, Estimate, FormatOptions, Interval, Probe, Request
 from hf_reshard.formats.content import Content
 from hf_reshard.formats.parsed import Parsed, conformed
-from hf_reshard.formats.tar.members import kind_of, observe, plain
-from hf_reshard.formats.tar.samples import Sample, Samples, Wanted
+from hf_reshard.formats.tar.headers import BLOCK
+from hf_reshard.formats.tar.members import kind_of, last_ending, observe, plain, with_only
+from hf_reshard.formats.tar.samples import REMOTE_GAP, Sample, Samples, Wanted
 from hf_reshard.pinned import Pinned
 from hf_reshard.rows import DeferredRows, Rows
-from hf_reshard.schema.conform import Row
+from hf_reshard.schema.conform import Row, Schema
 from hf_reshard.schema.shape import Shape
 from hf_reshard.schema.unify import shape_of
-from hf_reshard.sizes import KIB, MIB, format_size
+from hf_reshard.sizes import MIB, format_size
 from hf_reshard.storage import compression
 from hf_reshard.storage.files import SHIFT
 
@@ -26,6 +28,7 @@ TAR_HEAD_SAMPLES: Pinned[int] = 32
 TAR_HEAD_BYTES: Pinned[int] = MIB
 KEY, URL = "__key__", "__url__"
 _MOST_BLOCK_ROWS = 256
+_SAMPLES_CHECKED_FOR_DOTS, _MOST_LIKELY_MEMBERS = 1000, 64
 
 
 class WebDatasetReader:
@@ -35,7 +38,8 @@ class WebDatasetReader:
 
     def __init__(self, content: Content, options: FormatOptions) -> None:
         self.file, self._content, self._most_bytes = content.file, content, options.max_row_bytes
-        self._samples, self._end = Samples(content), content.file.size << SHIFT
+        self._dots_in_keys = options.dots_in_keys
+        self._samples, self._end = Samples(content, bool(self._dots_in_keys)), content.file.size << SHIFT
 
     @property
     def counted(self) -> bool:
@@ -53,11 +57,10 @@ class WebDatasetReader:
         is_all = not schema.closed or schema.features.keys() >= set(schema.shape.fields or [KEY])
         read_size = max(request.read_size(self.file), MIB // request.streams)
         # A user who leaves columns out wants to spare their bytes, even at the cost of more requests.
-        wanted = Wanted(is_wanted, is_all, read_size, request.places, remote_gap=64 * KIB)
-        may_guess = request.sampling and self._may_guess
+        wanted = Wanted(is_wanted, is_all, read_size, request.places, REMOTE_GAP, request.sampling)
         some, start = list[Sample](), 0
         try:
-            for sample in self._samples.between(lo, hi, wanted, may_guess):
+            for sample in self._samples.between(lo, hi, wanted):
                 start = start if some else sample.offset
                 some.append(sample)
                 if sample.offset - start >= request.parse_size or len(some) == _MOST_BLOCK_ROWS:
@@ -86,7 +89,7 @@ class WebDatasetReader:
         rows, kept, bad, schema = [], [], [], request.schema
         for number, sample in enumerate(samples):
             try:
-                rows.append(self._row(sample, schema.features, schema.closed))
+                rows.append(self._row(sample, schema))
                 kept.append(number)
             except ValueError as error:
                 bad.append((number, str(error)))
@@ -98,9 +101,13 @@ class WebDatasetReader:
             request.problems.bad_row(where, cause, request.on_bad_rows)
         return parsed
 
-    def _row(self, sample: Sample, features: Any, is_closed: bool) -> Row:
+    def _row(self, sample: Sample, schema: Schema) -> Row:
         """Raises ValueError for a bad one."""
-        row = {}
+        if sample.fault:
+            raise ValueError(sample.fault)
+        row, features, is_closed = {}, schema.features, schema.closed
+        if self._dots_in_keys is None and all(_is_stray(field, schema) for field, _, _ in sample.fields):
+            raise ValueError(_dots_cause(sample))
         for field, size, data in sample.fields:
             if field in row:
                 raise ValueError(f"it has two members that end in {field!r}")
@@ -108,6 +115,7 @@ class WebDatasetReader:
                 raise ValueError(f"its {field!r} has {format_size(size)}, which is over max_row_bytes")
             if data is not None:
                 value, feature = plain(self._value(field, data)), features.get(field) or kind_of(field).media
+                value = with_only(value, feature) if schema.declared else value
                 is_media = type(value) is bytes and hasattr(feature, "embed_storage")
                 row[field] = {"bytes": value, "path": f"{sample.key}.{field}"} if is_media else value
         row[KEY], row[URL] = sample.key, self.file.location
@@ -125,16 +133,32 @@ class WebDatasetReader:
         fields: dict[str, Shape] = {}
         wanted = Wanted(lambda field, size: bool(kind_of(field).decode) and size <= self._most_bytes)
         windows = probe.windows or [(0, self._end)]
-        if probe.windows and not self._may_guess:  # reaching the later ones would take a walk
+        if probe.windows and not self._is_quickly_walked(sum(hi - lo for lo, hi in windows) >> SHIFT):
             windows = windows[:1]
+        samples = list[Sample]()
         for lo, hi in windows:
-            for sample in self._samples.between(lo, hi, wanted, may_guess=True):
+            for sample in self._samples.between(lo, hi, wanted):
                 for field, size, data in sample.fields:
                     self._observe(fields.setdefault(field, Shape()), field, data, probe)
                     probe.decoded += size
+                if len(samples) < _SAMPLES_CHECKED_FOR_DOTS:
+                    samples.append(sample._replace(fields=[(field, 0, None) for field, _, _ in sample.fields]))
                 if probe.decoded > probe.limit:
                     break
+        self._refuse_dots_in_keys(samples)
         return Shape(fields=fields | {name: Shape({"string"}) for name in (KEY, URL) if fields})
+
+    def _is_quickly_walked(self, budget: int) -> bool:
+        """Whether the probe can afford to walk all headers, which it must do to reach any window but the first."""
+        return self._content.direct and not self.file.remote and BLOCK * self.estimate().rows <= budget
+
+    def _refuse_dots_in_keys(self, samples: list[Sample]) -> None:
+        """A key ends at the first dot, so `St. Louis.jpg` would get the column ` Louis.jpg`, which no other has."""
+        uses = Counter(field for sample in samples for field, _, _ in sample.fields)
+        for sample in samples if self._dots_in_keys is None else ():
+            own = [field for field, _, _ in sample.fields if uses[field] == 1 and field != last_ending(field)]
+            if own and len(own) == len(sample.fields) and (len(samples) > 1 or len(own) > _MOST_LIKELY_MEMBERS):
+                raise DataError(printable(f"{self.file.name}: {_dots_cause(sample)}"))
 
     def _observe(self, shape: Shape, field: str, data: bytes | None, probe: Probe) -> None:
         kind = kind_of(field)
@@ -156,12 +180,6 @@ class WebDatasetReader:
                     break
         return found
 
-    @cached_property
-    def _may_guess(self) -> bool:
-        """Whether a sample or the probe may find a header by its looks: not if the first samples hold archives."""
-        endings = {field.lower().rpartition(".")[2] for sample in self._head for field, _, _ in sample.fields}
-        return self._content.direct and "tar" not in endings
-
     def estimate(self) -> Estimate:
         head, size, codec = self._head, self.file.size, self._content.codec
         is_whole = len(head) <= TAR_HEAD_SAMPLES and (not head or head[-1].offset <= TAR_HEAD_BYTES)
@@ -182,3 +200,16 @@ class WebDatasetReader:
     def prepare(self) -> None:
         if codec := self._content.codec:
             compression.build_seek_points(self.file, codec, self._content.index)
+
+
+def _is_stray(field: str, schema: Schema) -> bool:
+    """Whether an ending with a dot in it is no known column, though its last part is one."""
+    return "." in field and field not in schema.features and last_ending(field) in schema.features
+
+
+def _dots_cause(sample: Sample) -> str:
+    field = sample.fields[0][0]
+    return (
+        f"the name {f'{sample.key}.{field}'!r} gives the key {sample.key!r} and a column {field!r} of its own; pass "
+        "dots_in_keys=True if only the last ending names the column, or False if that is right"
+    )

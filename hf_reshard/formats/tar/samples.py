@@ -6,24 +6,28 @@ So every reading begins at a sample that is known, and leaves marks in the index
 
 from __future__ import annotations
 
+import re
 from bisect import bisect_left, bisect_right
 from collections.abc import Callable, Iterator
-from contextlib import suppress
+from functools import cached_property
 from operator import itemgetter
 from typing import NamedTuple
 
 from hf_reshard.errors import DataError, printable, warn
 from hf_reshard.formats.content import Content
-from hf_reshard.formats.tar.headers import BLOCK, BadTar, has_tar_magic, is_header, members
+from hf_reshard.formats.tar.headers import BLOCK, BadTar, CutTar, members
+from hf_reshard.formats.tar.members import last_ending
 from hf_reshard.formats.tar.stream import Packed, Plain, Source
 from hf_reshard.sizes import KIB, MIB
-from hf_reshard.storage import reading
-from hf_reshard.storage.files import SHIFT
+from hf_reshard.storage.cells import CutStream
+from hf_reshard.storage.files import SHIFT, File
 
-_KIND = "tar-marks"
+REMOTE_GAP = 64 * KIB  # where bytes are to be spared, a member this large is passed over with a new request
 _MOST_MARKS, _MARKS_BETWEEN_SAVES = 8192, 512
 _LONG_WALK_BYTES, _COSTLY_WALK_BYTES = 4 * MIB, 64 * MIB
-_LONGEST_LOOK_BACK = 64 * MIB
+_REMEMBERED_SAMPLES = 4096
+_SPECIAL = re.compile(r"(^|/)(__[^/]*__|__MACOSX)(/|$)")  # WebDataset keeps names such as __meta__ for metadata
+_LINK_FAULT = "{name!r} is a link, and holds no data; write the tar with --dereference --hard-dereference"
 
 
 class Sample(NamedTuple):
@@ -31,6 +35,7 @@ class Sample(NamedTuple):
     offset: int
     key: str
     fields: list[tuple[str, int, bytes | None]]  # each member's ending, size, and bytes if they were wanted
+    fault: str | None = None  # why it is a bad row
 
 
 class Wanted(NamedTuple):
@@ -41,30 +46,33 @@ class Wanted(NamedTuple):
     read_size: int = MIB
     offsets: bool = False
     remote_gap: int = MIB  # the fewest bytes that are worth a new request to pass over; one costs about a megabyte
+    sparing: bool = False  # whether the walk to the first sample spares bytes rather than requests
 
 
-_NOTHING = Wanted()
+_NOTHING, _HOPPING = Wanted(), Wanted(remote_gap=REMOTE_GAP)
 
 
 class Samples:
     """Of one file. A mark is a sample's position, and the number of samples before it."""
 
-    def __init__(self, content: Content) -> None:
+    def __init__(self, content: Content, dots_in_keys: bool) -> None:
+        self._dots_in_keys, self._kind = dots_in_keys, f"tar-samples-{dots_in_keys}"
         self._content, self._file, self._end = content, content.file, content.file.size << SHIFT
         self._spacing = max(self._file.size // _MOST_MARKS, 32 * KIB) << SHIFT
 
     def _marks(self) -> list[list[int]]:
-        return self._content.index.get(self._file, _KIND) or [[0, 0]]
+        return self._content.index.get(self._file, self._kind) or [[0, 0]]
 
     @property
     def counted(self) -> bool:
         return self._marks()[-1][0] == self._end
 
-    def between(self, lo: int, hi: int, wanted: Wanted = _NOTHING, may_guess: bool = False) -> Iterator[Sample]:
-        """Those whose first header lies in [lo, hi). With `may_guess`, no long walk is made to find the first."""
-        if origin := self._after_a_row(lo) or (self._guess(lo) if may_guess else None):
+    def between(self, lo: int, hi: int, wanted: Wanted = _NOTHING) -> Iterator[Sample]:
+        """Those whose first header lies in [lo, hi)."""
+        if origin := self._after_a_row(lo):
             return self._from(origin, lo, hi, wanted)
-        return (sample for _, sample in self._numbered(self._mark_before(lo), lo, hi, wanted))
+        mark = self._mark_before(lo, wanted.sparing)
+        return (sample for _, sample in self._numbered(mark, lo, hi, wanted))
 
     def advance(self, lo: int, hi: int, limit: int | None) -> tuple[int, int]:
         """As `Reader.advance`."""
@@ -90,16 +98,16 @@ class Samples:
         """The sample that `lo` is the cursor after, as when a run resumes. No cut falls just there."""
         return lo - 1 if self._content.direct and lo % (BLOCK << SHIFT) == 1 else None
 
-    def _mark_before(self, lo: int) -> list[int]:
-        if self.walk_bytes(lo) > _LONG_WALK_BYTES:
-            with self._content.index.lock(self._file, _KIND):  # one process walks, for all that share the index
+    def _mark_before(self, lo: int, sparing: bool = False) -> list[int]:
+        if self.walk_bytes(lo) > (0 if sparing else _LONG_WALK_BYTES):
+            with self._content.index.lock(self._file, self._kind):  # one process walks, for all that share the index
                 if self._file.remote and self.walk_bytes(lo) > _COSTLY_WALK_BYTES:
                     warn(
                         "to start in the middle of a remote tar file, the headers before that place must be read, "
                         "once for each index; `hf-reshard index` with a shared index_dir does that ahead"
                     )
                 if (last := self._marks()[-1])[0] < lo:
-                    for _ in self._numbered(last, lo, lo):
+                    for _ in self._numbered(last, lo, lo, _HOPPING if sparing else _NOTHING):
                         pass
         marks = self._marks()
         return marks[bisect_right(marks, lo, key=itemgetter(0)) - 1]
@@ -126,7 +134,7 @@ class Samples:
 
     def _save(self, marks: list[list[int]]) -> int:
         if self._marks()[-1][0] < marks[-1][0] and (self._file.remote or self._file.size > 64 * KIB):
-            self._content.index.put(self._file, _KIND, marks)
+            self._content.index.put(self._file, self._kind, marks)
         return len(marks)
 
     def _source(self, origin: int, hi: int, wanted: Wanted) -> Source:
@@ -137,52 +145,81 @@ class Samples:
 
     def _from(self, origin: int, lo: int, hi: int, wanted: Wanted, passing: bool = False) -> Iterator[Sample]:
         """`origin` is a sample's position. With `passing`, those before `lo` and one past `hi` come too, empty."""
-        source, sample = self._source(origin, hi, wanted), None
+        sample, earlier = None, _EarlierSamples(self._file, self._first if origin else None)
         try:
-            for position, offset, name, size, _ in members(source):
-                if not (parts := _key_and_field(name)):
+            source = self._source(origin, hi, wanted)
+            for position, offset, name, size, is_link in members(source):
+                if not (parts := _key_and_field(name, self._dots_in_keys)):
                     continue
-                if sample is None or sample.key != parts[0]:
-                    if sample and (passing or sample.position >= lo):
-                        yield sample
-                    sample = Sample(position, offset, parts[0], [])
+                key, field = parts
+                if sample is None or sample.key != key:
+                    if sample:
+                        earlier.add(sample)
+                        if passing or sample.position >= lo:
+                            yield sample
+                    sample = Sample(position, offset, key, [])
                     if position >= hi:
                         break
                     if position >= lo and wanted.everything:
                         source.expect_all()
-                data = source.read(size) if sample.position >= lo and wanted.member(parts[1], size) else None
-                sample.fields.append((parts[1], size, data))
+                if is_link:
+                    sample = sample._replace(fault=_LINK_FAULT.format(name=name))
+                data = source.read(size) if sample.position >= lo and wanted.member(field, size) else None
+                sample.fields.append((field, size, data))
+            else:
+                if sample:
+                    earlier.add(sample)
+        except (CutTar, CutStream):  # the last sample may lack members, or a part of one
+            sample = (sample or Sample(origin, 0, "", []))._replace(fault="the tar is truncated here, or is no tar")
         except BadTar as error:
             offset, cause = error.args
-            message = f"{self._file.name}, byte {offset}: truncated, damaged, or not a tar archive: {cause}"
+            message = f"{self._file.name}, byte {offset}: damaged, or not a tar archive: {cause}"
             raise DataError(printable(message)) from None
         if sample and (passing or lo <= sample.position < hi):
             yield sample
 
-    def _guess(self, lo: int) -> int | None:
-        """The position of a member shortly before `lo`, from the bytes there alone. None if they leave doubt."""
-        stop, length, data = -(-lo >> SHIFT) // BLOCK * BLOCK + BLOCK, 16 * KIB, b""
-        while self._content.direct and length < min(stop, _LONGEST_LOOK_BACK):
-            data = reading.read(self._file, stop - length, stop - len(data)) + data
-            starts = (at for at in range(0, length, BLOCK) if has_tar_magic(data, at))
-            if (at := next((at for at in starts if is_header(data[at : at + BLOCK])), None)) is not None:
-                source, found = Plain(self._file, stop - length + at, stop, 4 * KIB, 0, data[at:]), list[int]()
-                with suppress(BadTar):
-                    for member in members(source):
-                        if member.follows_an_end:
-                            return None
-                        if member.position >= lo:
-                            break
-                        if _key_and_field(member.name):
-                            found.append(member.position)
-                    if len(found) > 1:  # the first may lack the header that holds its long name
-                        return found[-1]
-            length += max(length // 2 // BLOCK * BLOCK, 16 * KIB)
-        return None
+    @cached_property
+    def _first(self) -> Sample | None:
+        return next(self._from(0, 0, self._end, _HOPPING), None)
 
 
-def _key_and_field(name: str) -> tuple[str, str] | None:
+class _EarlierSamples:
+    """Notices a sample whose members lie apart: its key comes again, with other endings.
+
+    It knows the samples that this reading has passed lately, and the file's first. A key that comes again with the
+    same endings is another sample, as when tars are joined.
+    """
+
+    def __init__(self, file: File, first: Sample | None) -> None:
+        self._file, self._first = file, {first.key: _endings(first)} if first else {}
+        self._recent: dict[str, tuple[str, ...]] = {}
+
+    def add(self, sample: Sample) -> None:
+        endings, before = _endings(sample), self._recent.get(sample.key) or self._first.get(sample.key)
+        if before and set(before).isdisjoint(endings):
+            raise DataError(
+                printable(
+                    f"{self._file.name}, byte {sample.offset}: the members of sample {sample.key!r} aren't adjacent, "
+                    "so they would give several half-empty rows; write the tar sorted, as with `tar --sort=name`"
+                )
+            )
+        if len(self._recent) == _REMEMBERED_SAMPLES:
+            self._recent.clear()
+        self._recent[sample.key] = endings
+        self._first = self._first or {sample.key: endings}
+
+
+def _endings(sample: Sample) -> tuple[str, ...]:
+    return tuple([field for field, _, _ in sample.fields])
+
+
+def _key_and_field(name: str, dots_in_keys: bool) -> tuple[str, str] | None:
     """None for a member that belongs to no sample."""
     folder, slash, last = name.rpartition("/")
     stem, dot, field = last.partition(".")
-    return (folder + slash + stem, field) if stem and dot and not stem.startswith("__") else None
+    if not stem or not dot or "__" in name and _SPECIAL.search(f"{folder}/{stem}"):
+        return None
+    if dots_in_keys:
+        field = last_ending(field)
+        stem = last.removesuffix(f".{field}")
+    return folder + slash + stem, field

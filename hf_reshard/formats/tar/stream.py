@@ -30,13 +30,11 @@ class Source(Protocol):
 class Plain:
     """Reads grow while little is passed over, and begin small again after a gap of `worth_skipping` bytes."""
 
-    def __init__(
-        self, file: File, offset: int, stop: int, read_size: int, worth_skipping: int, held: bytes = b""
-    ) -> None:
-        """The caller expects to leave off at offset `stop`. `held` are the bytes from `offset` on that it has."""
+    def __init__(self, file: File, offset: int, stop: int, read_size: int, worth_skipping: int) -> None:
+        """The caller expects to leave off at offset `stop`."""
         self._file, self._stop, self._read_size, self._worth_skipping = file, stop, read_size, worth_skipping
         self._smallest = self._step = 4 * KIB if file.remote else 512
-        self._held, self._start, self.offset = held, offset, offset
+        self._held, self._start, self.offset = b"", offset, offset
         self._wanted_from = 0  # the offset after the last gap
         self._blocks: Iterator[bytes] | None = None
 

@@ -49,6 +49,7 @@ class Blend(Combination):
     seed: int | None = None  # with which it has shuffled the sources
     packs: bool = False  # whether it has then packed them
     absent: frozenset[int] = frozenset()  # in a saved run's blend: sources that were dropped since, and stand empty
+    looks_ahead: bool = False  # whether it ends right after a source's last row, as `interleave_datasets` does
 
     lets_shuffles_through = deals_its_rows = True
     ordered = False
@@ -157,7 +158,7 @@ class Blend(Combination):
             if until != "drained":
                 for number, count in enumerate(rows):
                     self._require_rows(context, number, count)
-            return schedule.unsized_totals(self.stages(context), rows, until)
+            return schedule.unsized_totals(self.stages(context), rows, until, self.looks_ahead)
 
         return self._kept(context, "totals", until_dry)
 
@@ -232,7 +233,7 @@ class Blend(Combination):
         def merge(streams: Sequence[Stream]) -> Stream:
             if len(stages) <= 1 and stop is None:
                 order = schedule.staggered(stages[0].weights, phase) if stages else orders.in_sequence
-                return Merge(streams, order, until, on_shortfall)
+                return Merge(streams, order, until, on_shortfall, looks_ahead=self.looks_ahead)
             steps = schedule.steps_by_stage(stages, row, stop, turn)
             return Staged(
                 streams, list(zip((s.weights for s in stages), steps, strict=True)), phase, until, on_shortfall

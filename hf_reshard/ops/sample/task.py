@@ -8,19 +8,13 @@ from fractions import Fraction
 
 from hf_reshard.errors import DataError
 from hf_reshard.ops.sample.pool import Pick
-from hf_reshard.pinned import Pinned
 from hf_reshard.plan.seeds import derive, uniform
-from hf_reshard.sizes import KIB, format_size
+from hf_reshard.sizes import format_size
 from hf_reshard.source.scan import Scan
 from hf_reshard.storage.files import SHIFT
 from hf_reshard.streams.base import CutPolicy, Stream
 from hf_reshard.streams.chunk import Span
 from hf_reshard.streams.listed import Counted
-
-WINDOW: Pinned[int] = 16 * KIB << SHIFT  # a random window of text, where the budget allows
-FEW_PLACES: Pinned[int] = 100  # a sample from fewer places is clustered
-USABLE_BUDGET: Pinned[float] = 0.8  # costs are estimates, so plans leave the rest unspent
-POOL_SURPLUS: Pinned[int] = 4  # rows kept for each one wanted, so that the last choice can spread over the places
 
 
 class Task:
@@ -35,25 +29,33 @@ class Task:
         kinds = {self.files.kind(n) for n in range(len(self.files.files))} if self.files else set()
         self.columnar = kinds == {"columnar"} or isinstance(origin, Counted)
 
-    def points(self, count: int, salt: object) -> list[Fraction]:
-        """One random point in each of `count` equal stretches."""
-        return [(i + Fraction(u)) / count for i, u in enumerate(uniform(derive(self.seed, salt), count).tolist())]
+    def typical_units(self, count: int) -> list[Span]:
+        """The row groups or compressed files around `count` evenly spaced points."""
+        points = (Fraction(2 * number + 1, 2 * count) for number in range(count))
+        outward = CutPolicy(1, firm=True, outward=True)
+        units = ((point, self.stream.cut(*self.stream.span, point, point, outward)) for point in points)
+        # Text among other files, or a compressed file with small frames, has no unit there. A stretch stands in.
+        stretch = min(Fraction(self.size_estimate.unit, self.size), Fraction(1, 2 * count))
+        return [
+            unit if self.stream.size(*unit) else self.stream.cut(*self.stream.span, point, point + stretch, CutPolicy())
+            for point, unit in units
+        ]
 
-    def windows(
-        self, span: Span, count: int, lo: Fraction, hi: Fraction, salt: object, evenly: bool = False
-    ) -> list[Span]:
+    def windows(self, count: int, lo: Fraction, hi: Fraction, evenly: bool) -> list[Span]:
         """In each of `count` stretches, the part from `lo` to `hi` after a random point, wrapping at the end.
 
         Every position is then equally likely to be covered, and so is every row, whatever its length. With
         `evenly`, the point is at the same place in every stretch.
         """
-        fractions, points = [], self.points(count, salt)
-        for number, point in enumerate([points[0] + Fraction(n, count) for n in range(count)] if evenly else points):
+        offsets = uniform(derive(self.seed, "windows"), count).tolist()
+        fractions = []
+        for number in range(count):
+            point = (number + Fraction(offsets[0 if evenly else number])) / count
             first, end = Fraction(number, count), Fraction(number + 1, count)
             start, stop = point + lo / count, point + hi / count
             wrapped = (max(start, end) - end + first, stop - end + first), (start, min(stop, end))
             fractions += [(x, y) for x, y in wrapped if x < y]
-        return [self.stream.cut(*span, x, y, CutPolicy()) for x, y in fractions]
+        return [self.stream.cut(*self.stream.span, x, y, CutPolicy()) for x, y in fractions]
 
     def places(self, picks: list[Pick], spans: list[Span]) -> int:
         if not self.stream.cursors_comparable:

@@ -74,6 +74,7 @@ def load_dataset(
         field: The key of a JSON file that holds the rows.
         keep_linebreaks: Whether lines of text keep their ends.
         sep, header, names, skiprows, quotechar, quoting, escapechar, comment, decimal: For CSV, as in pandas.
+        dots_in_keys: For tars. True if only a member's last ending is its column; False if all after the first dot is.
         num_shards, shard_size: As in `ShardedDataset.reshard`.
         index_dir: A folder or URL to keep counts, schemas and seek points in. It changes only speed.
 

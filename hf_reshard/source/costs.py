@@ -38,19 +38,23 @@ def for_a_sample(wanted: WantedIntervals, spans: Sequence[Span]) -> int:
     return sum(ahead(of_file, wanted.by_file(spans), 32 * files.remote))
 
 
+def walk_bytes(files: Files) -> int:
+    """About what it takes to walk the headers of all tars among the files."""
+    if not any(format and format.is_walked for format in files.formats):
+        return 0
+    size = files.starts[-1] >> SHIFT
+    row_bytes = size / max(files.overall.rows, 1)
+    # A remote walk reads through small members, since a request to pass over one would cost more.
+    for_a_row = _HOP_BYTES if not files.remote or row_bytes > REMOTE_GAP else row_bytes
+    return int(min(for_a_row * files.overall.rows, size))
+
+
 def affordable_walks(files: Files, max_bytes: int) -> int:
     """How many random places a sample may have in tars, where the headers before each place must be walked.
 
     The walks may take as much again as `max_bytes`, and at least one file's headers.
     """
-    if not any(format and format.is_walked for format in files.formats):
-        return sys.maxsize
-    size = files.starts[-1] >> SHIFT
-    row_bytes = size / max(files.overall.rows, 1)
-    # A remote walk reads through small members, since a request to pass over one would cost more.
-    for_a_row = _HOP_BYTES if not files.remote or row_bytes > REMOTE_GAP else row_bytes
-    for_all = min(for_a_row * files.overall.rows, size)
-    allowance = max(max_bytes, _FREE_WALK_BYTES)
+    for_all, allowance = walk_bytes(files), max(max_bytes, _FREE_WALK_BYTES)
     if for_all <= allowance or len(files.files) == 1:
         return sys.maxsize
     return max(int(allowance / (for_all / len(files.files) / 2)), 1)

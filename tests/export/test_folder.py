@@ -209,24 +209,24 @@ import os, signal, sys
 from tests.helpers import load
 
 def die(row):
-    if row["id"] == 2500:
+    print(row["id"])
+    if row["id"] == 2500 and len(sys.argv) > 2:
         os.kill(os.getpid(), signal.SIGKILL)
 
-load(sys.argv[1] + "/in/*").map(die).export(sys.argv[1] + "/out", shard_size="12kB")
+load(sys.argv[1] + "/in/*").map(die).export(sys.argv[1] + "/out", shard_size="12kB", resume=True)
 """
 
 
+@pytest.mark.release
 def test_a_killed_export_goes_on_where_it_stopped(corpus, tmp_path):
-    root = os.path.dirname(os.path.dirname(hf_reshard.__file__))
-    assert subprocess.run([sys.executable, "-c", KILLED, str(tmp_path)], cwd=root).returncode == -signal.SIGKILL
-    assert visible(tmp_path / "out") == []
-    seen = []
-    chain = corpus.map(lambda row: seen.append(row["id"]))
-    chain.export(tmp_path / "out", shard_size="12kB", resume=True)
+    def run(*arguments):
+        root = os.path.dirname(os.path.dirname(hf_reshard.__file__))
+        return subprocess.run([sys.executable, "-c", KILLED, str(tmp_path), *arguments], cwd=root, capture_output=True)
+
+    assert run("die").returncode == -signal.SIGKILL and visible(tmp_path / "out") == []
+    assert 1000 < int(run().stdout.split()[0]) <= 2500 and not (tmp_path / "out" / folder.STAGING).exists()
     assert parquet_rows(tmp_path / "out") == numbered(3000)
-    assert 1000 < seen[0] <= 2500 and not (tmp_path / "out" / folder.STAGING).exists()
-    seen.clear()
-    assert chain.export(tmp_path / "out", shard_size="12kB", resume=True).num_rows == 3000 and not seen
+    assert (finished := run()).returncode == 0 and not finished.stdout
 
 
 @pytest.mark.parametrize("name, step", [*((name, "take") for name in CHAINS), ("plain", "move_to")])

@@ -44,7 +44,7 @@ def written(r, comments, **dialect):
 )
 def test_escapes_and_comments_read_back_in_any_layout(tmp_path, dialect, options, seed):
     rows, text = written(r := random.Random(seed), "comment" in options, **dialect)
-    dataset = load(saved(tmp_path, text), quoting=0, **options)
+    dataset = load(saved(tmp_path, text), **{"quoting": 0, **options})
     assert everything(dataset, r.randint(1, 30)) == rows and dataset.count() == len(rows)
     whole, framing = (
         Syntax.of(",", dataset._op.files.options).framing(),

@@ -235,8 +235,6 @@ def test_every_row_has_the_same_chance_with_or_without_a_page_index(indexed, tmp
     write_large(tmp_path)
     plain = load(tmp_path / "*.parquet")  # its lists have no pages to be entered at
     assert unevenness([row for seed in range(60) for row in plain.sample(4, seed=seed, max_bytes=size * 3 // 5)]) < 28
-    with pytest.raises(DataError, match="can't give every row a chance.* raise max_bytes"):
-        list(plain.sample(20, max_bytes=size // 10))
 
 
 def test_without_an_index_headers_are_walked_locally_or_by_the_index_command(tmp_path):

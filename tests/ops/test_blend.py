@@ -80,12 +80,14 @@ def test_the_order_is_megatrons(weights):
 
 
 @pytest.mark.parametrize("strategy", ["first_exhausted", "all_exhausted", "all_exhausted_without_replacement"])
-def test_stock_interleave_gives_what_it_would_on_datasets(strategy):
+def test_stock_interleave_gives_what_it_would_on_stock_datasets(strategy):
     plain = [datasets.Dataset.from_dict({"id": list(range(10 * n, 10 * n + 3 + n))}) for n in range(3)]
     ours = datasets.interleave_datasets(
         [ShardedDataset.from_dict(d.to_dict()) for d in plain], stopping_strategy=strategy
     )
     assert isinstance(ours, ShardedDataset)
+    if strategy == "first_exhausted":  # where a stock stream stops sooner than a stock Dataset
+        plain = [one.to_iterable_dataset() for one in plain]
     assert ids(ours) == ids(datasets.interleave_datasets(plain, stopping_strategy=strategy))
     assert ours.count() == len(list(ours))
 

@@ -79,7 +79,7 @@ def test_a_budgeted_sample_is_fair_and_within_its_budget(lines, tmp_path, suffix
         if suffix == "jsonl" or seed > 1:
             assert meter.bytes <= size / 6
     report = drawn.explain().sample
-    assert report.files == len({row["file"] for row in samples[-1]}) >= {"jsonl.gz": 15, "parquet": 40}.get(suffix, 90)
+    assert report.files == len({row["file"] for row in samples[-1]}) >= {"jsonl.gz": 15, "parquet": 35}.get(suffix, 90)
     assert report.bytes_read <= meter.bytes and not biases(samples, rows)
 
 

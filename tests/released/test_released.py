@@ -56,7 +56,7 @@ def test_a_loaders_state(folder, workers):
 def test_index(folder, tmp_path):
     with metered() as meter:
         dataset = release.load(index_dir=shutil.copytree(folder / "index", tmp_path / "index"))
-    assert meter.bytes == 0
+    assert meter.bytes <= 4 * (release.HERE / "data" / "1.csv").stat().st_size  # CSV is probed again: its rules changed
     assert dataset.count() == 1200 and everything(dataset, 3) == numbered(1200)
 
 

@@ -79,8 +79,8 @@ def test_objects_with_the_same_keys_stay_structs(tmp_path):
     rows = [{**row, "spans": [{"start": 1, "score": row["id"] or 0.5}]} for row in chats(3)]
     dataset = load(write(tmp_path / "a.jsonl", rows))
     assert dataset.features["messages"] == List({"role": STRING, "content": STRING})
-    assert dataset.features["spans"] == List({"start": Value("int64"), "score": Value("float64")})
-    assert [repr(row["spans"][0]["score"]) for row in dataset] == ["0.5", "1.0", "2.0"]
+    assert dataset.features["spans"] == List({"start": Value("int64"), "score": Json()})
+    assert [repr(row["spans"][0]["score"]) for row in dataset] == ["0.5", "1", "2"]
 
 
 @pytest.mark.parametrize("late", [[{"role": "user"}], [{"content": "a", "role": "user"}], [call("f", x=5)], [{}]])

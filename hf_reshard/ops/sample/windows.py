@@ -33,7 +33,7 @@ CSV_EXTRA_TIMES: Pinned[int] = 4
 # Windows have their full size up to this many, and together always room for a surplus of rows.
 MOST_FULL_WINDOWS: Pinned[int] = 2000
 WINDOW_SURPLUS: Pinned[int] = 4
-RESERVED_SURPLUS: Pinned[int] = 2  # the budget for this many times the rows is never spent on opening windows
+RESERVED_SURPLUS: Pinned[float] = 1.5  # the budget for this many times the rows is never spent on opening windows
 # Under a filter the windows will probably have to grow, so at first they get only these parts of the budget.
 FILTERED_OPENING_PART: Pinned[float] = 1 / 8
 FILTERED_READING_PART: Pinned[float] = 1 / 4
@@ -57,7 +57,7 @@ class _Plan(NamedTuple):
 def by_windows(task: Task) -> Drawn:
     """The windows grow until they hold enough rows."""
     count, width, entry, evenly = _plan_by_costs(task) if task.size_estimate.unit else _plan_for_text(task)
-    usable = (_PRICED_BUDGET if evenly else USABLE_BUDGET) * task.budget
+    usable = _PRICED_BUDGET * task.budget if evenly else _usable_for_text(task)
     pool, spans, covered, spent = Pool(task.seed, POOL_SURPLUS * task.n), list[Span](), Fraction(0), 0
     while pool.offered < task.n and covered < 1:
         is_priced = evenly and not spans  # `_plan_by_costs` has made sure that the first windows fit
@@ -77,12 +77,20 @@ def by_windows(task: Task) -> Drawn:
     return Drawn(picks, f"rows that start in {count} random windows", min(task.places(picks, spans), count))
 
 
+def _usable_for_text(task: Task) -> float:
+    """Up to half of the budget is left for walking tars' headers."""
+    walks = costs.walk_bytes(task.files) << SHIFT if task.files else 0
+    return USABLE_BUDGET * (task.budget - min(walks, task.budget / 2))
+
+
 def _plan_for_text(task: Task) -> _Plan:
     """Plain text and tars can be read from any byte, so a window costs little more than its rows."""
     n, row, is_filtered = task.n, task.size_estimate.row, not task.stream.countable
     looks_back = task.files and any(one and one.looks_back for one in task.files.formats)
     entry = (EXTRA_ROWS * row + (EXTRA_BYTES << SHIFT)) * (CSV_EXTRA_TIMES if looks_back else 1)
-    usable = USABLE_BUDGET * task.budget
+    if task.files and costs.walk_bytes(task.files):
+        entry = row  # a tar's window begins at a header
+    usable = _usable_for_text(task)
     for_opening = usable * FILTERED_OPENING_PART if is_filtered else usable - RESERVED_SURPLUS * n * row
     count = max(min(n, int(for_opening // entry)), 1)
     if task.files:
@@ -108,13 +116,13 @@ def _plan_by_costs(task: Task) -> _Plan:
 
     def width_for(count: int) -> int:
         # Rows far apart are a better sample, so a window is never tiny beside what it costs to get there.
-        return max(int(least / count), entry // 4, 1)
+        return max(int(least / count), entry // 8, 1)
 
     def cost_of(count: int) -> int:
         reach = min(Fraction(width_for(count) * count, task.size), Fraction(1))
         return task.stream.cost(task.windows(count, Fraction(0), reach, evenly=True))
 
-    hoped = min((budget - least) / (entry + 1), budget / (1.25 * entry + 1))
+    hoped = min((budget - least) / (entry + 1), budget / (1.125 * entry + 1))
     count = _most_windows(task, int(hoped), cost_of, budget)
     return _Plan(count, width_for(count), entry, evenly=True)
 

@@ -33,7 +33,7 @@ CSV_EXTRA_TIMES: Pinned[int] = 4
 # Windows have their full size up to this many, and together always room for a surplus of rows.
 MOST_FULL_WINDOWS: Pinned[int] = 2000
 WINDOW_SURPLUS: Pinned[int] = 4
-RESERVED_SURPLUS: Pinned[float] = 1.5  # the budget for this many times the rows is never spent on opening windows
+RESERVED_SURPLUS: Pinned[int] = 2  # the budget for this many times the rows is never spent on opening windows
 # Under a filter the windows will probably have to grow, so at first they get only these parts of the budget.
 FILTERED_OPENING_PART: Pinned[float] = 1 / 8
 FILTERED_READING_PART: Pinned[float] = 1 / 4
@@ -88,10 +88,11 @@ def _plan_for_text(task: Task) -> _Plan:
     n, row, is_filtered = task.n, task.size_estimate.row, not task.stream.countable
     looks_back = task.files and any(one and one.looks_back for one in task.files.formats)
     entry = (EXTRA_ROWS * row + (EXTRA_BYTES << SHIFT)) * (CSV_EXTRA_TIMES if looks_back else 1)
-    if task.files and costs.walk_bytes(task.files):
-        entry = row  # a tar's window begins at a header
+    reserved = RESERVED_SURPLUS * n * row
+    if task.files and costs.walk_bytes(task.files):  # a tar's window begins at a header, and wastes little
+        entry, reserved = row, 3 * n * row // 2
     usable = _usable_for_text(task)
-    for_opening = usable * FILTERED_OPENING_PART if is_filtered else usable - RESERVED_SURPLUS * n * row
+    for_opening = usable * FILTERED_OPENING_PART if is_filtered else usable - reserved
     count = max(min(n, int(for_opening // entry)), 1)
     if task.files:
         count = min(count, costs.affordable_walks(task.files, task.max_bytes or 0))

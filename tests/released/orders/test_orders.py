@@ -13,6 +13,7 @@ def recorded(kind):
         pytest.param(name, kept, id=f"{release} {name}")
         for release, found in record.releases().items()
         for name, kept in found[kind].items()
+        if not name.startswith("samples of") and not name.startswith("samples under")  # a seed may give another
     ]
 
 

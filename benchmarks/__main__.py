@@ -13,7 +13,7 @@ from benchmarks import DATA
 from tests.servers.hub import serve_hub
 
 SUITES = [
-    *("rows", "formats", "peers", "schema", "shares", "shuffle", "pages", "memory"),
+    *("rows", "formats", "peers", "schema", "shares", "shuffle", "training", "pages", "memory"),
     *("chains", "files", "remote", "tars", "sample", "export", "scale"),
 ]
 

@@ -11,8 +11,8 @@ import pytest
 from torchdata.stateful_dataloader import StatefulDataLoader
 
 import hf_reshard
-from hf_reshard.resume._compat import STEPS_SINCE_SNAPSHOT
 from hf_reshard.source._compat import value_sets
+from hf_reshard.state._compat import STEPS_SINCE_SNAPSHOT
 from hf_reshard.training._compat_callers import called_by_stateful_loader
 
 NAMES = [

@@ -27,7 +27,7 @@ def _bytes(name: str, path: Path) -> None:
         return dataset.state_dict()
 
     def shuffled(index: str) -> None:
-        drain(ours(path, index_dir=index).shuffle(seed=0, buffer_size=10_000))
+        drain(ours(path, index_dir=index).shuffle(seed=0))
 
     def resumed(index: str) -> None:
         dataset = ours(path, index_dir=index)

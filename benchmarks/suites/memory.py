@@ -64,7 +64,7 @@ def _read(path: Path) -> None:
 
 
 def _shuffle(path: Path) -> None:
-    drain(ours(path, index_dir=empty_index()).shuffle(seed=0, buffer_size=10_000))
+    drain(ours(path, index_dir=empty_index()).shuffle(seed=0))
 
 
 def _blend_of_200(path: Path, seed: int | None = None) -> None:

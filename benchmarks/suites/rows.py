@@ -47,13 +47,12 @@ def run() -> None:
 
 def _chains(name: str, dataset: Any, loop: Callable[[], Iterable[Any]], targets: dict[str, float]) -> None:
     """The filters keep 90%, and rows that they drop earn nothing."""
-    shuffled = partial(hf_reshard.ShardedDataset.shuffle, seed=0, buffer_size=10_000)
+    shuffled = partial(hf_reshard.ShardedDataset.shuffle, seed=0)
     chains = {
         "plain": dataset,
         "blend of 5": hf_reshard.blend([dataset.shard(5, number) for number in range(5)], [21, 20, 20, 20, 19]),
         "shuffled": shuffled(dataset),
         "filtered and shuffled": shuffled(dataset.filter(lambda row: row["label"] > 0)),
-        "the same, with a filter that gets whole rows": shuffled(dataset.filter(lambda row: row.get("label") > 0)),
     }
     for chain, rows in chains.items():
         _share(f"{name}, {chain}", rows, loop, targets.get(chain))

@@ -32,13 +32,15 @@ def run() -> None:
     show("a true permutation", (np.random.default_rng(seed).permutation(rows)[:looked_at] for seed in _SEEDS))
     for files in (1, _TOPICS):
         pattern = data.in_order(files, _ROWS) / "*.jsonl"
-        for size in (1000, 10_000, 100_000):
-            for name, dataset in (("stock", stock(pattern)), ("hf_reshard", ours(pattern))):
-                shuffles = [dataset.shuffle(seed, buffer_size=size) for seed in _SEEDS]
-                show(f"{files} file(s), buffer_size={size:,}: {name}", (_ids(one, looked_at) for one in shuffles))
-            show(f"the same on {_RANKS} ranks", map(on_ranks, shuffles))
-    wide = (ours(pattern).shuffle(seed, buffer_size=10_000, max_buffer_input_shards=512) for seed in _SEEDS)
-    show("buffer_size=10,000, max_buffer_input_shards=512", (_ids(one, looked_at) for one in wide))
+        for name, dataset, size in [
+            ("stock", stock(pattern), 1000),
+            ("stock, buffer_size=100,000", stock(pattern), 100_000),
+            ("hf_reshard, buffer_size=10,000", ours(pattern), 10_000),
+            ("hf_reshard", ours(pattern), None),
+        ]:
+            shuffles = [dataset.shuffle(seed, buffer_size=size) for seed in _SEEDS]
+            show(f"{files} file(s): {name}", (_ids(one, looked_at) for one in shuffles))
+        show(f"the same on {_RANKS} ranks", map(on_ranks, shuffles))
 
 
 def _ids(dataset: Any, count: int) -> np.ndarray:

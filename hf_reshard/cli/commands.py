@@ -14,7 +14,7 @@ from hf_reshard.cli.inspecting import inspect
 from hf_reshard.cli.loading import budget_of, load, sources_of
 from hf_reshard.errors import printable
 from hf_reshard.hf.dataset import ShardedDataset
-from hf_reshard.runtime.processes import pool
+from hf_reshard.processes import pool
 from hf_reshard.sizes import format_size, whole_number
 from hf_reshard.source.indexing import build_index
 

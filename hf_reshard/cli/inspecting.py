@@ -6,10 +6,10 @@ from typing import Any
 
 from hf_reshard.cli.loading import budget_of, load, sources_of
 from hf_reshard.hf.dataset import ShardedDataset
-from hf_reshard.ops.context import ReadContext
 from hf_reshard.reports.layout import text_table
 from hf_reshard.sizes import format_size
 from hf_reshard.source.probe import PROBE_BYTES
+from hf_reshard.stages.context import ReadContext
 from hf_reshard.storage.reading import ahead
 
 _SHOWN_FIELDS = 20
@@ -23,7 +23,7 @@ def _rows(dataset: ShardedDataset, count: bool) -> tuple[int, bool]:
         numbers = [number for number, file in enumerate(files.files) if file.size]
         return len(numbers) <= 1000 and all(ahead(lambda n: files.reader(n).counted, numbers, 32 * files.remote))
 
-    countable = all(source.scanner(ReadContext()).countable for source in sources_of(dataset))
+    countable = all(source.space(ReadContext()).countable for source in sources_of(dataset))
     if count or dataset._op.size <= PROBE_BYTES or countable and all(map(counted, groups)):
         return dataset.count(), True
     return round(sum(files.overall.rows for files in groups)), False

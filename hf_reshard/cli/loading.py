@@ -5,11 +5,11 @@ import re
 from argparse import Namespace
 from typing import Any
 
+from hf_reshard.chain.sources import Source, file_sources
 from hf_reshard.cli.arguments import LOADER_OPTIONS
 from hf_reshard.formats.table import SUFFIXES
 from hf_reshard.hf.dataset import ShardedDataset
 from hf_reshard.hf.load import load_dataset
-from hf_reshard.ops.source import Source, file_sources
 from hf_reshard.storage.compression import CODEC_SUFFIXES
 
 

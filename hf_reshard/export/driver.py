@@ -13,8 +13,8 @@ from hf_reshard.export.digest import Digest
 from hf_reshard.export.task import Job, Progress, Shard, write_empty, write_part
 from hf_reshard.export.workers import Workers
 from hf_reshard.formats.problems import ProblemLog
+from hf_reshard.processes import Portable, pool, run_all
 from hf_reshard.progress import progress
-from hf_reshard.runtime.processes import Portable, pool, run_all
 
 Part = tuple[int, int]  # the job's number, and the part's
 

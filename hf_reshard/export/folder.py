@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any
 
 from datasets import Features
 
-from hf_reshard.errors import StateError, printable, warn
+from hf_reshard.errors import StateError, printable
 from hf_reshard.export.columns import Columns
 from hf_reshard.export.driver import write_jobs
 from hf_reshard.export.location import Location
@@ -71,14 +71,16 @@ def export(
         manifests[folder] = earlier = _earlier(folder)
         goes_on[folder] = earlier and _goes_on(folder, earlier, identities[folder], rows, resume, overwrite)
     # Nothing is touched until every folder has been accepted.
+    # Splits must agree on their rows, so if one can't go on, all begin anew.
     begun = {}
+    all_can = all(earlier.can_go_on(targets[f]) for f, earlier in manifests.items() if earlier and goes_on[f])
     for folder, rows in targets.items():
-        if (manifest := manifests[folder]) is None or not goes_on[folder]:
+        if (manifest := manifests[folder]) is None or not goes_on[folder] or not all_can:
             manifest = _begin(folder, identities[folder], rows.by_bytes(size, workers), manifest)
+        manifest.take_over(folder, folder / STAGING, rows)
         begun[folder] = manifest
     if unwritten := [folder for folder, manifest in begun.items() if manifest.stage == "writing"]:
-        chains = {folder: _as_begun(targets[folder], begun[folder]) for folder in unwritten}
-        jobs = [Job(chains[f], Cut(begun[f].parts), form, Staging(f / STAGING), size) for f in unwritten]
+        jobs = [Job(targets[f], Cut(begun[f].parts), form, Staging(f / STAGING), size) for f in unwritten]
         known = next((Features.from_dict(m.features) for m in begun.values() if m.stage != "writing"), None)
         for folder in unwritten:
             (folder / STAGING).make()
@@ -86,11 +88,6 @@ def export(
         for folder, own in zip(unwritten, shards, strict=True):
             _record(folder, begun[folder], own, columns, form)
     return [_publish(folder, manifest) for folder, manifest in begun.items()]
-
-
-def _as_begun(rows: Epoch, manifest: Manifest) -> Epoch:
-    """A manifest without "settings" is from 0.1.0, whose large packed blends hold other rows."""
-    return rows if "settings" in manifest.identity else replace(rows, blend_version=1)
 
 
 def _earlier(folder: Location) -> Manifest | None:
@@ -110,8 +107,8 @@ def _goes_on(
     folder: Location, earlier: Manifest, identity: dict[str, Any], rows: Epoch, resume: bool, overwrite: bool
 ) -> bool:
     """Whether the earlier export is continued, rather than replaced. Raises if it may be neither."""
-    # Manifests of earlier releases lack some keys, and are judged by the rest.
-    differing = [key for key, value in identity.items() if earlier.identity.get(key, value) != value]
+    earlier.match(identity, rows)
+    differing = [key for key, value in identity.items() if earlier.identity.get(key) != value]
     what = ", ".join(key for key in differing if key != "provenance")
     if resume and differing == ["provenance"]:
         what = difference(earlier.identity["provenance"], identity["provenance"], rows) or ""
@@ -119,8 +116,6 @@ def _goes_on(
         error = StateError if resume else FileExistsError
         advice = "pass overwrite=True to replace it, or choose another folder"
         raise error(printable(f"{folder} holds another export, which differs in {what}; {advice}"))
-    if resume and not what and "provenance" not in earlier.identity:
-        warn(f"{folder} was begun by a release that didn't note functions and file versions, so they aren't compared")
     return resume and not what
 
 

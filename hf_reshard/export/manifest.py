@@ -8,9 +8,10 @@ from typing import Any
 
 from hf_reshard.errors import StateError
 from hf_reshard.export.location import Location
+from hf_reshard.export.parts import Epoch
 from hf_reshard.formats.unfinished import MANIFEST
 
-FORMAT_KEY, FORMAT_VERSION = "hf_reshard_export", 1
+FORMAT_KEY, FORMAT_VERSION = "hf_reshard_export", 2
 
 
 @dataclass
@@ -26,6 +27,16 @@ class Manifest:
     rows: int = 0
     features: dict[str, Any] = field(default_factory=dict)
 
+    def match(self, identity: dict[str, Any], rows: Epoch) -> None:
+        """Say its own identity in today's terms, before it is compared with `identity`, which is that of `rows`."""
+
+    def can_go_on(self, rows: Epoch) -> bool:
+        """Once it has been shown to be of these rows."""
+        return True
+
+    def take_over(self, folder: Location, staging: Location, rows: Epoch) -> None:
+        """Make what it has written ready to be gone on with."""
+
     def save(self, folder: Location) -> None:
         (folder / MANIFEST).write(json.dumps({FORMAT_KEY: FORMAT_VERSION, **asdict(self)}, indent=1).encode())
 
@@ -33,12 +44,20 @@ class Manifest:
     def load(folder: Location) -> Manifest:
         saved = (folder / MANIFEST).read_json()
         try:
-            if (version := saved.pop(FORMAT_KEY)) != FORMAT_VERSION:
-                raise StateError(f"{folder} holds an export of format version {version!r}; upgrade hf_reshard")
-            manifest = Manifest(**saved)
+            manifest = _kind_of(saved.pop(FORMAT_KEY), folder)(**saved)
             # These names get moved and removed, so none may lead out of the folder.
             if not any("/" in name for name in (*manifest.files, *manifest.staged, *manifest.replaces)):
                 return manifest
         except (AttributeError, KeyError, TypeError):
             pass
         raise StateError(f"{folder / MANIFEST} is damaged; remove the folder, or export to another")
+
+
+def _kind_of(version: Any, folder: Location) -> type[Manifest]:
+    if version == FORMAT_VERSION:
+        return Manifest
+    if version not in range(1, FORMAT_VERSION):
+        raise StateError(f"{folder} holds an export of format version {version!r}; upgrade hf_reshard")
+    from hf_reshard.migrations.exports import EarlierManifest
+
+    return EarlierManifest

@@ -6,23 +6,22 @@ from dataclasses import dataclass, field
 from functools import partial
 from typing import Any, NamedTuple
 
+from hf_reshard.chain import counting
+from hf_reshard.chain.op import Op
+from hf_reshard.chain.pipeline import Pipeline
+from hf_reshard.chain.sources import file_sources
 from hf_reshard.export.workers import Workers
 from hf_reshard.formats.problems import ProblemLog
-from hf_reshard.ops.base import Op
-from hf_reshard.ops.context import ReadContext, Resolved
-from hf_reshard.ops.one_order import InOneOrder
-from hf_reshard.ops.source import file_sources
-from hf_reshard.ops.table import Table
-from hf_reshard.plan.seeds import derive
-from hf_reshard.plan.shares import share
-from hf_reshard.planner import planned
-from hf_reshard.planner.segments import stacked, unstacked
-from hf_reshard.resume import version1
-from hf_reshard.runtime.processes import pool
-from hf_reshard.runtime.read_plan import ReadPlan
-from hf_reshard.runtime.scanning_ahead import scan_in_processes
+from hf_reshard.processes import pool
+from hf_reshard.reading.plan import ReadPlan
+from hf_reshard.reading.scanning_ahead import scan_in_processes
+from hf_reshard.seeds import derive
+from hf_reshard.stages.context import ReadContext
 from hf_reshard.storage.files import SHIFT, File
-from hf_reshard.streams.base import Stream, row_count
+from hf_reshard.work.by_size import size_of
+from hf_reshard.work.dealing import deal
+from hf_reshard.work.items import Counted, Work
+from hf_reshard.work.shares import share
 
 JOINED_PART_BYTES = 256_000_000
 SMALLEST_PART_BYTES = 16_000_000
@@ -44,24 +43,23 @@ class Epoch:
     plan: ReadPlan
     epoch: int = 0
     tokens: dict[str, Any] = field(default_factory=dict, repr=False)  # for media stored on the Hub
-    resolved: Resolved = field(default_factory=Resolved)  # what scans found, so that no part repeats one
-    blend_version: int | None = None  # where it isn't the plan's own: to finish what an earlier release began
 
     def __post_init__(self) -> None:
         if self.plan.op.endless:
             raise ValueError("this dataset repeats without end, so it can't be written or collected; take(n) rows")
 
-    def bind(self, problems: ProblemLog | None = None) -> tuple[Op, ReadContext]:
-        problems, version = problems or ProblemLog(quiet=True), self.blend_version or self.plan.algorithms["blend"]
-        return self.plan.bind(self.epoch, arrow=True, resolved=self.resolved, problems=problems, blend_version=version)
+    def pipeline(self, problems: ProblemLog | None = None) -> Pipeline:
+        context = self.plan.context(self.epoch, arrow=True, problems=problems or ProblemLog(quiet=True))
+        return self.plan.chain(self.epoch).pipeline(context)
 
-    def open(self, cut: Cut, number: int, problems: ProblemLog) -> Stream:
-        op, context = self.bind(problems)
-        if cut.by_rows or cut.parts > 1 and not _keeps_order(op):
-            chain = self.plan.resumption.chain if self.plan.resumes_in(self.epoch) else self.plan.op
-            base, maps = unstacked(chain, lambda step: step.maps_rows)
-            op = planned(stacked(InOneOrder(base), maps))  # so that finding the parts doesn't run the maps
-        return op.open(context, share((number, cut.parts)))
+    def work(self, cut: Cut, number: int) -> Work:
+        """Of one part."""
+        op, pipeline, part = self.plan.chain(self.epoch), self.pipeline(), share((number, cut.parts))
+        if not cut.by_rows and (cut.parts == 1 or op.ordered):
+            return op.work(pipeline.context, part)
+        whole = op.work(pipeline.context)
+        level = max([pipeline.counted_level, *(item.level for item in whole)])  # finding the parts runs no later map
+        return deal(pipeline, (Counted(whole, None, level=level),), part)
 
     def scan_ahead(self, cut: Cut, workers: Workers) -> None:
         """Find once where the parts begin, which each would otherwise do for itself."""
@@ -70,7 +68,7 @@ class Epoch:
 
     def _measured(self, cut: Cut, workers: Workers) -> int:
         """Of the last part: its rows if it is cut `by_rows`, and else its stored bytes. The workers share its scans."""
-        measure = partial(_measure, self.epoch, self.blend_version, cut)
+        measure = partial(_measure, self.epoch, cut)
         with pool(workers.num_proc, workers.executor) as executor:
             if executor is None:
                 return measure(self.plan)
@@ -81,12 +79,9 @@ class Epoch:
 
     def identity(self) -> dict[str, Any]:
         """What decides the rows, short of its `provenance`. Steps are hashed, since their arguments may be private."""
-        plan, text = self.plan, version1.identity_of(self.plan.op)
-        ends = [end for op in plan.op.walk() if isinstance(op, Table) for end in op.ends]
-        # Manifests from 0.1.0 hold all but "settings", in the words of state format 1.
-        steps = derive(text.steps, plan.split_at, [state.dump() for state in plan.resumes], ends)
-        hashes = {"steps": f"{steps:x}", "settings": f"{derive(plan.matcher.identity.steps):x}"}
-        return {"input files": text.files, **hashes, "epoch": self.epoch, "rank": list(plan.node)}
+        plan, (files, steps) = self.plan, self.plan.matcher.identity
+        chain = derive(steps, plan.split_at, [state.dump() for state in plan.resumes])
+        return {"input files": files, "steps": f"{chain:x}", "epoch": self.epoch, "rank": list(plan.node)}
 
     def by_rows(self, files: int, workers: Workers) -> Cut:
         """One part for each of `files` files, unless there are fewer rows."""
@@ -95,9 +90,9 @@ class Epoch:
 
     def by_bytes(self, shard_size: int, workers: Workers) -> Cut:
         """As many parts as keep the workers busy. Each is written as files of about `shard_size`."""
-        op, context = self.bind()
+        op, context = self.plan.op, self.pipeline().context
         joins, count = any(step.joins_rows for step in op.walk()), workers.count
-        is_whole = self.plan.resumes or any(step.holds_its_rows for step in op.walk())
+        is_whole = self.plan.resumes or any(step.name == "sample" for step in op.walk())
         if is_whole or (not _can_be_cut_where_it_joins(op, context) if joins else count == 1):
             return Cut()
         size = self._measured(Cut(), workers)
@@ -111,14 +106,10 @@ class Epoch:
         return Cut(max(min(parts, MOST_PARTS), 1))
 
 
-def _measure(epoch: int, blend_version: int | None, cut: Cut, plan: ReadPlan) -> int:
-    stream = Epoch(plan, epoch, blend_version=blend_version).open(cut, cut.parts - 1, ProblemLog(quiet=True))
-    return row_count(stream) if cut.by_rows else stream.size(*stream.span) >> SHIFT
-
-
-def _keeps_order(op: Op) -> bool:
-    """Whether its shares, end to end, are one reading."""
-    return op.ordered and not op.shuffle
+def _measure(epoch: int, cut: Cut, plan: ReadPlan) -> int:
+    rows = Epoch(plan, epoch)
+    pipeline, work = rows.pipeline(), rows.work(cut, cut.parts - 1)
+    return pipeline.count(work) if cut.by_rows else size_of(pipeline, work) >> SHIFT
 
 
 def _can_be_cut_where_it_joins(op: Op, context: ReadContext) -> bool:
@@ -127,4 +118,4 @@ def _can_be_cut_where_it_joins(op: Op, context: ReadContext) -> bool:
     A cut changes such a chain's rows, so another rule here would change what its exports hold.
     """
     counted = (parent for step in op.walk() if step.scan(2) != step.scan(1) for parent in step.inputs)
-    return _keeps_order(op) and all(parent.open(context, ()).seekable for parent in counted)
+    return op.ordered and all(counting.is_direct(one.pipeline(context), one.work(context)) for one in counted)

@@ -6,11 +6,11 @@ from typing import Any
 
 from datasets.fingerprint import Hasher
 
+from hf_reshard.chain.columns import Cast
+from hf_reshard.chain.function import Call, Calling
+from hf_reshard.chain.sources import file_sources
 from hf_reshard.export.parts import Epoch
-from hf_reshard.ops.columns import Cast
-from hf_reshard.ops.function import Call, Calling
-from hf_reshard.ops.source import file_sources
-from hf_reshard.plan.seeds import derive
+from hf_reshard.seeds import derive
 
 _DIGITS = 8  # of each file's hash
 

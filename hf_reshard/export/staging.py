@@ -14,6 +14,7 @@ from hf_reshard.export.digest import Digest
 from hf_reshard.export.location import Location
 from hf_reshard.export.task import Progress, Shard
 from hf_reshard.formats.problems import ProblemLog
+from hf_reshard.work.text import dump_work, load_work
 
 
 @dataclass(frozen=True)
@@ -37,7 +38,8 @@ class Staging:
     def save(self, part: int, progress: Progress) -> None:
         problems = progress.problems
         saved = {
-            **{name: getattr(progress, name) for name in ("shards", "signature", "cursor", "done")},
+            **{name: getattr(progress, name) for name in ("shards", "signature", "done")},
+            "left": dump_work(progress.left or ()),
             "columns": progress.columns.dump(),
             "tally": [problems.skipped, problems.examples, list(problems.conflicts.items())],
             "overflows": problems.overflows,
@@ -52,11 +54,10 @@ class Staging:
         try:
             skipped, examples, conflicts = saved["tally"]
             problems = ProblemLog(True, skipped, examples, {tuple(pair): rows for pair, rows in conflicts})
-            # Checkpoints from 0.1.0 lack these two.
-            problems.overflows, problems.extra_lines = saved.get("overflows", {}), saved.get("extra_lines", 0)
+            problems.overflows, problems.extra_lines = saved["overflows"], saved["extra_lines"]
             shards, columns = [Shard(*shard) for shard in saved["shards"]], Columns.load(saved["columns"])
-            progress = Progress(columns, shards, saved["signature"], saved["cursor"], saved["done"], problems)
-            progress.digest, progress.earlier = (one and Digest(**one) for one in saved.get("digests", (None, None)))
+            progress = Progress(columns, shards, saved["signature"], load_work(saved["left"]), saved["done"], problems)
+            progress.digest, progress.earlier = (one and Digest(**one) for one in saved["digests"])
         except (KeyError, TypeError, ValueError):
             return None
         sizes = self.place.sizes()

@@ -25,8 +25,8 @@ from hf_reshard.export.committing import commit_once
 from hf_reshard.export.repository import CARD, LEGACY_INFOS, Repository, Snapshot
 from hf_reshard.export.task import Shard
 from hf_reshard.export.writers import numeral
-from hf_reshard.plan.seeds import derive
 from hf_reshard.progress import progress
+from hf_reshard.seeds import derive
 
 if TYPE_CHECKING:
     from hf_reshard.export.hub import Push

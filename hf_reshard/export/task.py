@@ -28,7 +28,9 @@ from hf_reshard.rows import Types
 from hf_reshard.schema.arrays import conform_table
 from hf_reshard.schema.unify import features_of
 from hf_reshard.sizes import MIB
-from hf_reshard.streams.chunk import Chunk, Cursor, Feed
+from hf_reshard.stages.chunk import Chunk, Feed
+from hf_reshard.stages.stage import Stage
+from hf_reshard.work.items import Work
 
 GROUP_BYTES = 64 * MIB  # the Hub's viewer reads whole row groups, and wants them under about 100 MB
 
@@ -50,7 +52,7 @@ class Progress:
     columns: Columns
     shards: list[Shard] = field(default_factory=list)
     signature: str | None = None  # of the columns that its shards were written under
-    cursor: Cursor = None
+    left: Work | None = None  # None at its start
     done: bool = False
     problems: ProblemLog = field(default_factory=lambda: ProblemLog(quiet=True))
     digest: Digest | None = field(default_factory=Digest)  # None after a checkpoint that has none
@@ -138,8 +140,11 @@ class _Pass:
         """The part's progress: done, or back at its start with wider columns."""
         progress, group, held = self._progress, list[pa.Table](), 0
         nulls_matter, nested = self._job.format.writer.nulls_matter, self._job.rows.plan.op.nested
+        rows = self._job.rows
+        work = rows.work(self._job.cut, self._number) if progress.left is None else progress.left
+        stage = rows.pipeline(progress.problems).open(work)
         try:
-            for table, chunk in self._tables():
+            for table, chunk in self._tables(stage):
                 if progress.digest:
                     progress.digest.add(table, progress.earlier)
                 before = progress.columns
@@ -151,7 +156,7 @@ class _Pass:
                 group.append(table)
                 if (held := held + table.nbytes) >= self._group_bytes:
                     if self._write(group, held):
-                        self._checkpoint(chunk.end)
+                        self._checkpoint(stage.work(chunk.end, None))
                     group, held = [], 0
                 self._on_rows(len(table))
             if group:
@@ -159,19 +164,18 @@ class _Pass:
             if progress.digest:
                 progress.digest.finish(progress.earlier)
             progress.done = True
-            self._checkpoint(None)
+            self._checkpoint(())
             return progress
         finally:
             if self._writer:
                 self._writer.discard()
 
-    def _tables(self) -> Iterator[tuple[pa.Table, Chunk]]:
+    def _tables(self, stage: Stage) -> Iterator[tuple[pa.Table, Chunk]]:
         """Tables of a few megabytes. Chunks of rows end where timing has it, so they are regrouped: equal rows must
         give equal files, for the Hub to recognise those it has."""
         job, progress = self._job, self._progress
-        op, stream = job.rows.plan.op, job.rows.open(job.cut, self._number, progress.problems)
-        start = stream.span[0] if progress.cursor is None else progress.cursor
-        feed, step, wanted = Feed(stream.read(start, stream.span[1])), 8, min(self._group_bytes // 2, 4 * MIB)
+        op = job.rows.plan.op
+        feed, step, wanted = Feed(stage.chunks()), 8, min(self._group_bytes // 2, 4 * MIB)
         schema, embeds = None, False
         while ahead := feed.peek():
             found, used = ahead
@@ -206,12 +210,12 @@ class _Pass:
         after = self._writer.size
         return bool(self._limit and after + (after - before) > self._limit)  # another such group wouldn't fit
 
-    def _checkpoint(self, cursor: Cursor) -> None:
+    def _checkpoint(self, left: Work) -> None:
         if self._writer:
             self._progress.shards.append(_kept(self._job, self._writer, self._rows, self._bytes))
             self._writer.discard()
         self._writer, self._rows, self._bytes = None, 0, 0
-        self._job.store.save(self._number, replace(self._progress, cursor=cursor))
+        self._job.store.save(self._number, replace(self._progress, left=left))
 
 
 def _json_fields(fields: Any) -> list[Any]:

@@ -23,6 +23,7 @@ from hf_reshard.storage.files import File
 
 Interval = tuple[int, int]
 _OPTIONS_ALWAYS_NAMED = 11
+WIDEST_BLOCK = 2**62  # in positions
 
 
 @dataclass(frozen=True)
@@ -69,7 +70,7 @@ class Request:
     sampling: bool = False  # a few small windows are wanted, and no scan may be made to find them
     values_now: bool = False  # the rows will be looked at straight away, so leaving them undecoded gains nothing
     checks_values: bool = False  # tables will be stored and read as Python values later, so those must be sound
-    held: bool = False  # the rows will wait in a shuffle window, which reads many shards at a time
+    held: bool = False  # the rows will wait in a shuffle's pool, which reads many units at a time
     sources: int = 1  # how many sources of a blend are read in turn
     only: Sequence[Interval] = ()  # if given, the rows between these intervals may be left out
 
@@ -115,13 +116,21 @@ class Block(NamedTuple):
     """Consecutive rows, conformed to the schema."""
 
     data: Rows
-    position: Callable[[int], int]  # of the i-th row
+    first: int  # a position
+    offsets: np.ndarray  # how far beyond it each row lies, as uint64
     place: Callable[[int], int]  # the i-th row's byte offset or row number, for ids
-    rows_before: Callable[[int], int] | None = None  # counts its rows before a position, if that beats a search
 
     def take(self, kept: np.ndarray) -> Block:
-        position, place = self.position, self.place
-        return Block(self.data.take(kept), lambda i: position(int(kept[i])), lambda i: place(int(kept[i])))
+        place = self.place
+        return Block(self.data.take(kept), self.first, self.offsets[kept], lambda i: place(int(kept[i])))
+
+
+def spread(numbers: np.ndarray, width: int, length: int) -> np.ndarray:
+    """`numbers * width // length` as uint64, where the product itself would be too large for that."""
+    whole, rest = divmod(width, length)
+    numbers = numbers.astype(np.uint64)
+    found = numbers * np.uint64(whole % 2**64)
+    return found + numbers * np.uint64(rest) // np.uint64(length) if rest else found
 
 
 class Estimate(NamedTuple):

@@ -7,11 +7,12 @@ from dataclasses import replace
 from functools import cached_property, partial
 from itertools import accumulate
 
+import numpy as np
 import pyarrow as pa
 from datasets import Features
 
 from hf_reshard.errors import DataError
-from hf_reshard.formats.base import Block, Estimate, Interval, Probe, Request
+from hf_reshard.formats.base import WIDEST_BLOCK, Block, Estimate, Interval, Probe, Request, spread
 from hf_reshard.formats.parsed import conformed
 from hf_reshard.formats.problems import ProblemLog
 from hf_reshard.formats.soundness import unsound_rows
@@ -82,6 +83,17 @@ class ColumnarReader(ABC):
         first, rows = self.firsts[group], self.firsts[group + 1] - self.firsts[group]
         return self._edges[group] + (row - first) * (self._edges[group + 1] - self._edges[group]) // rows
 
+    def _offsets(self, start: int, stop: int) -> np.ndarray:
+        """How far each of these rows lies beyond the first."""
+        origin, parts = self.position(start), []
+        for group in range(self.group_of(start), self.group_of(stop - 1) + 1):
+            first, end = self.firsts[group], self.firsts[group + 1]
+            if first < end:
+                numbers = np.arange(max(start, first) - first, min(stop, end) - first)
+                inside = spread(numbers, self._edges[group + 1] - self._edges[group], end - first)
+                parts.append(inside + np.uint64((self._edges[group] - origin) % 2**64))
+        return np.concatenate(parts)
+
     def rows_before(self, position: int) -> int:
         if position >= self._edges[-1]:
             return self.firsts[-1]
@@ -96,6 +108,9 @@ class ColumnarReader(ABC):
             for first, table in self.tables(start, stop, request) if start < stop else ():
                 skip = max(start - first, 0)
                 wanted, step = min(stop - first, len(table)), _block_rows(table, request)
+                if self.file.size << SHIFT > WIDEST_BLOCK and wanted > skip:
+                    width = self.position(first + wanted - 1) - self.position(first + skip)
+                    step = min(step, max((wanted - skip) * WIDEST_BLOCK // (width + 1), 1))
                 for row in range(skip, wanted, step):
                     yield from self._sound(table[row : min(row + step, wanted)], first + row, request)
                 if first + len(table) >= stop:
@@ -136,9 +151,7 @@ class ColumnarReader(ABC):
     def _conform(self, table: pa.Table, first: int, request: Request) -> Iterator[Block]:
         schema, number = request.schema.for_structs, partial(int.__add__, first)
 
-        def position(row: int) -> int:
-            return self.position(first + row)
-
+        position, offsets = self.position(first), self._offsets(first, first + len(table))
         if changes := self.renumberings(schema):
             table = labels.renumbered_table(table, changes)
         if schema.has_room_for(table.column_names) and (request.arrow or not _becomes_json(table.schema, schema)):
@@ -148,7 +161,7 @@ class ColumnarReader(ABC):
                 pass
             else:
                 rows = ArrowRows(table, rechecks=(partial(self._name_unsound_row, first, first + len(table), request),))
-                yield Block(rows, position, number, lambda at: self.rows_before(at) - first)
+                yield Block(rows, position, offsets, number)
                 return
         parsed = conformed(to_rows(table), schema)
         for path in parsed.drift:
@@ -158,7 +171,7 @@ class ColumnarReader(ABC):
                 f"{self.file.name}, row {first + row}", cause, request.on_bad_rows, bool(parsed.kept)
             )
         if kept := parsed.kept:
-            yield Block(parsed.data, lambda i: position(kept[i]), lambda i: number(kept[i]))
+            yield Block(parsed.data, position, offsets[kept], lambda i: number(kept[i]))
 
     def advance(self, lo: int, hi: int, limit: int | None) -> tuple[int, int]:
         start, stop = self.rows_before(lo), self.rows_before(hi)

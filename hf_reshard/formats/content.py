@@ -7,7 +7,6 @@ from functools import cached_property
 from typing import Any
 
 from hf_reshard.errors import DataError
-from hf_reshard.pinned import Pinned
 from hf_reshard.sizes import KIB
 from hf_reshard.storage import compression, reading
 from hf_reshard.storage.compression import Segment
@@ -15,7 +14,7 @@ from hf_reshard.storage.files import SHIFT, File
 from hf_reshard.storage.index import Index
 
 _CELL = 64 * KIB
-RECODED_CELL_BYTES: Pinned[int] = 64 * KIB  # recoded text takes its positions from stretches of this size
+RECODED_CELL_BYTES = 64 * KIB  # recoded text takes its positions from stretches of this size
 
 
 @dataclass(frozen=True)

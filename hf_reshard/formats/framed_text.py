@@ -18,19 +18,18 @@ from hf_reshard.formats.encoding import Encoding
 from hf_reshard.formats.framing import Framing, Lines, Offsets
 from hf_reshard.formats.records import MID_RECORD, Begin, RecordRun, runs
 from hf_reshard.formats.row_marks import RowMarks
-from hf_reshard.pinned import Pinned
 from hf_reshard.sizes import KIB, MIB
 from hf_reshard.storage import compression
 from hf_reshard.storage.compression import Segment
 from hf_reshard.storage.files import SHIFT
 
 # A file's estimate comes from its head: this much of a plain file, or of a compressed one up to a decoded limit.
-PLAIN_HEAD_BYTES: Pinned[int] = 32 * KIB
-COMPRESSED_HEAD_BYTES: Pinned[int] = 64 * KIB
-DECODED_HEAD_BYTES: Pinned[int] = 8 * MIB
+PLAIN_HEAD_BYTES = 32 * KIB
+COMPRESSED_HEAD_BYTES = 64 * KIB
+DECODED_HEAD_BYTES = 8 * MIB
 # A shard that starts inside a frame rereads that frame's start; several frames a shard make that small.
-FRAMES_A_UNIT: Pinned[int] = 8
-SMALLEST_FRAME_BYTES: Pinned[int] = 64 * KIB
+FRAMES_A_UNIT = 8
+SMALLEST_FRAME_BYTES = 64 * KIB
 
 
 class Sizes(NamedTuple):

@@ -13,7 +13,6 @@ from datasets import Features, List, Value
 from hf_reshard.errors import DataError
 from hf_reshard.formats.base import Estimate, Probe, Request
 from hf_reshard.formats.columnar import ColumnarReader
-from hf_reshard.pinned import Pinned
 from hf_reshard.schema.shape import Shape
 from hf_reshard.schema.unify import shape_of
 from hf_reshard.storage import reading
@@ -26,7 +25,7 @@ _OLD_FAIRSEQ_MAGIC, _FAIRSEQ_HEADER_BYTES = b"TNTIDX\0\0", 26  # fairseq's heade
 HEADER = struct.Struct("<9sQBQQ")  # magic, version, dtype code, sequences, documents + 1
 DTYPES = {1: "uint8", 2: "int8", 3: "int16", 4: "int32", 5: "int64", 6: "float64", 7: "float32", 8: "uint16"}
 _PAGE = 4096  # sequences
-TOKEN_EXPANSION: Pinned[int] = 8  # as Python integers, tokens are several times larger
+TOKEN_EXPANSION = 8  # as Python integers, tokens are several times larger
 
 
 def partner_of(file: File) -> str:
@@ -86,6 +85,11 @@ class MegatronReader(ColumnarReader):
     def position(self, row: int) -> int:
         """Adding `row` gives empty sequences, which share a byte offset, positions of their own."""
         return int(self._page(row // _PAGE)[0][row % _PAGE]) * self._scale + row
+
+    def _offsets(self, start: int, stop: int) -> np.ndarray:
+        pages = [self._page(page)[0] for page in range(start // _PAGE, (stop - 1) // _PAGE + 1)]
+        starts = np.concatenate(pages)[start % _PAGE :][: stop - start].astype(np.uint64)
+        return (starts - starts[0]) * np.uint64(self._scale) + np.arange(stop - start, dtype=np.uint64)
 
     def tokens_before(self, row: int) -> int:
         """The number of tokens in the first `row` sequences."""

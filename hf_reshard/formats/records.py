@@ -14,6 +14,7 @@ from typing import cast
 
 import numpy as np
 
+from hf_reshard.formats.base import spread
 from hf_reshard.formats.framing import Framing, Offsets
 from hf_reshard.storage.compression import Segment
 from hf_reshard.storage.files import SHIFT
@@ -26,7 +27,7 @@ _ZERO = np.zeros(1, np.int64)
 
 
 class Places:
-    """Where a run's records lie. It holds none of the run's bytes, since cursors keep it for as long as they live."""
+    """Where a run's records lie. It holds none of the run's bytes."""
 
     __slots__ = ("_length", "_lo", "_width", "ends", "first", "offset", "shift")
 
@@ -55,6 +56,14 @@ class Places:
         if not record:
             return self.first
         return self._lo + (self.ends.item(record - 1) - self.shift) * self._width // self._length
+
+    def offsets(self) -> np.ndarray:
+        """How far each record lies beyond the first."""
+        found = np.zeros(len(self.ends), np.uint64)
+        if len(found) > 1:
+            found[1:] = spread(self.ends[:-1] - self.shift, self._width, self._length)
+            found[1:] += np.uint64((self._lo - self.first) % 2**64)
+        return found
 
     def place(self, record: int) -> int:
         """The record's offset in the decompressed file."""

@@ -74,9 +74,9 @@ class TextualReader(FramedText):
             assert kept is not None
             data = data.slice(0, bisect_left(kept, parsed.bad[0][0]))
         if len(data) and kept is None:
-            yield Block(data, places.position, places.place, places.records_before)
+            yield Block(data, places.first, places.offsets(), places.place)
         elif len(data):
-            yield Block(data, partial(_via, places.position, kept), partial(_via, places.place, kept))
+            yield Block(data, places.first, places.offsets()[kept[: len(data)]], partial(_via, places.place, kept))
         for record, cause in parsed.bad:
             policy, lines = request.on_bad_rows, run.part(record, record + 1).data.rstrip().count(b"\n") + 1
             others_good = policy != "error" or bool(len(parsed.data)) or self._has_good_rows(request)
@@ -118,5 +118,5 @@ class LineReader(TextualReader):
 
 
 def _via(of_record: Callable[[int], int], kept: Any, row: int) -> int:
-    """A row's position or place, by way of the record that it came from."""
+    """A row's place, by way of the record that it came from."""
     return of_record(int(kept[row]))

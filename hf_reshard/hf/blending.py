@@ -7,20 +7,20 @@ from typing import Any
 
 from datasets import Dataset, DatasetInfo, Features
 
+from hf_reshard.chain.blend.spec import BlendSpec
+from hf_reshard.chain.combine import Concat, Zip
+from hf_reshard.chain.op import Op
+from hf_reshard.chain.sources import Mock, Table
+from hf_reshard.chain.splits import named
 from hf_reshard.hf import _compat
 from hf_reshard.hf.dataset import ShardedDataset
 from hf_reshard.hf.dataset_dict import ShardedDatasetDict
 from hf_reshard.hf.opening import list_groups, named_sizes, open_sources, patterns_of
 from hf_reshard.hf.options import parse_options
-from hf_reshard.ops.base import Op
-from hf_reshard.ops.blend.spec import BlendSpec
-from hf_reshard.ops.combine import Concat, Zip
-from hf_reshard.ops.splits import named
-from hf_reshard.ops.table import Mock, Table
-from hf_reshard.plan.shares import Rank
-from hf_reshard.runtime.read_plan import ReadPlan
+from hf_reshard.reading.plan import ReadPlan
 from hf_reshard.sizes import whole_number
 from hf_reshard.storage.files import Access, File
+from hf_reshard.work.shares import Rank
 
 
 def blend(

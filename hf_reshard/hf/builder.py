@@ -7,6 +7,7 @@ from typing import Any
 import datasets
 import pyarrow as pa
 
+from hf_reshard.chain.op import Op
 from hf_reshard.errors import DataError
 from hf_reshard.hf import _compat, materialise
 from hf_reshard.hf.dataset import ShardedDataset
@@ -15,7 +16,6 @@ from hf_reshard.hf.offline import Built, CacheNote
 from hf_reshard.hf.opening import list_groups, open_splits
 from hf_reshard.hf.options import parse_options
 from hf_reshard.hf.request import Found, found_or_built
-from hf_reshard.ops.base import Op
 from hf_reshard.storage.files import Access
 from hf_reshard.storage.hub_client import Offline
 

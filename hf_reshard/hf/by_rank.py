@@ -5,13 +5,14 @@ from __future__ import annotations
 from functools import partial
 from typing import Any, Self
 
+from hf_reshard.chain.layout import EVEN_WORKERS, Lanes, Split
+from hf_reshard.chain.op import Op
 from hf_reshard.hf.advice import warn_of_stages_by_rank
 from hf_reshard.hf.chaining import Chaining
 from hf_reshard.hf.distributed import SPLIT_TWICE, node_of
-from hf_reshard.ops.base import Op
-from hf_reshard.ops.node import EVEN_WORKERS, Lanes, Split
-from hf_reshard.runtime.read_plan import ReadPlan
+from hf_reshard.reading.plan import ReadPlan
 from hf_reshard.sizes import whole_number
+from hf_reshard.work.shares import lanes_of, share
 
 
 class ByRank(Chaining):
@@ -46,7 +47,7 @@ class ByRank(Chaining):
         op: Op = Split(self._op)
         if lanes is not None:
             op = Lanes(op, whole_number(lanes, "lanes", 1), batch_size)
-            op.numbers(node.rank, node.world_size, ())
+            lanes_of(op.lanes, share(node[:2]))  # it refuses ranks that don't divide them
         return self._with(self._plan.then(op, node=node))
 
     def loader(

@@ -11,28 +11,25 @@ from typing import Any, Self
 from datasets import Features
 from datasets.formatting import get_format_type_from_alias, get_formatter
 
+from hf_reshard.chain.batch import Batch
+from hf_reshard.chain.columns import Cast, Project, refuse_misspelling
+from hf_reshard.chain.filter import Filter
+from hf_reshard.chain.function import Call
+from hf_reshard.chain.layout import Lanes
+from hf_reshard.chain.map import BatchedMap, Map
+from hf_reshard.chain.op import Op, Step
+from hf_reshard.chain.repeat import Repeat
+from hf_reshard.chain.selections import Slice
+from hf_reshard.chain.shuffle import Reshard, Shuffle
+from hf_reshard.chain.sources import Source
 from hf_reshard.errors import warn
 from hf_reshard.hf import _compat
 from hf_reshard.hf.advice import warn_of_unmixed_documents
 from hf_reshard.hf.distributed import SPLIT_TWICE
 from hf_reshard.hf.options import sharding_of
 from hf_reshard.hf.reading import Reading
-from hf_reshard.ops.base import Op
-from hf_reshard.ops.batch import Batch
-from hf_reshard.ops.columns import Cast, Project, refuse_misspelling
-from hf_reshard.ops.filter import Filter
-from hf_reshard.ops.function import Call
-from hf_reshard.ops.map import BatchedMap, Map
-from hf_reshard.ops.node import Lanes
-from hf_reshard.ops.repeat import Repeat
-from hf_reshard.ops.shard import Reshard
-from hf_reshard.ops.shuffle.operation import Shuffle
-from hf_reshard.ops.shuffle.shards import ShuffleRequest
-from hf_reshard.ops.slice import Slice
-from hf_reshard.ops.source import Source
-from hf_reshard.ops.step import Step
 from hf_reshard.rows import Types
-from hf_reshard.runtime.formatter import RowFormatter
+from hf_reshard.rows.formatter import RowFormatter
 from hf_reshard.schema.convert import to_table
 from hf_reshard.schema.unify import features_of
 from hf_reshard.sizes import names_of, whole_number
@@ -114,23 +111,23 @@ class Chaining(Reading):
         self,
         seed: int | None = None,
         generator: Any = None,
-        buffer_size: int = 1000,
+        buffer_size: int | None = None,
         max_buffer_input_shards: int | None = None,
     ) -> Self:
-        """Permute shards over the whole dataset, read many at a time, and mix their rows. Each epoch has another order.
+        """Read many places of the dataset at a time, and mix their rows. Each epoch has another order.
 
         Args:
             seed: The same on all ranks. With none it is 0, so that they agree.
             generator: A NumPy generator to take the seed from. It is left unchanged.
-            buffer_size: Rows that are mixed at a time, up to about 96 MiB of them. Use 10,000 or more for sorted data.
-            max_buffer_input_shards: Shards that are read at a time. By default 10 to 64, more for a larger buffer.
+            buffer_size: About the most rows that are mixed at a time. By default, as many as fit in 64 MiB.
+            max_buffer_input_shards: Places that a consumer reads at a time. By default, about 2,000 in the whole job.
         """
         if generator is not None:
             seed = int(copy.deepcopy(generator).integers(2**62))
-        streams = max_buffer_input_shards and whole_number(max_buffer_input_shards, "max_buffer_input_shards", 1)
-        scatter = ShuffleRequest(whole_number(seed or 0, "seed"), whole_number(buffer_size, "buffer_size", 1), streams)
+        rows = None if buffer_size is None else whole_number(buffer_size, "buffer_size", 1)
+        places = max_buffer_input_shards and whole_number(max_buffer_input_shards, "max_buffer_input_shards", 1)
         warn_of_unmixed_documents(self._op)
-        return self._then(Shuffle(self._op, scatter))
+        return self._then(Shuffle(self._op, whole_number(seed or 0, "seed"), rows, places))
 
     def skip(self, n: int) -> Self:
         """All rows but the first `n`, in every layout and epoch."""

@@ -7,6 +7,7 @@ from typing import Any
 
 from datasets import Dataset, IterableDataset
 
+from hf_reshard.chain.sources import Table
 from hf_reshard.hf.by_rank import ByRank
 from hf_reshard.hf.dataset_dict import ShardedDatasetDict
 from hf_reshard.hf.looking import Looking
@@ -14,7 +15,6 @@ from hf_reshard.hf.opening import open_splits, select_split
 from hf_reshard.hf.packing import Packing
 from hf_reshard.hf.request import Found, LoadRequest
 from hf_reshard.hf.writing import Writing
-from hf_reshard.ops.table import Table
 
 
 def _from_stock(name: str) -> Any:

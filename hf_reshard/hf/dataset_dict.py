@@ -9,13 +9,13 @@ from typing import TYPE_CHECKING, Any
 
 from datasets import IterableDatasetDict
 
+from hf_reshard.chain.op import trunk
+from hf_reshard.chain.sources import file_sources
 from hf_reshard.export import folder
 from hf_reshard.export.location import Location
 from hf_reshard.export.parts import Epoch
 from hf_reshard.export.workers import Workers
 from hf_reshard.hf.writing import Writing, push_splits
-from hf_reshard.ops.source import file_sources
-from hf_reshard.ops.step import trunk
 from hf_reshard.reports.layout import clipped, html_table
 from hf_reshard.sizes import format_size
 

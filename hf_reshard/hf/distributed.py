@@ -3,13 +3,13 @@
 import os
 from typing import Any
 
+from hf_reshard.chain.layout import Shard
+from hf_reshard.chain.op import Op
 from hf_reshard.errors import warn
-from hf_reshard.ops.base import Op
-from hf_reshard.ops.shard import Shard
-from hf_reshard.plan.shares import Rank
 from hf_reshard.sizes import whole_number
 from hf_reshard.training._compat_callers import peeked_at_by_a_trainer, split_by_accelerate
 from hf_reshard.training.group import Group
+from hf_reshard.work.shares import Rank
 
 
 def node_of(rank: Any, world_size: Any, even: Any, handle: Any = None) -> Rank:

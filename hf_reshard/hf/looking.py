@@ -6,14 +6,14 @@ from concurrent.futures import Executor
 from typing import Any
 
 from hf_reshard.hf.selecting import Selecting
+from hf_reshard.reading.counting import count_rows
 from hf_reshard.reports.description import Description
 from hf_reshard.reports.explanation import Explanation, explain
 from hf_reshard.reports.preview import SHOWN_ROWS, Preview, is_asked_to_show, is_sample, stored_rows
 from hf_reshard.reports.progress import Progress, progress
 from hf_reshard.reports.schema import SchemaReport, schema_report
-from hf_reshard.resume.collect import complete_set
-from hf_reshard.runtime.counting import count_rows
 from hf_reshard.sizes import whole_number
+from hf_reshard.state.collect import complete_set
 
 
 class Looking(Selecting):

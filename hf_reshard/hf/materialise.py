@@ -6,16 +6,15 @@ import pyarrow as pa
 from datasets import Features
 from datasets.fingerprint import Hasher
 
+from hf_reshard.chain.op import Op
 from hf_reshard.hf.options import Options
-from hf_reshard.ops.base import Op
-from hf_reshard.ops.context import ReadContext
-from hf_reshard.plan.seeds import derive
-from hf_reshard.plan.shares import Share, share
-from hf_reshard.planner import planned
 from hf_reshard.schema.arrays import Misfit, conform_table, widened
 from hf_reshard.schema.shape import merged
 from hf_reshard.schema.unify import unify
+from hf_reshard.seeds import derive
 from hf_reshard.source.files import Files
+from hf_reshard.stages.context import ReadContext
+from hf_reshard.work.shares import Share, share
 
 
 class Wider(Exception):
@@ -48,8 +47,7 @@ def tables(op: Op, shares: list[Share], features: Features) -> Iterator[pa.Table
         features.arrow_schema,
     )
     for part in shares:
-        stream = planned(op).open(context, part)
-        for chunk in stream.read(*stream.span):
+        for chunk in op.pipeline(context).open(op.work(context, part)).chunks():
             table = chunk.data.arrow(types)
             try:
                 if not set(table.column_names) <= set(features):

@@ -11,6 +11,11 @@ from typing import Any
 from datasets import DownloadConfig, Split
 from datasets.data_files import EmptyDatasetError
 
+from hf_reshard.chain import splits
+from hf_reshard.chain.combine import Concat
+from hf_reshard.chain.op import Op
+from hf_reshard.chain.selections import Bound, Slice
+from hf_reshard.chain.shuffle import Reshard
 from hf_reshard.formats.side_files import SMALL_BYTES, is_side_name
 from hf_reshard.formats.unfinished import refuse_unfinished_folder
 from hf_reshard.hf import _compat
@@ -18,11 +23,6 @@ from hf_reshard.hf.archives import with_members
 from hf_reshard.hf.choosing import BUILDERS, Optional, for_builder, refuse_splits_of_side_files
 from hf_reshard.hf.options import Options
 from hf_reshard.hf.probing import sources, sources_apart
-from hf_reshard.ops import splits
-from hf_reshard.ops.base import Op
-from hf_reshard.ops.combine import Concat
-from hf_reshard.ops.shard import Reshard
-from hf_reshard.ops.slice import Bound, Slice
 from hf_reshard.source.files import Files
 from hf_reshard.storage.files import Access, File, location_of, named
 from hf_reshard.storage.globs import without_braces

@@ -11,14 +11,14 @@ import pyarrow.compute as pc
 import pyarrow.parquet as pq
 from datasets import Features
 
+from hf_reshard.chain.blend.spec import BlendSpec
 from hf_reshard.errors import UnsupportedError
 from hf_reshard.formats.base import FormatOptions
 from hf_reshard.formats.table import FORMATS
-from hf_reshard.ops.blend.spec import BlendSpec
-from hf_reshard.plan.shares import Sharding
 from hf_reshard.schema.shape import Nested
 from hf_reshard.sizes import names_of, parse_size, whole_number
 from hf_reshard.source.row_options import RowOptions
+from hf_reshard.work.shares import Sharding
 
 _BLEND_OPTIONS = (
     "splits",

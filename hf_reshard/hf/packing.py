@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from typing import Any, Self
 
+from hf_reshard.chain.pack import pack
 from hf_reshard.hf.chaining import Chaining
-from hf_reshard.ops.pack.operation import pack
 
 
 class Packing(Chaining):

@@ -4,7 +4,7 @@ from dataclasses import replace
 
 from datasets import Features
 
-from hf_reshard.ops.source import Source
+from hf_reshard.chain.sources import Source
 from hf_reshard.schema.shape import merged
 from hf_reshard.source import hive
 from hf_reshard.source.files import Files

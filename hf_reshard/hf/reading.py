@@ -10,29 +10,26 @@ from typing import Any, Self
 
 from datasets import DatasetInfo, Features, IterableDataset
 
+from hf_reshard.chain.columns import Cast
+from hf_reshard.chain.layout import EqualShard, Shard
+from hf_reshard.chain.op import Op, trunk
+from hf_reshard.chain.resumed import rebuilt, unsplit
 from hf_reshard.errors import warn
 from hf_reshard.hf import _compat
 from hf_reshard.hf._compat_mixing import StockView
 from hf_reshard.hf.distributed import check_accelerate, warn_if_unsplit
-from hf_reshard.ops.base import Op
-from hf_reshard.ops.columns import Cast
-from hf_reshard.ops.equal_shard import EqualShard
-from hf_reshard.ops.shard import Shard
-from hf_reshard.ops.step import trunk
-from hf_reshard.resume.chains import rebuilt
-from hf_reshard.resume.collect import complete_set
-from hf_reshard.resume.identity import unsplit
-from hf_reshard.resume.state import State
+from hf_reshard.processes import Portable
+from hf_reshard.reading.consumer_pass import ConsumerPass
+from hf_reshard.reading.plan import ReadPlan
 from hf_reshard.rows import Types
-from hf_reshard.runtime.consumer_pass import ConsumerPass
-from hf_reshard.runtime.formatter import RowFormatter
-from hf_reshard.runtime.processes import Portable
-from hf_reshard.runtime.read_plan import ReadPlan
-from hf_reshard.runtime.scan_cache import worker
+from hf_reshard.rows.formatter import RowFormatter
 from hf_reshard.schema.convert import NotForArrow, to_table
 from hf_reshard.schema.unify import features_of
 from hf_reshard.sizes import whole_number
+from hf_reshard.state.collect import complete_set, load_state
+from hf_reshard.state.state import State
 from hf_reshard.training._compat_callers import called_by_stateful_loader, sharded_by_accelerate
+from hf_reshard.work.scan_cache import worker
 
 _UNSET = -1
 _HEAD_ROWS = 5
@@ -219,7 +216,7 @@ class Reading(StockView, IterableDataset):
     def load_state_dict(self, state_dict: dict[str, Any]) -> None:
         """Make the next iteration go on from `state_dict`, which the same consumer of the same layout saved."""
         plan = self._plan
-        state = plan.matched(State.load(state_dict))
+        state = plan.matched(load_state(state_dict))
         index, count = worker()
         state.require_consumer(plan.layout(count or 1), plan.node.rank, index if count else None)
         # StatefulDataLoader loads its state only once iteration starts, which may be after set_epoch() moved on.

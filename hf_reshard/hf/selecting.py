@@ -5,17 +5,14 @@ from __future__ import annotations
 from fractions import Fraction
 from typing import Any, Self
 
+from hf_reshard.chain import splits
+from hf_reshard.chain.op import Op
+from hf_reshard.chain.sample.operation import Sample
+from hf_reshard.chain.selections import Slice
 from hf_reshard.hf import _compat
 from hf_reshard.hf.chaining import Chaining
 from hf_reshard.hf.dataset_dict import ShardedDatasetDict
-from hf_reshard.ops import splits
-from hf_reshard.ops.base import Op
-from hf_reshard.ops.sample.operation import Sample
-from hf_reshard.ops.slice import Slice
-from hf_reshard.pinned import Pinned
 from hf_reshard.sizes import parse_size, whole_number
-
-TEST_SPLIT_WINDOW_ROWS: Pinned[int] = 10_000
 
 
 class Selecting(Chaining):
@@ -64,7 +61,7 @@ class Selecting(Chaining):
             part = Fraction(str(test_size))
             return self.make_splits({"train": 1 - part, "test": part}, seed=seed)
         rows = whole_number(test_size, "test_size", 1)
-        shuffled = self.shuffle(seed, buffer_size=TEST_SPLIT_WINDOW_ROWS)._op
+        shuffled = self.shuffle(seed)._op
         return self._splits({"train": Slice(shuffled, rows), "test": Slice(shuffled, 0, rows)})
 
     def _splits(self, ops: dict[str, Op]) -> ShardedDatasetDict:

@@ -21,7 +21,7 @@ from hf_reshard.progress import progress
 from hf_reshard.rows import Rows, concat
 from hf_reshard.schema.convert import columns_from_rows
 from hf_reshard.sizes import whole_number
-from hf_reshard.streams.chunk import Chunk, Feed
+from hf_reshard.stages.chunk import Chunk, Feed
 
 if TYPE_CHECKING:
     from huggingface_hub import CommitInfo
@@ -232,10 +232,10 @@ class Writing(Reading):
 
     def _chunks(self, arrow: bool) -> Iterator[Chunk]:
         rows = self._all_rows()
-        op, context = rows.plan.bind(rows.epoch, arrow=arrow)
-        stream = op.open(context, ())
+        op, context = rows.plan.chain(rows.epoch), rows.plan.context(rows.epoch, arrow=arrow)
+        stage = op.pipeline(context).open(op.work(context))
         with progress("Reading", None, " rows") as bar:
-            for chunk in stream.read(*stream.span):
+            for chunk in stage.chunks():
                 bar.update(len(chunk))
                 yield chunk
         context.problems.report()

@@ -3,12 +3,12 @@
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from hf_reshard.ops.base import Op
-from hf_reshard.ops.blend.operation import STRATEGIES, Blend
-from hf_reshard.ops.context import ReadContext
-from hf_reshard.ops.slice import Slice
-from hf_reshard.plan import schedule
+from hf_reshard.chain.blend.operation import STRATEGIES, Blend
+from hf_reshard.chain.op import Op
+from hf_reshard.chain.selections import Slice
 from hf_reshard.reports.passes import PassLength, pass_length
+from hf_reshard.stages import schedule
+from hf_reshard.stages.context import ReadContext
 
 
 @dataclass(frozen=True)
@@ -43,7 +43,7 @@ def blend_report(steps: list[Op], context: ReadContext) -> BlendReport:
     lengths = [length or PassLength(0) for length in found]
     rows = [length.rows for length in lengths]
     stages = [schedule.Stage(0, blend.weights or tuple(n / max(sum(rows), 1) for n in rows)), *blend.schedule]
-    is_endless = blend.endless or blend.can_repeat_sources and any(step.endless for step in above)
+    is_endless = blend.endless or blend.goes_on_across_passes and any(step.endless for step in above)
     taken = next((step.stop for step in above if isinstance(step, Slice) and isinstance(step.stop, int)), None)
     until = STRATEGIES[blend.strategy]
     if blend.rows_wanted is not None:

@@ -3,22 +3,23 @@
 from dataclasses import asdict, dataclass
 from typing import Any
 
+from hf_reshard.chain.op import Op, RowStep, trunk
+from hf_reshard.chain.sample.operation import Sample
+from hf_reshard.chain.shuffle import Shuffle
+from hf_reshard.chain.sources import Source, file_sources
 from hf_reshard.errors import printable
 from hf_reshard.formats.columnar import ColumnarReader
-from hf_reshard.ops.base import Op
-from hf_reshard.ops.context import ReadContext
-from hf_reshard.ops.sample.operation import Sample
-from hf_reshard.ops.source import Source, file_sources
-from hf_reshard.ops.step import trunk
-from hf_reshard.plan.shares import share
-from hf_reshard.planner import planned_steps
+from hf_reshard.reading.plan import ReadPlan
 from hf_reshard.reports.blend import BlendReport, SourceReport, StageReport, blend_report, source_table, stage_table
 from hf_reshard.reports.layout import clipped, html_bars, html_table, html_text, text_table
-from hf_reshard.runtime.read_plan import ReadPlan
 from hf_reshard.sizes import format_size
+from hf_reshard.source.scan import Scan
+from hf_reshard.stages.context import ReadContext
 from hf_reshard.storage.files import SHIFT
 from hf_reshard.storage.reading import ahead
-from hf_reshard.streams.base import narrow
+from hf_reshard.work.dealing import deal
+from hf_reshard.work.items import Stretches
+from hf_reshard.work.shares import share
 
 _SHOWN, _SHOWN_COLUMNS = 64, 20
 _SHOWN_OF_A_STEP, _SHOWN_IN_A_SCAN = 200, 60  # characters
@@ -122,7 +123,7 @@ def explain(plan: ReadPlan, world_size: int, workers: int, measure: bool = True)
     """Without `measure`, nothing is counted or drawn."""
     op, context = plan.op, ReadContext(node=plan.node, scan_cache=plan.scan_cache).quietly()
     world_size = plan.node.world_size if world_size == 1 else world_size
-    steps, sources = planned_steps(op, context), file_sources(op)
+    steps, sources = trunk(op), file_sources(op)
     consumers = world_size * workers
     scans = [f"{_label(step, _SHOWN_IN_A_SCAN)} {scan}" for step in op.walk() if (scan := step.scan(consumers))]
     scans += [f"even={plan.node.even!r} counts all rows"] if plan.node.even else []
@@ -131,7 +132,7 @@ def explain(plan: ReadPlan, world_size: int, workers: int, measure: bool = True)
     blend = blend_report(trunk(op), context) if measure and not drawn else BlendReport([], [])
     return Explanation(
         steps=[_label(step) for step in trunk(op)],
-        planned=[_label(step) for step in steps],
+        planned=_planned(steps),
         columns=None if op.features is None else list(op.features),
         files=sum(len(source.files.files) for source in sources),
         size=op.size,
@@ -155,6 +156,25 @@ def _label(step: Op, length: int = _SHOWN_OF_A_STEP) -> str:
     return text if len(text) <= length else f"{step.name}(...)" if step.inputs[1:] else clipped(text, length)
 
 
+def _planned(steps: list[Op]) -> list[str]:
+    """A shuffle runs beneath every step that lets it through. Where it can't reach the files, its label says so."""
+    placed: list[tuple[Op, str]] = []
+    for step in steps:
+        place, note = len(placed), ""
+        while isinstance(step, Shuffle) and _is_passed_by_a_shuffle(placed[place - 1][0]):
+            place -= 1
+        if isinstance(step, Shuffle) and any(one.joins_rows for one, _ in placed[:place]):
+            note = " in a buffer"
+        elif isinstance(step, Shuffle) and any(one.depends_on_order and one.changes_rows for one, _ in placed[:place]):
+            note = " by row number, which is slow"
+        placed.insert(place, (step, note))
+    return [_label(step) + note for step, note in placed]
+
+
+def _is_passed_by_a_shuffle(step: Op) -> bool:
+    return isinstance(step, RowStep) and step.lets_shuffles_through and not step.depends_on_order
+
+
 def _page_notes(sources: list[Source]) -> list[str]:
     names: dict[str, list[str]] = {}
     for files in (source.files for source in sources):
@@ -166,16 +186,19 @@ def _page_notes(sources: list[Source]) -> list[str]:
 
 
 def _shares(op: Op, sources: list[Source], context: ReadContext, world_size: int, workers: int) -> list[ShareReport]:
-    scanners = [source.scanner(context) for source in sources]
+    pipelines = [source.pipeline(context) for source in sources]
+    wholes = [source.work(context) for source in sources]
 
     def one(consumer: int) -> ShareReport:
         rank, worker = divmod(consumer, workers)
         size = cost = files = 0
-        for scan in scanners:
-            a, b = narrow(scan, share((rank, world_size), (worker, workers))).span
-            size, cost = size + scan.size(a, b), cost + scan.warm_cost((a, b))
-            files += scan.files.at(b - 1) - scan.files.at(a) + 1 if a < b else 0
-        if not scanners:
+        for pipeline, whole in zip(pipelines, wholes, strict=True):
+            scan, work = pipeline.space, deal(pipeline, whole, share((rank, world_size), (worker, workers)))
+            assert isinstance(scan, Scan)
+            for lo, hi in (one for item in work if isinstance(item, Stretches) for one in item.intervals):
+                size, cost = size + scan.size(lo, hi), cost + scan.warm_cost((lo, hi))
+                files += scan.files.at(hi - 1) - scan.files.at(lo) + 1
+        if not sources:
             size = cost = (op.size << SHIFT) // (world_size * workers)
         return ShareReport(rank, worker, size >> SHIFT, cost >> SHIFT, files)
 

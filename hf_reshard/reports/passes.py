@@ -2,13 +2,13 @@
 
 from typing import NamedTuple
 
-from hf_reshard.ops.base import Op
-from hf_reshard.ops.context import ReadContext
-from hf_reshard.plan.shares import Rank, share
-from hf_reshard.planner import packing, planned, rewrites
-from hf_reshard.resume.chains import rebuilt, repeats_for_ever
-from hf_reshard.resume.identity import unsplit
+from hf_reshard.chain import counting
+from hf_reshard.chain.op import Op, Step, without_shuffles
+from hf_reshard.chain.repeat import Repeat
+from hf_reshard.chain.resumed import rebuilt, unsplit
 from hf_reshard.sizes import MIB
+from hf_reshard.stages.context import ReadContext
+from hf_reshard.work.shares import Rank, share
 
 _PROBES = 8
 _PROBE_BYTES = MIB
@@ -21,19 +21,19 @@ class PassLength(NamedTuple):
 
 def pass_length(source: Op, context: ReadContext, may_scan: bool = False) -> PassLength | None:
     """None if it has no end. With `may_scan`, all rows are counted, unless that would mean packing them."""
-    op = rebuilt([step for step in unsplit(source) if not repeats_for_ever(step)], None)
+    op = rebuilt([step for step in unsplit(source) if not (isinstance(step, Repeat) and step.times is None)], None)
     if op.endless:
         return None
-    context, plan = context.quietly().but(node=Rank(), where=f"{context.where}/pass"), planned(op)
-    unshuffled, parts = planned(_in_file_order(op)), op.size // _PROBE_BYTES
-    is_cheap = parts <= 2 * _PROBES or packing.indexed(op) or unshuffled.open(context, ()).seekable
+    context = context.quietly().but(node=Rank(), where=f"{context.where}/pass")
+    unshuffled, parts = _in_file_order(op), op.size // _PROBE_BYTES
+    pipeline = unshuffled.pipeline(context)
+    is_cheap = parts <= 2 * _PROBES or counting.is_direct(pipeline, unshuffled.work(context))
     if is_cheap or may_scan and not op.counting_packs_all:
-        return PassLength(plan.count(context))
+        return PassLength(op.count(context))
     shares = (share(((2 * number + 1) * parts // (2 * _PROBES), parts)) for number in range(_PROBES))
-    streams = (unshuffled.open(context, one) for one in shares)
-    return PassLength(sum(stream.advance(*stream.span, None)[1] for stream in streams) * parts // _PROBES, True)
+    return PassLength(sum(pipeline.count(unshuffled.work(context, one)) for one in shares) * parts // _PROBES, True)
 
 
 def _in_file_order(op: Op) -> Op:
-    op = rewrites.drop_shuffles(op)
-    return op.with_inputs([_in_file_order(op.inputs[0])]) if op.joins_rows else op
+    op = without_shuffles(op)
+    return op.on(_in_file_order(op.parent)) if isinstance(op, Step) and op.joins_rows else op

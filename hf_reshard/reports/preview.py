@@ -6,15 +6,14 @@ from itertools import islice
 
 from datasets import Features
 
+from hf_reshard.chain.op import Op, trunk
 from hf_reshard.errors import printable
-from hf_reshard.ops.base import Op
-from hf_reshard.ops.step import trunk
+from hf_reshard.reading.consumer_pass import ConsumerPass
+from hf_reshard.reading.plan import ReadPlan
 from hf_reshard.reports.cells import as_html, as_text
 from hf_reshard.reports.layout import clipped, html_text, markup_table, text_table
 from hf_reshard.rows import Types
-from hf_reshard.runtime.consumer_pass import ConsumerPass
-from hf_reshard.runtime.formatter import RowFormatter
-from hf_reshard.runtime.read_plan import ReadPlan
+from hf_reshard.rows.formatter import RowFormatter
 from hf_reshard.schema.conform import Row
 
 SHOWN_ROWS = 100
@@ -28,7 +27,7 @@ def stored_rows(plan: ReadPlan, epoch: int, limit: int | None = None) -> list[Ro
 
 
 def is_sample(op: Op) -> bool:
-    return any(step.holds_its_rows for step in trunk(op)) and not op.endless
+    return any(step.name == "sample" for step in trunk(op)) and not op.endless
 
 
 def is_asked_to_show(op: Op) -> bool:

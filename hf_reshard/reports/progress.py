@@ -1,19 +1,18 @@
 """progress(): what a run has had of each source of its blend."""
 
+from collections import Counter
 from dataclasses import asdict, dataclass
 from typing import Any
 
-from hf_reshard.errors import StateError
-from hf_reshard.ops.blend.operation import Blend
-from hf_reshard.ops.context import ReadContext
-from hf_reshard.ops.pack.operation import Pack
-from hf_reshard.ops.step import trunk
-from hf_reshard.plan.schedule import Stage
+from hf_reshard.chain.blend.operation import Blend
+from hf_reshard.chain.op import trunk
+from hf_reshard.chain.pack import Pack
+from hf_reshard.reading.plan import ReadPlan
 from hf_reshard.reports.layout import html_table, html_text, text_table
 from hf_reshard.reports.passes import PassLength, pass_length
-from hf_reshard.resume.resumption import Resumption
-from hf_reshard.resume.state import State
-from hf_reshard.runtime.read_plan import ReadPlan
+from hf_reshard.stages.context import ReadContext
+from hf_reshard.stages.schedule import Stage
+from hf_reshard.state.state import Saved
 
 
 @dataclass(frozen=True)
@@ -58,24 +57,17 @@ class Progress:
         return f"<p>{html_text(self._summary())}</p>{html_table(*self._table())}"
 
 
-def progress(plan: ReadPlan, states: list[State]) -> Progress:
+def progress(plan: ReadPlan, states: list[Saved]) -> Progress:
     """`states` may be from the blend as it was before a change, and from steps that `plan` lacks."""
     blend = plan.matcher.steps[0]
     if not isinstance(blend, Blend):
         raise ValueError("progress() reports on the sources of a blend, and this dataset isn't one")
     context = ReadContext(states[0].epoch, scan_cache=plan.scan_cache).quietly()
-    if states[0].position.given is None:  # only the cursors can tell
-        matched, earlier = plan.matcher.matched(states, True, added=True)
-        given = Resumption(plan.matcher.steps, plan.split_at, matched, earlier).rest.given(context)
-    else:
-        tallies = [state.position.given for state in plan.matcher.matched_blend(states)]
-        given = sum(filter(None, tallies), type(states[0].position.given)())
-    if given is None:
-        raise StateError(
-            "these states don't say how many rows each source has given, since a shuffle() after split_by_node(), or "
-            "with even=, cuts the blend in shards; shuffle with blend(seed=) instead"
-        )
-    ops, total = blend.sources_by_name, given.total()
+    given = Counter[str]()
+    for source in plan.matcher.given(states):
+        given[source.name] += source.given
+    ops, total = dict(zip(blend.all_names, blend.all_sources, strict=True)), given.total()
+    ops = {name: ops[name] for name in blend.listed or ops if name in ops}
     lengths = {name: pass_length(op, context.but(where=name)) for name, op in ops.items()}
     by_rows = [(lengths[name] or PassLength(0)).rows for name in blend.names]
     first = Stage(0, blend.weights or tuple(rows / max(sum(by_rows), 1) for rows in by_rows))

@@ -6,8 +6,8 @@ from typing import Any
 
 from datasets import Json
 
-from hf_reshard.ops.base import Op
-from hf_reshard.ops.source import file_sources
+from hf_reshard.chain.op import Op
+from hf_reshard.chain.sources import file_sources
 from hf_reshard.reports.layout import clipped, html_table, html_text, text_table
 from hf_reshard.schema.shape import MAX_KEYS, Shape, merged
 from hf_reshard.schema.unify import describe, resolve

@@ -17,7 +17,6 @@ from hf_reshard.errors import DataError
 from hf_reshard.rows.base import Edit, Rows, Types, handful_of
 from hf_reshard.rows.dicts import DictRows
 from hf_reshard.rows.edited import EditedRows
-from hf_reshard.rows.packing import packed, unpacked
 from hf_reshard.schema.arrays import UNHOLDABLE, has_dictionary, values_reader, without_dictionaries
 from hf_reshard.schema.conform import Row
 from hf_reshard.schema.convert import zipper
@@ -109,7 +108,7 @@ class ArrowRows(Rows):
         return self._length
 
     def held_table(self) -> pa.Table:
-        # A `take` waits until here, so that a shuffle window is copied a part at a time and never held twice.
+        # A `take` waits until here, so that rows which are never given are never copied.
         if self._numbers is not None:
             table = self._source
             if not table.num_columns or not self._length:
@@ -155,11 +154,8 @@ class ArrowRows(Rows):
             return self
         return ArrowRows(self.held_table().select(columns), rechecks=self._rechecks)
 
-    def put_away(self) -> Callable[[], Rows]:
-        if self._measures.layout.compact or not self._measures.layout.names:  # each part would copy the dictionary
-            return super().put_away()
-        data, measures, rechecks = packed(self.held_table()), self._measures, self._rechecks
-        return lambda: ArrowRows(unpacked(data), measures, None, rechecks)
+    def compacted(self) -> Rows:
+        return ArrowRows(self.held_table().combine_chunks(), self._measures, None, self._rechecks)
 
     def edited(self, edit: Edit) -> Rows:
         if self._measures.layout.compact:

@@ -110,9 +110,9 @@ class Rows(ABC):
         """The same rows, to be given a second time: a user's function may change the dicts that it is given."""
         return self
 
-    def put_away(self) -> Callable[[], Rows]:
-        """A function that gives these rows back. Until then they take little memory, and keep no others alive."""
-        return lambda: self
+    def compacted(self) -> Rows:
+        """The same rows, which were joined of many parts, in the form that is quickest to `take` from."""
+        return self
 
     def process(self, on_dicts: Callable[[list[Row]], T], on_table: Callable[[pa.Table], T]) -> T:
         """Call whichever function needs no conversion, or `on_dicts` if `on_table` raises `Misfit`."""

@@ -65,7 +65,7 @@ class DictRows(Rows):
             records = list(map(msgspec.msgpack.encode, rows))
         except (OverflowError, UnicodeError):  # an integer past 64 bits, or half a surrogate pair
             return self
-        edges, buffer = np.cumsum([0, *map(len, records)]), Buffer(memoryview(b"".join(records)), "", str)
+        edges, buffer = np.cumsum([0, *map(len, records)]), Buffer(memoryview(b"".join(records)), lambda _: ("", ""))
         return EncodedRows.of(_Unpacker(columns), buffer, edges[:-1], edges[1:], adjoining=True)
 
 

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Hashable, Iterator, Sequence
+from collections.abc import Hashable, Iterator, Sequence
 from itertools import chain
 
 import numpy as np
@@ -40,10 +40,6 @@ class EditedRows(Rows):
 
     def copied(self) -> Rows:
         return EditedRows(self._rows.copied(), self._edit)
-
-    def put_away(self) -> Callable[[], Rows]:
-        fetch, edit = self._rows.put_away(), self._edit
-        return lambda: EditedRows(fetch(), edit)
 
     def edited(self, edit: Edit) -> Rows:
         return EditedRows(self, edit)

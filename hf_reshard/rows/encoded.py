@@ -1,12 +1,11 @@
 """Rows that are still bytes, such as lines of JSON, in the buffers that they were read into.
 
-Moving these rows about moves only their offsets, so a shuffle window makes no Python object for a row.
+Moving these rows about moves only their offsets, so a shuffle makes no Python object for a row.
 """
 
 from __future__ import annotations
 
 from collections.abc import Callable, Hashable, Iterator, Sequence
-from functools import partial
 from itertools import pairwise
 from typing import NamedTuple, Protocol
 
@@ -19,6 +18,7 @@ from hf_reshard.schema.conform import Row
 from hf_reshard.sizes import KIB
 
 _GATHERED_BYTES = 512 * KIB
+_MOST_BUFFERS = 256
 _LONG_BYTES = 2 * KIB  # on average; Python joins such records a fifth faster, since they stay in the CPU's cache
 _INLINE_BYTES = 12  # an Arrow view holds values this short itself
 
@@ -27,8 +27,7 @@ class Buffer(NamedTuple):
     """Bytes that were read, and where they came from, for error messages."""
 
     view: memoryview
-    file: str
-    describe: Callable[[int], str]  # where in the file the record at an offset of `view` is, such as "byte 12"
+    locate: Callable[[int], tuple[str, str]]  # for the record at an offset of `view`: its file, and such as "byte 12"
 
 
 class RecordDecoder(Protocol):
@@ -88,21 +87,19 @@ class EncodedRows(Rows):
     def narrowed(self, columns: tuple[str, ...]) -> Rows:
         return EncodedRows(self._decoder.narrowed(columns), self._buffers, self._places, self._breaks)
 
-    def put_away(self) -> Callable[[], Rows]:
-        decoder, data = self._decoder, pa.compress(b"".join(self.views()), "zstd").to_pybytes()
-        edges, starts = np.cumsum([0, *(self._places[2] - self._places[1])]), self._places[1].copy()
-        used, numbers = np.unique(self._places[0], return_inverse=True)
-        origins = [self._buffers[number][1:] for number in used.tolist()]
+    def compacted(self) -> Rows:
+        """Every `take` would otherwise list thousands of buffers for Arrow."""
+        if len(self._buffers) <= _MOST_BUFFERS or not self._length:
+            return self
+        edges = np.concatenate([[0], np.cumsum(self._places[2] - self._places[1])])
+        data = b"".join(text for _, _, text in self.texts(self._length))
+        places, origins = self._places, [buffer.locate for buffer in self._buffers]
 
-        def place(describe: Callable[[int], str], offset: int) -> str:
-            return describe(starts.item(edges.searchsorted(offset, "right") - 1))
+        def locate(offset: int) -> tuple[str, str]:
+            record = int(edges.searchsorted(offset, "right")) - 1
+            return origins[places.item(0, record)](places.item(1, record))
 
-        def fetch() -> Rows:
-            view = memoryview(pa.decompress(data, edges.item(-1), "zstd", asbytes=True))
-            buffers = [Buffer(view, file, partial(place, describe)) for file, describe in origins]
-            return EncodedRows(decoder, buffers, np.array([numbers, edges[:-1], edges[1:]], np.int64), None)
-
-        return fetch
+        return EncodedRows.of(self._decoder, Buffer(memoryview(data), locate), edges[:-1], edges[1:], adjoining=True)
 
     def edited(self, edit: Edit) -> Rows:
         return EditedRows(self, edit)
@@ -128,7 +125,7 @@ class EncodedRows(Rows):
             count += part._length
         places = np.concatenate([part._places for part in parts], axis=1)
         places[0] += np.repeat(firsts, [part._length for part in parts])
-        # Parts of one window all list its buffers, so without this the list would double with every shuffle.
+        # Parts of one pool all list its buffers, so without this the list would double with every shuffle.
         distinct = {id(buffer): buffer for buffer in buffers}
         if len(distinct) < len(buffers):
             numbers = {key: number for number, key in enumerate(distinct)}
@@ -180,8 +177,7 @@ class EncodedRows(Rows):
 
     def locate(self, number: int) -> tuple[str, str]:
         """A record's file, and its place there."""
-        buffer = self._buffers[self._places.item(0, number)]
-        return buffer.file, buffer.describe(self._places.item(1, number))
+        return self._buffers[self._places.item(0, number)].locate(self._places.item(1, number))
 
 
 def _between(

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Hashable, Iterator, Sequence
+from collections.abc import Hashable, Iterator, Sequence
 
 import numpy as np
 import pyarrow as pa
@@ -128,10 +128,6 @@ class InterleavedRows(Rows):
 
     def copied(self) -> Rows:
         return InterleavedRows([strand.copied() for strand in self._strands], self._order)
-
-    def put_away(self) -> Callable[[], Rows]:
-        fetches, order = [strand.put_away() for strand in self._strands], self._order
-        return lambda: InterleavedRows([fetch() for fetch in fetches], order)
 
     def edited(self, edit: Edit) -> Rows:
         return InterleavedRows([strand.edited(edit) for strand in self._strands], self._order)

@@ -11,12 +11,11 @@ from hf_reshard.source.files import Files
 from hf_reshard.source.intervals import ENTRY_COST, FileIntervals, WantedIntervals
 from hf_reshard.storage.files import SHIFT
 from hf_reshard.storage.reading import ahead
-from hf_reshard.streams.chunk import Span
 
 _HOP_BYTES, _FREE_WALK_BYTES = 8 * KIB, 64 * MIB
 
 
-def for_a_sample(wanted: WantedIntervals, spans: Sequence[Span]) -> int:
+def for_a_sample(wanted: WantedIntervals, spans: Sequence[Interval]) -> int:
     """As if the index were empty, since the budget decides which rows a sample holds, and the index must not."""
     files, request = wanted.files, wanted.request
 
@@ -60,7 +59,7 @@ def affordable_walks(files: Files, max_bytes: int) -> int:
     return max(int(allowance / (for_all / len(files.files) / 2)), 1)
 
 
-def with_the_index(wanted: WantedIntervals, span: Span) -> int:
+def with_the_index(wanted: WantedIntervals, span: Interval) -> int:
     """By the seek points and page lists that the index has now."""
     files, request = wanted.files, wanted.request
     needs_walks = any(format and format.is_walked for format in files.formats)

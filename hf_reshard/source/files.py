@@ -14,16 +14,15 @@ from typing import Any
 from hf_reshard.formats.base import Estimate, FormatOptions, Reader
 from hf_reshard.formats.detect import open_reader
 from hf_reshard.formats.table import FORMATS, Format, format_name, revision_of
-from hf_reshard.pinned import Pinned
-from hf_reshard.plan.seeds import derive
+from hf_reshard.seeds import derive
 from hf_reshard.sizes import KIB, MIB
 from hf_reshard.storage.files import SHIFT, File
 from hf_reshard.storage.hub_address import Address
 from hf_reshard.storage.index import Index
 from hf_reshard.storage.reading import ahead
 
-TYPICAL_FILES: Pinned[int] = 8  # how many files are looked at to estimate all
-FEWEST_WHOLE_FILES: Pinned[int] = 64
+TYPICAL_FILES = 8  # how many files are looked at to estimate all
+FEWEST_WHOLE_FILES = 64
 
 
 class _Readers:

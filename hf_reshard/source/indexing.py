@@ -4,8 +4,8 @@ from concurrent.futures import Executor
 
 from hf_reshard.formats.base import FormatOptions
 from hf_reshard.formats.detect import open_reader
+from hf_reshard.processes import run_all
 from hf_reshard.progress import progress
-from hf_reshard.runtime.processes import run_all
 from hf_reshard.schema.shape import Nested
 from hf_reshard.source.files import Files
 from hf_reshard.source.probe import survey

@@ -6,17 +6,15 @@ from functools import lru_cache
 from itertools import chain, groupby
 
 from hf_reshard.formats.base import Interval, Request
-from hf_reshard.pinned import Pinned
-from hf_reshard.plan import blocks
 from hf_reshard.sizes import KIB, MIB
+from hf_reshard.source import blocks
 from hf_reshard.source.files import Files
 from hf_reshard.storage.files import SHIFT
-from hf_reshard.streams.chunk import Span
 
 # What a sample counts as the cost of entering a compressed file midway, as a part of the file's unit.
-ENTRY_COST: Pinned[Fraction] = Fraction(1, 4)
+ENTRY_COST = Fraction(1, 4)
 # Intervals of a compressed file are read apart, and so cost a sample less, if the gap is at least this large.
-SMALLEST_SEEK_BYTES: Pinned[int] = MIB
+SMALLEST_SEEK_BYTES = MIB
 
 FileIntervals = tuple[int, list[Interval]]  # a file's number, and intervals of it
 
@@ -33,7 +31,7 @@ class WantedIntervals:
         # The last part of the name only: the rest of it changes when other files join the dataset.
         return blocks.Selected(self._parts, file.location.rpartition("/")[2], file.size << SHIFT)
 
-    def by_file(self, spans: Iterable[Span]) -> Iterator[FileIntervals]:
+    def by_file(self, spans: Iterable[Interval]) -> Iterator[FileIntervals]:
         pieces = chain.from_iterable(self.files.pieces(*span) for span in spans)
         for number, group in groupby(pieces, key=lambda piece: piece[0]):
             intervals = [(lo, hi) for _, lo, hi in group]

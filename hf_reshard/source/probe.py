@@ -11,8 +11,8 @@ from typing import Any
 from hf_reshard.formats.base import FormatOptions, Interval, Probe, Reader
 from hf_reshard.formats.detect import open_reader
 from hf_reshard.formats.table import revision_of
+from hf_reshard.processes import run_all
 from hf_reshard.progress import progress
-from hf_reshard.runtime.processes import run_all
 from hf_reshard.schema.shape import Nested, Shape, merged
 from hf_reshard.sizes import KIB, MIB
 from hf_reshard.source.files import Files

@@ -17,7 +17,6 @@ from datasets import Features, Value
 from hf_reshard.errors import DataError
 from hf_reshard.formats.base import Block
 from hf_reshard.formats.problems import ProblemLog
-from hf_reshard.plan.seeds import derive
 from hf_reshard.rows import ArrowRows, DictRows, Rows
 from hf_reshard.schema import jsontext
 from hf_reshard.schema.arrays import Misfit, has_json, values_of, without_dictionaries
@@ -25,6 +24,7 @@ from hf_reshard.schema.conform import Declared, Row, Schema
 from hf_reshard.schema.convert import to_table
 from hf_reshard.schema.shape import Nested, Shape
 from hf_reshard.schema.unify import portable, resolve, unify
+from hf_reshard.seeds import derive
 from hf_reshard.source._compat import value_sets
 
 

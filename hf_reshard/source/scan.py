@@ -1,76 +1,70 @@
-"""The stream of rows in files. A cursor is a position in the files laid end to end."""
+"""The rows of files that are laid end to end."""
 
 import math
 from bisect import bisect_left
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import replace
 from fractions import Fraction
+from functools import cached_property, partial
 from itertools import chain, islice
-from typing import Any
 
 import numpy as np
 
 from hf_reshard.errors import warn
 from hf_reshard.formats.base import Block, Interval, Request
 from hf_reshard.formats.columnar import ColumnarReader
-from hf_reshard.pinned import Pinned
-from hf_reshard.plan import blocks
 from hf_reshard.progress import progress, scan_warning
 from hf_reshard.schema.conform import Row
 from hf_reshard.schema.media import media_columns
 from hf_reshard.sizes import KIB, MIB
-from hf_reshard.source import costs
+from hf_reshard.source import blocks, costs
 from hf_reshard.source.files import Files
 from hf_reshard.source.hive import partition_of
 from hf_reshard.source.intervals import FileIntervals, WantedIntervals
 from hf_reshard.source.media import MediaCheck
 from hf_reshard.source.row_options import RowOptions
+from hf_reshard.source.space import CutPolicy, Located, SizeEstimate, Space, between
 from hf_reshard.storage.files import SHIFT
 from hf_reshard.storage.reading import ahead, gradually_ahead, read, verify
-from hf_reshard.streams.base import CutPolicy, SizeEstimate, Stream, between
-from hf_reshard.streams.chunk import Chunk, Cursor, Span
 
-ROW_OVERHEAD_BYTES: Pinned[int] = 200  # what a small row takes as Python objects, however well it was compressed
-# A unit that is larger than a share, up to this many times, stays whole if the cut is near one of its edges.
-MOST_SHARES_A_WHOLE_UNIT: Pinned[int] = 2
-NEAR_EDGE: Pinned[Fraction] = Fraction(1, 4)  # of a share
+ROW_OVERHEAD_BYTES = 200  # what a small row takes as Python objects, however well it was compressed
+# A row group that is larger than a share, up to this many times, stays whole if the cut is near one of its edges.
+MOST_SHARES_A_WHOLE_UNIT = 2
+NEAR_EDGE = Fraction(1, 4)  # of a share
 _SMALL_FILE_BYTES = 512 * KIB  # such a remote file is fetched in one request
 
 
-class Scan(Stream):
+class Scan(Space):
     """Reads files through their readers. With `parts`, only the blocks of one split count."""
-
-    cursors_comparable = True
 
     def __init__(self, files: Files, row_options: RowOptions, parts: Sequence[blocks.Part], request: Request) -> None:
         self.files, self._row_options, self._parts, self._request = files, row_options, parts, request
-        self.span = 0, files.starts[-1]
-        keeps_all = not row_options.drop_null and row_options.filters is None and request.on_bad_rows == "error"
-        self.countable = self.seekable = keeps_all
+        self.end, self.is_remote = files.starts[-1], files.remote
+        self.countable = not row_options.drop_null and row_options.filters is None and request.on_bad_rows == "error"
         self._wanted = WantedIntervals(files, parts, request)
         media = media_columns(row_options.features)
         self._media = MediaCheck(media, request.on_bad_rows, request.problems, files.hub_tokens) if media else None
 
-    def place_before(self, cursor: Cursor, row: Row) -> str:
-        """The file and place of `row`, which ends at `cursor`, in words."""
-        number = self.files.at(cursor - 1)
-        name, position = self.files.files[number].name, cursor - 1 - self.files.starts[number]
+    def place_of(self, position: int, row: Row) -> str:
+        """The file and place of `row`, which lies at `position`, in words."""
+        number = self.files.at(position)
+        name, position = self.files.files[number].name, position - self.files.starts[number]
         if "__key__" in row:
             return f"{name}, key {row['__key__']!r}"
         if isinstance(reader := self.files.reader(number), ColumnarReader):
             return f"{name}, row {reader.rows_before(position)}"
         return f"{name}, {'near compressed ' * (self.files.kind(number) == 'compressed')}byte {position >> SHIFT}"
 
-    def intervals(self) -> Iterator[tuple[int, Interval]]:
-        """Each file's number, with each interval of it that counts."""
-        return ((number, one) for number, intervals in self._wanted.by_file([self.span]) for one in intervals)
+    def by_file(self, intervals: Sequence[Interval]) -> Iterator[FileIntervals]:
+        """Each file's number, with what counts of the intervals in it."""
+        return self._wanted.by_file(intervals)
 
     def _blocks(self, number: int, intervals: list[Interval]) -> Iterator[Block]:
         reader = self.files.reader(number)
         for group in self._wanted.readings(number, intervals):
             request = self._request if len(group) == 1 else replace(self._request, only=group)
-            for block in reader.read(group[0][0], group[-1][1], request):
-                yield block if len(group) == 1 else _within(block, group)
+            found = reader.read(group[0][0], group[-1][1], request)
+            yield from found if len(group) == 1 else map(partial(_within, intervals=group), found)
         reads_all = intervals == [(0, reader.file.size << SHIFT)] and self._request.prune is None
         if reads_all and self._row_options.columns is None:
             verify(reader.file)
@@ -78,26 +72,36 @@ class Scan(Stream):
     def _blocks_in(self, number: int, content: bytes) -> Iterator[Block]:
         yield from self.files.reader_of_content(number, content).read(0, len(content) << SHIFT, self._request)
 
-    def _chunks(self, number: int, found: Iterable[Block]) -> Iterator[Chunk]:
+    def _located(self, number: int, found: Iterable[Block]) -> Iterator[Located]:
         file, row_options, base = self.files.files[number], self._row_options, self.files.starts[number]
         partition = partition_of(file, row_options.partitions)
         for block in found:
             if len(block.data):
                 block = row_options.apply(block, file.name, partition, self._request.problems)
-            chunk = _chunk(block, base, self._request.held)
-            if self._media:
-                chunk = self._media.apply(self.place_before, self._request.arrow, chunk)
-            if len(chunk):
-                yield chunk
+            rows = block.data.shelved() if self._request.held else block.data
+            located = self._with_sound_media(Located(rows, base + block.first, block.offsets))
+            del block  # a shuffle has a thousand of these readings open, whose rows must wait shelved
+            if len(located.rows):
+                yield located
 
-    def read(self, a: Cursor, b: Cursor) -> Iterator[Chunk]:
-        files = self.files
-        if a < b and not self._parts and b <= files.starts[(number := files.at(a)) + 1]:  # as most shards are
-            base = files.starts[number]
-            return self._chunks(number, self._blocks(number, [(a - base, b - base)]))
-        return self._read_files(a, b)
+    def _with_sound_media(self, found: Located) -> Located:
+        if not self._media:
+            return found
+        rows, kept = self._media.apply(
+            found.rows, lambda n, row: self.place_of(found.position(n), row), self._request.arrow
+        )
+        return Located(rows, found.first, found.offsets[kept])
 
-    def _read_files(self, a: Cursor, b: Cursor) -> Iterator[Chunk]:
+    def read(self, intervals: Sequence[Interval]) -> Iterator[Located]:
+        (a, _), (_, b), files = intervals[0], intervals[-1], self.files
+        if len(intervals) > 1 and self._request.sampling:
+            return self._read_windows(intervals)
+        if len(intervals) == 1 and a < b and not self._parts and b <= files.starts[(number := files.at(a)) + 1]:
+            base = files.starts[number]  # it lies in one file, as most units do
+            return self._located(number, self._blocks(number, [(a - base, b - base)]))
+        return self._read_files(intervals, a, b)
+
+    def _read_files(self, intervals: Sequence[Interval], a: int, b: int) -> Iterator[Located]:
         def started(work: FileIntervals) -> tuple[int, Iterator[Block]]:
             number, file = work[0], files.files[work[0]]
             if depth and every_byte and file.size <= _SMALL_FILE_BYTES and work[1] == [(0, file.size << SHIFT)]:
@@ -111,10 +115,12 @@ class Scan(Stream):
         if files.remote and (count := files.at(b - 1) - files.at(a)) > 0:
             # The next files' first requests go out while this one is parsed: more of them when files are small.
             depth = min(max(32 * MIB * count // max(b - a >> SHIFT, 1), 1), 32) // self._request.streams
-        for number, found in gradually_ahead(started, self._wanted.by_file([(a, b)]), depth):
-            yield from self._chunks(number, found)
+        for number, found in gradually_ahead(started, self._wanted.by_file(intervals), depth):
+            yield from self._located(number, found)
 
-    def gather(self, spans: Sequence[Span]) -> Iterator[Chunk]:
+    def _read_windows(self, spans: Sequence[Interval]) -> Iterator[Located]:
+        """Many small intervals, whose requests go out together."""
+
         def readings(work: FileIntervals) -> list[FileIntervals]:
             return [(work[0], group) for group in self._wanted.readings(*work)]
 
@@ -126,18 +132,17 @@ class Scan(Stream):
         for number, found in ahead(
             fetch, chain.from_iterable(ahead(readings, self._wanted.by_file(spans), depth)), depth
         ):
-            yield from self._chunks(number, found)
+            yield from self._located(number, found)
 
-    def cost(self, spans: Sequence[Span]) -> int:
-        return costs.for_a_sample(self._wanted, spans)
+    def cost(self, intervals: Sequence[Interval]) -> int:
+        return costs.for_a_sample(self._wanted, intervals)
 
-    def warm_cost(self, span: Span) -> int:
+    def warm_cost(self, span: Interval) -> int:
         """About how many positions' worth `read` would fetch, given what the index holds now."""
         return costs.with_the_index(self._wanted, span)
 
-    def advance(self, a: Cursor, b: Cursor, limit: int | None) -> tuple[Cursor, int]:
-        if not self.seekable:
-            return super().advance(a, b, limit)
+    def advance(self, lo: int, hi: int, limit: int | None) -> tuple[int, int]:
+        a, b = lo, hi
         if limit == 0:
             return a, 0
         files, total = self.files, 0
@@ -168,7 +173,7 @@ class Scan(Stream):
 
     def _squeezed(self, position: int, move: Callable[..., int] = blocks.Selected.squeeze) -> int:
         """In a split, sizes and cuts count only the blocks that belong to it."""
-        if not self._parts or position >= self.span[1]:
+        if not self._parts or position >= self.end:
             return position
         number = self.files.at(position)
         start = self.files.starts[number]
@@ -178,15 +183,15 @@ class Scan(Stream):
     def _density(self) -> Fraction:
         return math.prod((part.hi - part.lo for part in self._parts), start=Fraction(1))
 
-    def size(self, a: Cursor, b: Cursor) -> int:
+    def size(self, lo: int, hi: int) -> int:
         if not self._parts:
-            return b - a
-        return between(0, self._squeezed(b) - self._squeezed(a), self._density)
+            return hi - lo
+        return between(0, self._squeezed(hi) - self._squeezed(lo), self._density)
 
-    def cut(self, a: Cursor, b: Cursor, lo: Fraction, hi: Fraction, policy: CutPolicy) -> Span:
-        if not self._parts and not policy.size:  # a shuffle makes such a cut for every hundred rows
-            return between(a, b, lo), between(a, b, hi)
-        start, stop = self._squeezed(a), self._squeezed(b)
+    def cut(self, lo: int, hi: int, first: Fraction, last: Fraction, policy: CutPolicy) -> Interval:
+        if not self._parts and not policy.size:
+            return super().cut(lo, hi, first, last, policy)
+        a, b, start, stop = lo, hi, self._squeezed(lo), self._squeezed(hi)
 
         def point(fraction: Fraction, side: int) -> int:
             if fraction in (0, 1) and not (policy.outward and fraction != side):
@@ -194,7 +199,7 @@ class Scan(Stream):
             position = min(max(self._squeezed(between(start, stop, fraction), blocks.Selected.unsqueeze), a), b)
             return self._snapped(position, a, b, policy, side) if policy.size and position < b else position
 
-        return point(lo, 0), point(hi, 1)
+        return point(first, 0), point(last, 1)
 
     def _snapped(self, position: int, a: int, b: int, policy: CutPolicy, side: int) -> int:
         files = self.files
@@ -233,32 +238,23 @@ class Scan(Stream):
             )
 
     def size_estimate(self) -> SizeEstimate:
-        estimate, total = self.files.overall, self.span[1]
+        return self._size_estimate
+
+    @cached_property
+    def _size_estimate(self) -> SizeEstimate:
+        estimate, total = self.files.overall, self.end
         stored = max(estimate.unit, estimate.reach * self._request.sampling)
         if self.files.go_whole and not self._request.sampling:
             stored = (total >> SHIFT) // len(self.files.files)
         row, unit = int(total / max(estimate.rows, 1)), between(0, stored << SHIFT, self._density)
         decoded = estimate.decoded + ROW_OVERHEAD_BYTES * estimate.rows
-        return SizeEstimate(max(row, 1), unit, max(decoded / max(total >> SHIFT, 1), 1.0))
-
-    def remember(self, key: str, compute: Callable[[], Any]) -> Any:
-        recounted = "".join(sorted(self.files.loose))  # glued JSON was once counted as one row
-        return self.files.once(f"{key}-{self._parts}{recounted}", compute) if self.countable else compute()
-
-
-def _chunk(block: Block, base: int, held: bool) -> Chunk:
-    """`base` is the position of the block's file."""
-    _, position, _, rows_before = block
-    rows_until = rows_before and (lambda cursor: rows_before(cursor - base))
-    return Chunk(block.data.shelved() if held else block.data, lambda i: base + position(i) + 1, rows_until)
+        expansion = max(decoded / max(total >> SHIFT, 1), 1.0)
+        return SizeEstimate(max(row, 1), unit, expansion, bool(estimate.unit), len(self.files.files))
 
 
 def _within(block: Block, intervals: list[Interval]) -> Block:
-    rows, position = range(len(block.data)), block.position
-    first, last = position(0), position(len(rows) - 1)
-    kept = [
-        row
-        for lo, hi in intervals[max(bisect_left(intervals, (first,)) - 1, 0) : bisect_left(intervals, (last + 1,))]
-        for row in range(bisect_left(rows, lo, key=position), bisect_left(rows, hi, key=position))
-    ]
-    return block if len(kept) == len(rows) else block.take(np.array(kept, np.intp))
+    found = Located(block.data, block.first, block.offsets)
+    first, last = found.position(0), found.position(len(block.data) - 1)
+    near = intervals[max(bisect_left(intervals, (first,)) - 1, 0) : bisect_left(intervals, (last + 1,))]
+    kept = [row for lo, hi in near for row in range(found.rows_before(lo), found.rows_before(hi))]
+    return block if len(kept) == len(block.data) else block.take(np.array(kept, np.intp))

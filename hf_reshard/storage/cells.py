@@ -9,14 +9,13 @@ from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
 from hf_reshard.errors import DataError, printable
-from hf_reshard.pinned import Pinned
 from hf_reshard.sizes import KIB, MIB
 from hf_reshard.storage.codecs import Decoder, decoder
 from hf_reshard.storage.files import SHIFT, File
 from hf_reshard.storage.reading import blocks, read
 
-CELL: Pinned[int] = 64 * KIB
-PIECE: Pinned[int] = 8 * MIB
+CELL = 64 * KIB
+PIECE = 8 * MIB
 _DRAIN = 512 * KIB
 
 

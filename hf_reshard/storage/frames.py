@@ -3,7 +3,6 @@
 from collections.abc import Iterator
 from itertools import chain
 
-from hf_reshard.pinned import Pinned
 from hf_reshard.sizes import KIB, MIB
 from hf_reshard.storage.cells import CELL, CorruptStream, decode, fetch
 from hf_reshard.storage.codecs import FRAME_MAGIC
@@ -11,7 +10,7 @@ from hf_reshard.storage.files import File
 from hf_reshard.storage.index import Index
 from hf_reshard.storage.reading import read
 
-LARGEST_FRAME: Pinned[int] = 16 * MIB
+LARGEST_FRAME = 16 * MIB
 _LONGEST_SEARCH = 4 * LARGEST_FRAME
 _MAGIC_SIZE = 10
 # Chance bytes can pass for one raw zstd block, of 128 KiB at most, but not for what must follow it too.

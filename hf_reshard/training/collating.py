@@ -9,9 +9,8 @@ import numpy as np
 import torch
 from torch.utils.data import default_collate
 
-from hf_reshard.ops.base import Op
-from hf_reshard.ops.pack.operation import Pack
-from hf_reshard.ops.step import trunk
+from hf_reshard.chain.op import Op, trunk
+from hf_reshard.chain.pack import Pack
 
 
 def packs_of(op: Op, is_mapped: bool = False) -> Iterator[tuple[Pack, bool]]:

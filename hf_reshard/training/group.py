@@ -11,8 +11,8 @@ import weakref
 from collections.abc import Callable
 from typing import Any
 
-from hf_reshard.runtime.scan_cache import Team, attempted
 from hf_reshard.training._compat import timeout_of
+from hf_reshard.work.scan_cache import Team, attempted
 
 _HEARTBEAT_SECONDS = 5.0
 _CONNECTIONS: list[Any] = []  # see `_close`

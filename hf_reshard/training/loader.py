@@ -10,16 +10,16 @@ from typing import Any
 import torch
 from torch.utils.data import DataLoader
 
+from hf_reshard.chain.layout import Lanes, Split
+from hf_reshard.chain.op import trunk
 from hf_reshard.errors import StateError
-from hf_reshard.ops.node import Split
-from hf_reshard.planner.planned import planned_steps
+from hf_reshard.reading.plan import ReadPlan
+from hf_reshard.reading.scanning_ahead import scan_for_ranks
 from hf_reshard.reports.progress import Progress, progress
-from hf_reshard.resume.collect import complete_set
-from hf_reshard.resume.job import JOB_KEY, JobState
-from hf_reshard.runtime.formatter import RowFormatter
-from hf_reshard.runtime.read_plan import ReadPlan
-from hf_reshard.runtime.scanning_ahead import scan_for_ranks
+from hf_reshard.rows.formatter import RowFormatter
 from hf_reshard.sizes import whole_number
+from hf_reshard.state.collect import complete_set
+from hf_reshard.state.job import JOB_KEY, JobState
 from hf_reshard.training import _compat
 from hf_reshard.training._compat_callers import lightning_epoch, states_that_lightning_will_load
 from hf_reshard.training.group import Group
@@ -203,16 +203,16 @@ class Loader(_compat.PreparedForAccelerate, DataLoader):
 
     def _steps(self, plan: ReadPlan, epoch: int) -> int:
         self._scan(plan, epoch)
-        op, context = plan.bind(epoch)
-        split = next(step for step in planned_steps(op, context) if isinstance(step, Split))
-        total = split.parent.count(context)
+        split = next(step for step in reversed(trunk(plan.chain(epoch))) if isinstance(step, Split))
+        total = split.parent.count(plan.context(epoch).quietly())
         steps = steps_by_rank(plan, total, self._workers, self.batch_size or 1, self.drop_last)
         return min(steps) if self._in_lockstep and self._group("steps") else steps[plan.node.rank]
 
     def steps_left(self) -> int:
         """Of the next pass, where `len()` is known: fewer than that after `load_state_dict`."""
         start, whole = self._start, len(self)
-        is_dealt_evenly = start.plan.resumes and start.plan.node.even and not start.plan.resumption.remains.lanes
+        has_lanes = any(isinstance(step, Lanes) for step in trunk(start.plan.op))
+        is_dealt_evenly = start.plan.resumes and start.plan.node.even and not has_lanes
         if start.saved and not is_dealt_evenly:
             return max(whole - int(start.saved.steps * self._share_of_steps(start.saved)), 0)
         return self._steps(start.plan, start.epoch)

@@ -8,11 +8,11 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from hf_reshard.errors import StateError
-from hf_reshard.resume.collect import complete_set
-from hf_reshard.resume.job import JOB_KEY, JobState
-from hf_reshard.resume.state import State
-from hf_reshard.runtime.consumer_pass import ConsumerPass
-from hf_reshard.runtime.read_plan import ReadPlan
+from hf_reshard.reading.consumer_pass import ConsumerPass
+from hf_reshard.reading.plan import ReadPlan
+from hf_reshard.state.collect import complete_set
+from hf_reshard.state.job import JOB_KEY, JobState
+from hf_reshard.state.state import State
 
 
 @dataclass(frozen=True)
@@ -38,9 +38,9 @@ class Start:
         first, rank = states[0], plan.node.rank
         if job.next_workers is not None and first.layout == plan.layout(workers):
             with suppress(StateError):  # `resuming` says what differs, or allows it
-                own, changed = plan.matcher.matched(states, allow_changes)
-                if not changed and not first.after_resume:
-                    mine = tuple(own[rank * workers : (rank + 1) * workers])
+                matched = plan.matcher.matched(states, allow_changes)
+                if not matched.is_changed:
+                    mine = tuple(matched.states[rank * workers : (rank + 1) * workers])
                     return Start(plan, first.epoch, mine, job.next_workers[rank], job)
         resumed = plan.resuming(states, allow_changes)
         resumed.matcher.matched(states, allow_changes, added=True)

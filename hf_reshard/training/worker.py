@@ -9,16 +9,16 @@ from typing import Any
 
 import torch
 
+from hf_reshard.chain.function import Calling
+from hf_reshard.chain.op import Op
 from hf_reshard.errors import DataError, warn
 from hf_reshard.formats.problems import Caught
-from hf_reshard.ops.base import Op
-from hf_reshard.ops.function import Calling
-from hf_reshard.resume.state import State
-from hf_reshard.runtime.consumer_pass import ConsumerPass
-from hf_reshard.runtime.formatter import RowFormatter
-from hf_reshard.runtime.processes import Portable
-from hf_reshard.runtime.scan_cache import worker
+from hf_reshard.processes import Portable
+from hf_reshard.reading.consumer_pass import ConsumerPass
+from hf_reshard.rows.formatter import RowFormatter
+from hf_reshard.state.state import State
 from hf_reshard.training.start import Start
+from hf_reshard.work.scan_cache import worker
 
 
 @dataclass(frozen=True)

@@ -182,7 +182,7 @@ def test_running_again_replaces_its_own_files(corpus, tmp_path):
     assert parquet_rows(tmp_path / "out") == numbered(10)
 
 
-@pytest.mark.parametrize("manifest, message", [('{"hf_reshard_export": 2}', "upgrade"), ("{", "damaged")])
+@pytest.mark.parametrize("manifest, message", [('{"hf_reshard_export": 3}', "upgrade"), ("{", "damaged")])
 def test_unreadable_manifests(corpus, tmp_path, manifest, message):
     (tmp_path / "out").mkdir()
     (tmp_path / "out" / folder.MANIFEST).write_text(manifest)

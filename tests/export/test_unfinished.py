@@ -1,6 +1,5 @@
 """What a stopped export leaves behind."""
 
-import json
 import os
 import signal
 import subprocess
@@ -14,7 +13,7 @@ import pytest
 import hf_reshard
 from hf_reshard import DataError, ReshardWarning
 from hf_reshard.export.location import Location
-from tests.helpers import load, numbered, write
+from tests.helpers import load, numbered
 from tests.servers.gcs import serve_gcs
 from tests.servers.s3 import serve_s3
 
@@ -48,22 +47,6 @@ def test_it_does_not_load_and_says_how_to_finish_it(corpus, tmp_path, monkeypatc
             attempt()
     corpus.export(out, format=format, shard_size="12kB", resume=True)
     assert list(load(out)) == numbered(3000)
-
-
-def test_a_packed_blend_that_the_first_release_began_is_finished_with_its_rows(tmp_path, monkeypatch):
-    source = load(write(tmp_path / "a.jsonl", [{"input_ids": [i] * 30} for i in range(900)]))
-    mix, out = hf_reshard.blend([source], sizes=2000, pack={"seq_len": 8}, seed=1), tmp_path / "out"
-    expected = list(mix)
-    stopped(monkeypatch, "take", lambda: mix.export(out, format="jsonl", shard_size="12kB"))
-    [path] = [path for path in out.glob(".*") if path.is_file() and "identity" in path.read_text()]
-    manifest = json.loads(path.read_text())
-    del manifest["identity"]["settings"]
-    path.write_text(json.dumps(manifest))
-    monkeypatch.setattr("hf_reshard.planner.packing.MOST_SCANNED_TOKENS", 100)
-    mix = hf_reshard.blend([source], sizes=2000, pack={"seq_len": 8}, seed=1)
-    assert list(mix) != expected
-    mix.export(out, format="jsonl", shard_size="12kB", resume=True)
-    assert list(load(out)) == expected
 
 
 def test_nor_in_a_bucket(corpus, monkeypatch):

@@ -1,6 +1,5 @@
 """Which files of a folder or glob are data."""
 
-import json
 import shutil
 import struct
 import tarfile
@@ -11,7 +10,6 @@ import pytest
 
 import hf_reshard
 from hf_reshard import DataError, ReshardWarning, StateError
-from hf_reshard.resume import version1
 from tests.helpers import consume, ids, load, numbered, write
 
 pytestmark = pytest.mark.filterwarnings("error::hf_reshard.ReshardWarning")
@@ -200,16 +198,9 @@ def test_a_table_with_a_history_is_refused_but_for_files_that_are_named(tmp_path
 
 def test_a_state_from_when_a_licence_was_data_resumes_once_it_is_named(tmp_path):
     put(tmp_path, "LICENSE", "A.txt", "z.txt")
-    before = load([tmp_path / name for name in ("A.txt", "LICENSE", "z.txt")])
-    new, identity = consume(before, limit=1)[1], version1.identity_of(before._op)
-    position = json.loads(new["position"])
-    state = {
-        **{key: new[key] for key in ("epoch", "rank", "worker")},
-        **identity._asdict(),
-        **dict.fromkeys(["layout", "origin"], position["origin"]),
-        "hf_reshard_state": 1,
-        "position": json.dumps([position["left"], {}]),
-    }
+    state = {"hf_reshard_state": 1, "files": "3 files, 20 bytes, 66ee01d0378ad757", "steps": ["load()"], "epoch": 0}
+    state |= {"layout": [1, 1, None, None], "origin": [1, 1, None, None], "rank": 0, "worker": 0}
+    state["position"] = "[[[0,0,1,85899345920]],{}]"
     with pytest.raises(StateError, match="0.1.0 also read licences.*name them in data_files"):
         load(tmp_path).load_state_dict(state)
     assert consume(load([tmp_path, tmp_path / "LICENSE"]), state=state)[0] == [{"text": "LICENSE"}, {"text": "z.txt"}]

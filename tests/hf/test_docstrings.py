@@ -7,7 +7,16 @@ import pytest
 
 import hf_reshard
 from hf_reshard.hf import options
-from tests.released.release import public_callables
+
+
+def public_callables():
+    found = {name: getattr(hf_reshard, name) for name in hf_reshard.__all__}
+    for owner in (hf_reshard.ShardedDataset, hf_reshard.ShardedDatasetDict):
+        for name, member in inspect.getmembers(owner, callable):
+            if not name.startswith("_") and str(getattr(member, "__module__", "")).startswith("hf_reshard"):
+                found[f"{owner.__name__}.{name}"] = member
+    return found
+
 
 FUNCTIONS = {name: found for name, found in public_callables().items() if not inspect.isclass(found)}
 

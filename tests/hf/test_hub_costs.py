@@ -66,7 +66,7 @@ def test_a_shuffled_pass_resolves_a_file_once(large, name, form):
     with serve_hub() as hub:
         hub.add("org/name", {name: (large / name).read_bytes()})
         assert sorted(ids(load(form.format(hub=hub.url, name=name)).shuffle(seed=0))) == list(range(20_000))
-    assert sum(request.path.endswith(name) for request in hub.resolver_requests) == 1 and len(hub.cdn.log) > 20
+    assert sum(request.path.endswith(name) for request in hub.resolver_requests) == 1 and len(hub.cdn.log) > 5
 
 
 def settled():

@@ -3,19 +3,21 @@
 Folders of earlier releases are never rewritten.
 """
 
-import inspect
 import io
 import json
 import shutil
+import signal
 import tempfile
-from itertools import islice
+from contextlib import suppress
+from itertools import count, islice
 from pathlib import Path
+from unittest import mock
 
 import fsspec
 
 import hf_reshard
 from hf_reshard.cli import main
-from hf_reshard.cli.arguments import parser
+from hf_reshard.export.location import Location
 from tests.helpers import consume, ids, numbered, write
 
 HERE = Path(__file__).parent
@@ -59,27 +61,24 @@ def chains():
     }
 
 
-def public_callables():
-    found = {name: getattr(hf_reshard, name) for name in hf_reshard.__all__}
-    for owner in (hf_reshard.ShardedDataset, hf_reshard.ShardedDatasetDict):
-        for name, member in inspect.getmembers(owner, callable):
-            if not name.startswith("_") and str(getattr(member, "__module__", "")).startswith("hf_reshard"):
-                found[f"{owner.__name__}.{name}"] = member
-    return found
+SMALL_SHARDS = {"format": "jsonl", "shard_size": "4kB"}
+UNFINISHED = {
+    "filtered": lambda rows: rows.filter(lambda row: row["id"] % 3),
+    "shuffled": lambda rows: rows.shuffle(seed=1, buffer_size=100),
+    "blend": lambda rows: hf_reshard.blend([rows, rows.skip(200)], [2, 1], sizes=400),
+}
 
 
-def signatures():
-    return {
-        name: []
-        if inspect.isclass(member)
-        else [[p.name, p.kind.name, repr(p.default)] for p in inspect.signature(member).parameters.values()]
-        for name, member in public_callables().items()
-    }
+def keep_unfinished(folder):
+    """Exports that stop as their second file is put away."""
 
+    def stopping_at_the_second(take=Location.take):
+        calls = count()
+        return lambda *arguments: signal.raise_signal(signal.SIGINT) if next(calls) else take(*arguments)
 
-def flags():
-    commands = parser()._subparsers._group_actions[0].choices
-    return sorted(f"{name} {flag}" for name, command in commands.items() for flag in command._option_string_actions)
+    for name, chain in UNFINISHED.items():
+        with mock.patch.object(Location, "take", stopping_at_the_second()), suppress(KeyboardInterrupt):
+            chain(load(URLS[:1])).export(folder / "unfinished" / name, **SMALL_SHARDS)
 
 
 def keep(folder):
@@ -94,8 +93,8 @@ def keep(folder):
         ranks = [dataset.split_by_node(rank, 2, **options) for rank in range(2)]
         saved = [consume(own, limit=80)[1] for own in ranks]
         states[name] = [{"state": state, "rest": ids(own)[80:]} for own, state in zip(ranks, saved, strict=True)]
-    for name, value in (("states", states), ("interface", {"signatures": signatures(), "flags": flags()})):
-        (folder / f"{name}.json").write_text(json.dumps(value) + "\n")
+    (folder / "states.json").write_text(json.dumps(states) + "\n")
+    keep_unfinished(folder)
     loader = chains()["shuffled"][0].loader(8, num_workers=2)
     given = [number for batch in islice(loader, 5) for number in batch["id"].tolist()]
     (folder / "loader.json").write_text(json.dumps({"given": given, "state": loader.state_dict()}) + "\n")

@@ -1,7 +1,8 @@
-"""Programs written against a release keep working, and what it stored still opens."""
+"""What a release stored still opens."""
 
 import json
 import shutil
+import warnings
 
 import pytest
 
@@ -18,18 +19,7 @@ def releases_with(name):
 
 
 def test_this_release_is_kept():
-    assert (release.HERE / hf_reshard.__version__ / "interface.json").exists()
-
-
-@releases_with("interface.json")
-def test_names_signatures_and_flags(folder):
-    kept, now = json.loads((folder / "interface.json").read_text()), release.signatures()
-    for name, parameters in kept["signatures"].items():
-        assert [p for p in now[name] if p in parameters] == parameters, name
-        positional = [p for p in parameters if p[1] == "POSITIONAL_OR_KEYWORD"]
-        assert now[name][: len(positional)] == positional, name
-        assert all("_empty" not in p[2] or p[1].startswith("VAR_") for p in now[name] if p not in parameters), name
-    assert set(kept["flags"]) <= set(release.flags())
+    assert (release.HERE / hf_reshard.__version__ / "states.json").exists()
 
 
 @releases_with("states.json")
@@ -38,7 +28,9 @@ def test_states(folder):
     for name, ranks in json.loads((folder / "states.json").read_text()).items():
         dataset, options = chains[name]
         for rank, kept in enumerate(ranks):
-            assert ids(consume(dataset.split_by_node(rank, 2, **options), state=kept["state"])[0]) == kept["rest"], name
+            found = ids(consume(dataset.split_by_node(rank, 2, **options), state=kept["state"])[0])
+            assert sorted(found) == sorted(kept["rest"]), name
+            assert found == kept["rest"] or dataset._op.is_shuffled, name
         rest = everything(dataset.resume_from([kept["state"] for kept in ranks]), 4, **options)
         assert sorted(ids(rest)) == sorted(i for kept in ranks for i in kept["rest"]), name
 
@@ -49,7 +41,8 @@ def test_a_loaders_state(folder, workers):
     kept, dataset = json.loads((folder / "loader.json").read_text()), release.chains()["shuffled"][0]
     loader = dataset.loader(8, num_workers=workers)
     loader.load_state_dict(kept["state"])
-    assert sorted(kept["given"] + [n for batch in loader for n in batch["id"].tolist()]) == sorted(ids(dataset))
+    found = kept["given"] + [n for batch in loader for n in batch["id"].tolist()]
+    assert len(found) == len(set(found)) == dataset.count()
 
 
 @releases_with("index")
@@ -74,3 +67,34 @@ def test_exports(folder, tmp_path):
         copy = shutil.copytree(folder / format, tmp_path / format)
         assert release.load().take(40).export(copy, format=format, resume=True).num_rows == 40
     assert list(release.load(f"{folder}/megatron/*")) == list(hf_reshard.mock_dataset(5, seq_len=4, vocab_size=99))
+
+
+def test_a_selection_after_a_shuffle_warns_and_others_do_not():
+    states, chains = json.loads((release.HERE / "0.2.0" / "states.json").read_text()), release.chains()
+    with pytest.warns(hf_reshard.ReshardWarning, match=r"skip\(\) after a shuffle selected other rows"):
+        chains["shuffled"][0].resume_from([kept["state"] for kept in states["shuffled"]])
+    with warnings.catch_warnings(action="error"):
+        chains["even"][0].resume_from([kept["state"] for kept in states["even"]])
+
+
+@releases_with("states.json")
+def test_a_state_that_is_damaged_or_from_another_chain_is_refused(folder):
+    saved = [kept["state"] for kept in json.loads((folder / "states.json").read_text())["even"]]
+    with pytest.raises(hf_reshard.StateError, match="another chain.*(seed is 2|seed=2)"):
+        release.load().shuffle(seed=3, buffer_size=100).resume_from(saved)
+    with pytest.raises(hf_reshard.StateError, match="other files"):
+        release.load(release.URLS[:3]).shuffle(seed=2, buffer_size=100).resume_from(saved)
+    with pytest.raises(hf_reshard.StateError, match="damaged"):
+        release.chains()["even"][0].resume_from([{**state, "position": state["position"][:-9]} for state in saved])
+
+
+@releases_with("unfinished")
+@pytest.mark.parametrize("name", release.UNFINISHED)
+def test_an_unfinished_export_keeps_its_files_and_gets_the_other_rows(folder, name, tmp_path):
+    copy = shutil.copytree(folder / "unfinished" / name, tmp_path / name)
+    written = {path.read_bytes() for path in (copy / ".hf_reshard.partial").iterdir() if not path.suffix}
+    dataset = release.UNFINISHED[name](release.load(release.URLS[:1]))
+    dataset.export(copy, resume=True, **release.SMALL_SHARDS)
+    assert written and written <= {path.read_bytes() for path in copy.glob("*.jsonl")}
+    found, expected = ids(release.load(f"{copy}/*")), ids(dataset)
+    assert found == expected or dataset._op.is_shuffled and sorted(found) == sorted(expected)

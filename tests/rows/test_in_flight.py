@@ -11,16 +11,17 @@ from datasets import Features, List, Value
 
 import hf_reshard
 from hf_reshard import DataError
-from hf_reshard.ops.columns_read import columns_read
 from tests.helpers import consume, everything, ids, load, write
 
 pytestmark = pytest.mark.filterwarnings("ignore::hf_reshard.ReshardWarning")
 
+# Each open place has some dozens of objects, however many rows it has.
+SHUFFLE = {"seed": 0, "buffer_size": 10_000, "max_buffer_input_shards": 32}
 CHAINS = {
     "plain": lambda d: d,
-    "shuffled": lambda d: d.shuffle(seed=0, buffer_size=10_000),
-    "filtered and shuffled": lambda d: d.filter(lambda row: row.get("id") % 9).shuffle(seed=0, buffer_size=10_000),
-    "renamed and shuffled": lambda d: d.rename_column("tags", "labels").shuffle(seed=0, buffer_size=10_000),
+    "shuffled": lambda d: d.shuffle(**SHUFFLE),
+    "filtered and shuffled": lambda d: d.filter(lambda row: row.get("id") % 9).shuffle(**SHUFFLE),
+    "renamed and shuffled": lambda d: d.rename_column("tags", "labels").shuffle(**SHUFFLE),
     "blended": lambda d: hf_reshard.blend([d.shard(3, n) for n in range(3)], source_column="source"),
     "lanes": lambda d: d.split_by_node(0, 1, lanes=3, batch_size=4),
     "skipped": lambda d: d.skip(5),
@@ -41,9 +42,9 @@ def most_tracked(dataset):
 @pytest.mark.parametrize("name", ["a.jsonl", "a.parquet"])
 @pytest.mark.parametrize("chain", CHAINS)
 def test_few_rows_are_alive_at_a_time(tmp_path, name, chain):
-    settings = gc.isenabled(), gc.get_threshold(), gc.get_freeze_count()
+    settings, frozen = (gc.isenabled(), gc.get_threshold()), gc.get_freeze_count()
     assert most_tracked(CHAINS[chain](load(write(tmp_path / name, tagged(12_000))))) < 5000
-    assert (gc.isenabled(), gc.get_threshold(), gc.get_freeze_count()) == settings
+    assert (gc.isenabled(), gc.get_threshold()) == settings and gc.get_freeze_count() <= frozen
 
 
 @pytest.mark.parametrize("options", [{"on_bad_rows": "skip"}, {"drop_null": "tags", "id_column": "uid"}])
@@ -90,13 +91,25 @@ def test_a_state_after_a_bad_first_row_gives_nothing_twice(tmp_path):
     assert ids(consume(load(paths, on_bad_rows="skip"), state=dataset.state_dict())[0]) == [4]
 
 
-def test_what_a_filter_changes_in_its_rows_survives_a_shuffle(tmp_path):
-    def marking(row):
-        row["seen"] = True
-        return True
+def redacting(row):
+    if row["id"] > 400:  # so that no look at the first rows can tell
+        row["tags"] = []
+    return row["id"] % 7
 
-    dataset = load(write(tmp_path / "a.jsonl", tagged(500))).filter(marking).shuffle(seed=0)
-    assert all(row["seen"] for row in dataset)
+
+def redacting_a_batch(batch):
+    batch["tags"] = [[] if number > 400 else tags for number, tags in zip(batch["id"], batch["tags"], strict=True)]
+    return [number % 7 for number in batch["id"]]
+
+
+@pytest.mark.parametrize("name", ["a.jsonl", "a.parquet"])
+@pytest.mark.parametrize("batched", [False, True])
+@pytest.mark.parametrize("later", [lambda d: d, lambda d: d.shuffle(0), lambda d: d.shuffle(1, buffer_size=9).skip(0)])
+def test_what_a_filter_changes_in_its_rows_always_stays(tmp_path, name, batched, later):
+    dataset = load(write(tmp_path / name, tagged(500))).filter(
+        redacting_a_batch if batched else redacting, batched=batched
+    )
+    assert sorted(everything(later(dataset), 3), key=lambda row: row["id"]) == list(filter(redacting, tagged(500)))
 
 
 def test_a_function_that_raises_stop_iteration_does_not_end_the_rows_in_silence(tmp_path):
@@ -104,29 +117,6 @@ def test_a_function_that_raises_stop_iteration_does_not_end_the_rows_in_silence(
     for step in (dataset.filter, dataset.map):
         with pytest.raises(RuntimeError):
             list(step(lambda row: next(iter(()))))
-
-
-def assigning(row):
-    row["a"] = 1
-
-
-@pytest.mark.parametrize(
-    ("function", "columns"),
-    [
-        (lambda row: row["a"] > 1 and len(row["b"]) < row["a"], ("a", "b")),
-        (lambda row, index: row["meta"]["lang"] == "en" or index, ("meta",)),
-        (lambda row: row.get("a"), None),
-        (lambda row: row["a"] and len(row), None),
-        (lambda row, name="a": row[name], None),
-        (lambda row: any(row["a"] for _ in "x"), None),
-        (lambda row: eval("row"), None),
-        (lambda *rows: rows[0]["a"], None),
-        (assigning, None),
-        (bool, None),
-    ],
-)
-def test_the_columns_that_a_function_reads(function, columns):
-    assert columns_read(function) == columns
 
 
 def test_a_filter_sees_a_column_that_the_schema_lacks(tmp_path):
@@ -157,7 +147,7 @@ def test_token_ids_reach_tensors_without_becoming_lists(tmp_path, format):
     )
     plain = list(dataset)
     assert len(plain) == 332 and type(plain[0]["input_ids"]) is list and type(plain[0]["labels"][0]) is int
-    with mock.patch("hf_reshard.ops.pack.tokens.array") as lists:
+    with mock.patch("hf_reshard.stages.pack.tokens.array") as lists:
         for name, kind, dtype in (("torch", torch.Tensor, torch.int64), ("numpy", np.ndarray, np.int64)):
             found = list(dataset.with_format(name))
             assert all(type(value) is kind and value.dtype == dtype for row in found for value in row.values())

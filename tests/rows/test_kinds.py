@@ -26,7 +26,7 @@ NEGATE = Edit(
 def as_lines(rows):
     lines = [json.dumps(row).encode() + b"\n" for row in rows]
     edges = np.cumsum([0, *map(len, lines)])
-    return EncodedRows.of(DECODER, Buffer(memoryview(b"".join(lines)), "a", str), edges[:-1], edges[1:], True)
+    return EncodedRows.of(DECODER, Buffer(memoryview(b"".join(lines)), str), edges[:-1], edges[1:], True)
 
 
 def as_table(rows):
@@ -61,7 +61,7 @@ def grown(r, depth):
     if how == 2:
         return rows.edited(NEGATE), NEGATE.on_dicts(model)
     if how == 5:
-        return r.choice([rows.put_away(), rows.copied])(), model
+        return r.choice([rows.compacted, rows.copied])(), model
     parts, models = zip((rows, model), *(grown(r, r.randrange(depth)) for _ in range(r.randint(1, 3))), strict=True)
     if how == 3:
         return concat(parts), sum(models, [])

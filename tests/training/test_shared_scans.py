@@ -7,8 +7,8 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from hf_reshard import DataError, blend
-from hf_reshard.runtime.scan_cache import Team, attempted
-from hf_reshard.runtime.scanning_ahead import scan_for_ranks
+from hf_reshard.reading.scanning_ahead import scan_for_ranks
+from hf_reshard.work.scan_cache import Team, attempted
 from tests.helpers import consume, load, numbered, shares, stopped, write
 
 ROWS = 20_000
@@ -63,7 +63,9 @@ def test_the_rows_are_the_same_for_few_calls(dataset, name, ranks):
     (chain, options, needed), calls = CHAINS[name], []
     kept = chain(dataset, lambda row: calls.append(1) or row["id"] % 3 == 0)
     found = read_together(kept, ranks, (0, 1), **options)
-    assert len(calls) <= (2.5 + 1) * needed  # the second epoch only reads
+    scans = 2 if name == "take, shuffled" else 1  # the rows that were taken are then counted by units
+    at_edges = 2 * 3 * ranks * 500  # in each epoch a rank may read three row groups more, to find its ends
+    assert len(calls) <= (scans + 2.25) * needed + at_edges
     kept.set_epoch(1)
     if ranks < 10:
         assert found == shares(kept, ranks, **options)

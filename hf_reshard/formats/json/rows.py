@@ -49,7 +49,8 @@ def parse_objects(run: RecordRun, stops: Offsets, blank: Offsets, request: Reque
     if len(blank):
         kept = np.delete(np.arange(len(starts)), blank)
         starts, stops = starts[kept], stops[kept]
-    buffer = Buffer(run.view, encoding.content.file.name, run.places.describe_start)
+    name, places = encoding.content.file.name, run.places
+    buffer = Buffer(run.view, lambda offset: (name, places.describe_start(offset)))
     by_orjson = _decoder(schema).suits_orjson and len(run.view) > _LONG_BYTES * len(run) and fits_orjson(run.view)
     records = EncodedRows.of(
         JsonDecoder(schema, request.problems, by_orjson), buffer, starts, stops, adjoining=stops is run.ends

@@ -14,7 +14,6 @@ from hf_reshard.formats.parquet.batches import Batches
 from hf_reshard.formats.parquet.pages import chunk_range
 from hf_reshard.formats.parquet.shape import shape_of_file
 from hf_reshard.formats.parquet.visits import Tables, in_visits
-from hf_reshard.pinned import Pinned
 from hf_reshard.schema.arrays import shape_of_table, table_without_columns
 from hf_reshard.schema.shape import Shape
 from hf_reshard.sizes import KIB, MIB
@@ -22,7 +21,7 @@ from hf_reshard.storage import reading
 from hf_reshard.storage.files import File
 from hf_reshard.storage.index import Index
 
-USUAL_PAGE_BYTES: Pinned[int] = MIB  # a sample's budget allows for one page of each column that it starts
+USUAL_PAGE_BYTES = MIB  # a sample's budget allows for one page of each column that it starts
 OPEN_READERS_BYTES = 64 * MIB  # for the sources of one blend, or the shards of one shuffle, together
 _SHUFFLED_READERS = 128  # twice the most open shards, since each also holds its next row
 _LONG_ROW_BYTES = 128 * KIB

@@ -14,15 +14,14 @@ from hf_reshard.formats.parquet.groups import OPEN_READERS_BYTES, USUAL_PAGE_BYT
 from hf_reshard.formats.parquet.pages import MALFORMED, PageFinder, Pages
 from hf_reshard.formats.parquet.ranges import PagedGroup, joined_runs, length_of, page_ranges
 from hf_reshard.formats.parquet.visits import Tables, in_visits
-from hf_reshard.pinned import Pinned
 from hf_reshard.schema.arrays import Misfit
 from hf_reshard.sizes import KIB, MIB
 from hf_reshard.storage import reading
 from hf_reshard.storage.files import File
 from hf_reshard.storage.index import Index
 
-SMALLEST_PAGED_GROUP: Pinned[int] = MIB  # stored bytes; finding the pages of a smaller one costs more than it saves
-FOOTERS_IN_A_PAGED_GROUP: Pinned[int] = 4  # the same: the footer must be decoded again, in Python
+SMALLEST_PAGED_GROUP = MIB  # stored bytes; finding the pages of a smaller one costs more than it saves
+FOOTERS_IN_A_PAGED_GROUP = 4  # the same: the footer must be decoded again, in Python
 _FETCHED_RUNS_BYTES = 16 * MIB
 _WALKED_PART = 100  # page headers are small, but each takes a request; a sample counts them as this part of a group
 

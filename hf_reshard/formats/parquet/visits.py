@@ -9,7 +9,7 @@ from collections.abc import Callable, Iterator
 
 import pyarrow as pa
 
-from hf_reshard.rows.packing import packed, unpacked
+from hf_reshard.formats.parquet.packed import packed, unpacked
 
 Tables = Iterator[tuple[int, pa.Table]]  # each with the number of its first row
 

@@ -7,14 +7,15 @@ from functools import cached_property, partial
 from itertools import islice
 from typing import Any
 
+import numpy as np
+
 from hf_reshard.errors import DataError, printable
-from hf_reshard.formats.base import Block, Estimate, FormatOptions, Interval, Probe, Request
+from hf_reshard.formats.base import WIDEST_BLOCK, Block, Estimate, FormatOptions, Interval, Probe, Request
 from hf_reshard.formats.content import Content
 from hf_reshard.formats.parsed import Parsed, conformed
 from hf_reshard.formats.tar.headers import BLOCK
 from hf_reshard.formats.tar.members import kind_of, last_ending, observe, plain, with_only
 from hf_reshard.formats.tar.samples import REMOTE_GAP, Sample, Samples, Wanted
-from hf_reshard.pinned import Pinned
 from hf_reshard.rows import DeferredRows, Rows
 from hf_reshard.schema.conform import Row, Schema
 from hf_reshard.schema.shape import Shape
@@ -24,8 +25,8 @@ from hf_reshard.storage import compression
 from hf_reshard.storage.files import SHIFT
 
 # A file's estimate comes from its first samples: so many, or as many as reach these bytes.
-TAR_HEAD_SAMPLES: Pinned[int] = 32
-TAR_HEAD_BYTES: Pinned[int] = MIB
+TAR_HEAD_SAMPLES = 32
+TAR_HEAD_BYTES = MIB
 KEY, URL = "__key__", "__url__"
 _MOST_BLOCK_ROWS = 256
 _SAMPLES_CHECKED_FOR_DOTS, _MOST_LIKELY_MEMBERS = 1000, 64
@@ -61,6 +62,9 @@ class WebDatasetReader:
         some, start = list[Sample](), 0
         try:
             for sample in self._samples.between(lo, hi, wanted):
+                if some and sample.position - some[0].position > WIDEST_BLOCK:
+                    full, some = some, []
+                    yield from self._blocks(full, request)
                 start = start if some else sample.offset
                 some.append(sample)
                 if sample.offset - start >= request.parse_size or len(some) == _MOST_BLOCK_ROWS:
@@ -80,7 +84,8 @@ class WebDatasetReader:
             data, kept, *_ = self._parsed(samples, request)
             places = [places[number] for number in kept]
         if places:
-            yield Block(data, lambda row: places[row][0], lambda row: places[row][1])
+            offsets = np.array([position - places[0][0] for position, _ in places], np.uint64)
+            yield Block(data, places[0][0], offsets, lambda row: places[row][1])
 
     def _when_given(self, request: Request, sample: Sample) -> Row:
         return next(self._parsed([sample], request).data.dicts())

@@ -20,11 +20,11 @@ import torch
 from accelerate.utils import gather_object, recursively_apply
 from transformers import EvalPrediction
 
-from hf_reshard.runtime.scan_cache import worker
 from hf_reshard.training.group import Group
 from hf_reshard.training.mixin import _compat
 from hf_reshard.training.mixin.feeds import Collate, Repeats
 from hf_reshard.training.mixin.readers import OneReader, lent, own_part
+from hf_reshard.work.scan_cache import worker
 
 Numbered = tuple[int, Any]  # a row, with a number that grows in the dataset's order
 _ROWS_OF_A_WORKER = 2**40  # more than there can be

@@ -14,8 +14,8 @@ from typing import Any
 import torch
 from transformers import DataCollatorWithFlattening, DataCollatorWithPadding, PreTrainedModel, default_data_collator
 
-from hf_reshard.ops.base import Op
-from hf_reshard.ops.pack.row_shape import IGNORED_LABEL
+from hf_reshard.chain.op import Op
+from hf_reshard.stages.pack.row_shape import IGNORED_LABEL
 from hf_reshard.training.collating import packs_of
 from hf_reshard.training.mixin import _compat
 

@@ -1,15 +1,12 @@
 """The shuffle that `Trainer`'s sampler would do, at the place in the chain where it mixes best."""
 
-from hf_reshard.ops.base import Op
-from hf_reshard.ops.blend.operation import Blend
-from hf_reshard.ops.blend.spec import seeded
-from hf_reshard.ops.pack.operation import Pack
-from hf_reshard.ops.shuffle.operation import Shuffle
-from hf_reshard.ops.shuffle.shards import ShuffleRequest
-from hf_reshard.ops.step import Step, trunk
+from hf_reshard.chain.blend.operation import Blend
+from hf_reshard.chain.blend.spec import seeded
+from hf_reshard.chain.op import Op, RowStep, Step, trunk
+from hf_reshard.chain.pack import Pack
+from hf_reshard.chain.shuffle import Shuffle
 from hf_reshard.sizes import MIB
 
-_BUFFER_ROWS = 10_000
 _SMALL_BYTES, _SMALL_ROWS = 16 * MIB, 20_000
 
 
@@ -27,7 +24,7 @@ def has_batched_steps(op: Op) -> bool:
 def own_seeds(op: Op) -> set[int]:
     """Those that the user has shuffled all its rows with; none if some rows are still in their order."""
     base, *steps = trunk(op)
-    if seeds := {step.request.seed for step in steps if isinstance(step, Shuffle)}:
+    if seeds := {step.seed for step in steps if isinstance(step, Shuffle)}:
         return seeds
     if not isinstance(base, Blend):
         return set()
@@ -37,16 +34,21 @@ def own_seeds(op: Op) -> set[int]:
     return set().union(*by_source) if all(by_source) and not base.in_sequence else set()
 
 
+def _lets_shuffles_through(step: Step) -> bool:
+    if isinstance(step, RowStep):
+        return step.lets_shuffles_through and not step.depends_on_order
+    return step.only_reorders
+
+
 def shuffled(op: Op, seed: int) -> Op:
     """A blend is shuffled source by source, which keeps its weights and its schedule at every step.
 
     A shuffle above `pack` mixes only inside its buffer, so large data is shuffled beneath it. Neither is done beneath
     a step that selects rows by their place, since it would select others.
     """
-    request = ShuffleRequest(seed, _BUFFER_ROWS)
     above: list[Step] = []
     base = op
-    while isinstance(base, Step) and base.lets_shuffles_through:
+    while isinstance(base, Step) and _lets_shuffles_through(base):
         above.append(base)
         base = base.parent
     if isinstance(base, Blend) and not base.in_sequence and base.seed is None:
@@ -54,7 +56,7 @@ def shuffled(op: Op, seed: int) -> Op:
     elif isinstance(base, Pack) and not is_small(base):
         base = base.on(shuffled(base.parent, seed))
     else:
-        return Shuffle(op, request)
+        return Shuffle(op, seed)
     for step in reversed(above):
         base = step.on(base)
     return base

@@ -11,9 +11,9 @@ from functools import cached_property, partial
 from pathlib import Path
 from typing import Any
 
+from hf_reshard.chain.selections import MadeOnce
 from hf_reshard.errors import StateError
-from hf_reshard.ops.made_once import MadeOnce
-from hf_reshard.resume.collect import complete_set
+from hf_reshard.state.collect import complete_set
 from hf_reshard.training.group import Group, running
 from hf_reshard.training.mixin import _compat, refusals
 from hf_reshard.training.mixin.feeds import Collate, Feed, FromShares, InOrder, Repeats

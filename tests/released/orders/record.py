@@ -1,7 +1,7 @@
 """Playing the scenarios, and recording what a release gives for them.
 
 To record a release, put its code first on the path:  python -m tests.released.orders.record
-It records only the scenarios that no earlier release has.
+It records the scenarios that no earlier release has, and for every state that has none yet, a digest of its rest.
 """
 
 import gzip
@@ -19,9 +19,10 @@ import torch.utils.data
 
 import hf_reshard
 from tests.released.orders import data
-from tests.released.orders.scenarios import RUNS, SELECTIONS
+from tests.released.orders.scenarios import RUNS, SELECTIONS, WITHOUT_END
 
 RELEASED = Path(__file__).parents[1]
+RESTS = Path(__file__).with_name("rests.json")
 
 
 @cache
@@ -76,11 +77,6 @@ def consumers(run, layout):
     return [(rank, worker) for rank in run.ranks or range(layout[0]) for worker in range(layout[1])]
 
 
-def rows_after(run, stage):
-    """How many rows are read after the checkpoint on a stage's layout; None for all."""
-    return None if run.to_end and stage == len(run.layouts) - 1 else run.rows
-
-
 def build(run, load):
     dataset = run.build(load)
     dataset.set_epoch(run.epoch)
@@ -88,25 +84,31 @@ def build(run, load):
 
 
 def play(dataset, run, stage):
-    """For each consumer of one layout: the rows before its checkpoint, its state, and the rows after it."""
+    """For each consumer of one layout: its state after some rows."""
     found, layout = [], run.layouts[stage]
     for rank, worker in consumers(run, layout):
         with consumer(dataset, run, layout, rank, worker) as own:
-            rows = iter(own)
-            before = digest(islice(rows, run.rows))
-            state = json.loads(json.dumps(own.state_dict()))
-            found.append({"before": before, "state": state, "after": digest(islice(rows, rows_after(run, stage)))})
+            list(islice(own, run.rows))
+            found.append({"state": json.loads(json.dumps(own.state_dict()))})
     return found
 
 
-def go_on(dataset, run, stage, states):
+def go_on(dataset, run, stage, states, rows=None):
     """The rows that each consumer gives after it has loaded its own state."""
-    found, layout = [], run.layouts[stage]
+    layout = run.layouts[stage]
     for (rank, worker), state in zip(consumers(run, layout), states, strict=True):
         with consumer(dataset, run, layout, rank, worker) as own:
             own.load_state_dict(state)
-            found.append(digest(islice(own, rows_after(run, stage))))
-    return found
+            yield list(islice(own, rows))
+
+
+def in_any_order(rows):
+    """Their number, and a hash. Both can be added up."""
+    return [len(rows), sum(int(digest([row])[-8:], 16) for row in rows)]
+
+
+def rest(name, stage, states, load):
+    return list(map(in_any_order, go_on(build(RUNS[name], load), RUNS[name], stage, states)))
 
 
 def select(name, load):
@@ -124,24 +126,28 @@ def record_run(run, load):
     stages = [play(dataset, run, 0)]
     for stage in range(1, len(run.layouts)):
         stages.append(play(dataset.resume_from([one["state"] for one in stages[-1]]), run, stage))
-    # Where endless pieces were interleaved, a loaded state gives its rows in another order than an unbroken run.
-    for stage, found in enumerate(stages):
-        for one, rows in zip(found, go_on(dataset, run, stage, [one["state"] for one in found]), strict=True):
-            one["resumed"] = rows
     return stages
 
 
-def record(path):
+def record(release):
+    path, known = RELEASED / release / "orders.json.gz", json.loads(RESTS.read_text()) if RESTS.exists() else {}
     with tempfile.TemporaryDirectory() as scratch, warnings.catch_warnings(action="ignore"):
         data.generate(folder := Path(scratch, "data"))
         load = loader(folder, Path(scratch, "index"))
-        found = {
-            "sizes": sizes(folder),
-            "runs": {name: record_run(run, load) for name, run in RUNS.items() if not release_of(name)},
-            "selections": {name: select(name, load) for name in SELECTIONS if not release_of(name)},
-        }
-    path.write_bytes(gzip.compress(json.dumps(found, indent=1).encode(), mtime=0))
+        if not path.exists():
+            found = {
+                "sizes": sizes(folder),
+                "runs": {name: record_run(run, load) for name, run in RUNS.items() if not release_of(name)},
+                "selections": {name: select(name, load) for name in SELECTIONS if not release_of(name)},
+            }
+            path.write_bytes(gzip.compress(json.dumps(found, indent=1).encode(), mtime=0))
+            releases.cache_clear()
+        for name in RUNS:
+            if name not in known and name not in WITHOUT_END:
+                stages = enumerate(release_of(name)["runs"][name])
+                known[name] = [rest(name, stage, [one["state"] for one in own], load) for stage, own in stages]
+    RESTS.write_text(json.dumps(known) + "\n")
 
 
 if __name__ == "__main__":
-    record(RELEASED / hf_reshard.__version__ / "orders.json.gz")
+    record(hf_reshard.__version__)

@@ -1,4 +1,4 @@
-"""The chains whose order is pinned. Each is a function of `load`, which opens generated files by name.
+"""The chains whose states and selections are kept. Each is a function of `load`, which opens generated files by name.
 
 They use only the public interface, so that any release can record them. A recorded one is never changed.
 """
@@ -42,7 +42,6 @@ class Run(NamedTuple):
     split: dict = {}  # options of split_by_node
     epoch: int = 0
     ranks: tuple | None = None  # the ranks that are read, where there are too many for all
-    to_end: bool = False  # whether the last layout reads all that is left
 
 
 def kept(row):
@@ -87,28 +86,28 @@ RUNS = {
         for kind, name in FORMATS.items()
         if kind != "zstd padded"  # 0.1.0 can't finish this one
     },
-    "300,000 rows to the end": Run(shuffled("large.jsonl", buffer_size=10_000), 12_000, to_end=True),
-    "a middling window": Run(shuffled("medium.jsonl", buffer_size=3000), epoch=3, to_end=True),
-    "a tiny window": Run(shuffled("small.jsonl", buffer_size=20), 100, to_end=True),
+    "300,000 rows to the end": Run(shuffled("large.jsonl", buffer_size=10_000), 12_000),
+    "a middling window": Run(shuffled("medium.jsonl", buffer_size=3000), epoch=3),
+    "a tiny window": Run(shuffled("small.jsonl", buffer_size=20), 100),
     "stated streams": Run(shuffled("medium.jsonl", max_buffer_input_shards=3)),
     "eight ranks": Run(shuffled("medium.jsonl"), 200, ((8, 1),)),
     "row groups on many ranks": Run(lambda load: load("few.parquet"), 5, ((13, 1),)),
     "uneven row groups on many ranks": Run(lambda load: load("groups.parquet"), 5, ((97, 1),)),
     "resharded": Run(lambda load: load("medium.jsonl").reshard(shard_size="20kB").shuffle(seed=2)),
-    "filtered": Run(lambda load: load("medium.jsonl").filter(kept).shuffle(seed=3), to_end=True),
+    "filtered": Run(lambda load: load("medium.jsonl").filter(kept).shuffle(seed=3)),
     "row options": Run(lambda load: load("groups.parquet", filters=[("id", ">", 9000)], id_column="uid").shuffle(4)),
     "shuffled twice": Run(lambda load: load("medium.jsonl").shuffle(seed=1).shuffle(seed=2, buffer_size=300)),
     "skip": Run(lambda load: load("medium.jsonl").filter(kept).shuffle(seed=5).skip(2500), epoch=1),
-    "take": Run(lambda load: load("groups.parquet").shuffle(seed=6).take(20_000), to_end=True),
+    "take": Run(lambda load: load("groups.parquet").shuffle(seed=6).take(20_000)),
     "with indices": Run(lambda load: load("small.jsonl").map(lambda row, i: {"i": i}, with_indices=True), 200),
     "batched map": Run(lambda load: load("medium.jsonl").map(doubled, batched=True, batch_size=170).shuffle(seed=7)),
     "batch": Run(lambda load: load("medium.jsonl").shuffle(seed=8).batch(7), 100),
     "shard": Run(lambda load: load("medium.jsonl").shard(3, 1, contiguous=False)),
     "block split": Run(lambda load: load("parts/*").make_splits("8,2", seed=1)["train"].shuffle(seed=9)),
-    "even=drop": Run(shuffled("medium.jsonl"), split={"even": "drop"}, epoch=1, to_end=True),
+    "even=drop": Run(shuffled("medium.jsonl"), split={"even": "drop"}, epoch=1),
     "even=pad": Run(lambda load: load("groups.parquet").filter(kept), split={"even": "pad"}),
     "lanes": Run(shuffled("medium.jsonl", buffer_size=200), **LANES),
-    "repeat": Run(lambda load: load("small.jsonl").shuffle(seed=10).repeat(4), 800, to_end=True),
+    "repeat": Run(lambda load: load("small.jsonl").shuffle(seed=10).repeat(4), 800),
     "endless": Run(lambda load: load("small.jsonl").shuffle(seed=11).repeat(None), 1000),
     "concatenated": Run(lambda load: concatenate_datasets(parts(load, 20)).shuffle(seed=12)),
     "side by side": Run(lambda load: concatenate_datasets([load("small.jsonl"), load("tokens.idx")], axis=1), 200),
@@ -279,4 +278,10 @@ SELECTIONS |= {
     "samples of pages": samples("with-pages.parquet", 60, 4e6, 9e6, copies=40, id_column="uid"),
     "samples of pages under a filter": samples("with-pages.parquet", 5, 8e6, 9e6, rare, copies=40, id_column="uid"),
     "samples of a tar": lambda load: [archive(load, "samples.tar").sample(30, seed=1, max_bytes="1MB")],
+}
+
+# Too long to read to their end.
+WITHOUT_END = {
+    *("endless", "endless, version 2", "schedule", "mock", "100 MB", "10 GB", "long rows", "40 TB", "40 TB, shuffled"),
+    *("900 TB, shuffled", "heavy row groups", "packed by quota", "packed by the .idx"),
 }

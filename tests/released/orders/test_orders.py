@@ -1,24 +1,40 @@
-"""An upgrade moves no row: what a release selected is still selected, and its states resume in its order."""
+"""What a release split off is still split off, and its states resume with the rows that they had left."""
+
+import json
 
 import pytest
 
-from tests.released.orders import constants, record
-from tests.released.orders.scenarios import RUNS
+from tests.released.orders import record
+from tests.released.orders.scenarios import RUNS, WITHOUT_END
 
 pytestmark = [pytest.mark.release, pytest.mark.filterwarnings("ignore::hf_reshard.ReshardWarning")]
 
+RESTS = json.loads(record.RESTS.read_text())
+# The others are of shuffled rows, or are samples of data that isn't text.
+KEPT_SELECTIONS = (
+    *("slices", "shards", "block splits", "row splits", "hash splits", "blocks of a take", "sized with a margin"),
+    *("rare sources", "samples of lines", "samples of many rows", "samples of csv", "samples of a terabyte"),
+)
+# Which rows these join, or where they end, follows the order and the layout.
+JOINED = ("batch", "pack", "packed blend", "shuffled blend", "seeded blend", "blend of 20")
+BY_LAYOUT = (*JOINED, "blend", "interleaved", "best fit")
 
-def recorded(kind):
+
+def recorded(kind, is_wanted):
     return [
         pytest.param(name, kept, id=f"{release} {name}")
         for release, found in record.releases().items()
         for name, kept in found[kind].items()
-        if not name.startswith("samples of") and not name.startswith("samples under")  # a seed may give another
+        if is_wanted(name)
     ]
 
 
-def column(consumers, key):
-    return [one[key] for one in consumers]
+def kind_of(name):
+    return name.removesuffix(", version 2").removesuffix(", format 2")
+
+
+def states_of(consumers):
+    return [one["state"] for one in consumers]
 
 
 @pytest.fixture
@@ -32,34 +48,35 @@ def test_the_files_are_those_that_were_recorded(release, generated):
     assert record.releases()[release]["sizes"].items() <= record.sizes(generated).items()
 
 
-@pytest.mark.parametrize(("name", "kept"), recorded("selections"))
+@pytest.mark.parametrize(("name", "kept"), recorded("selections", KEPT_SELECTIONS.__contains__))
 def test_selections(name, kept, load):
     assert record.select(name, load) == kept
 
 
-@pytest.mark.parametrize(("name", "stages"), recorded("runs"))
-def test_new_runs(name, stages, load):
-    found = constants.begin(name, load)
-    assert [column(found, key) for key in ("before", "after")] == [
-        column(stages[0], key) for key in ("before", "after")
-    ]
-
-
-@pytest.mark.parametrize(("name", "stages"), recorded("runs"))
+@pytest.mark.parametrize(("name", "stages"), recorded("runs", RESTS.__contains__))
 def test_states_resume_on_their_own_layout(name, stages, load):
-    run = RUNS[name]
-    dataset = record.build(run, load)
-    for stage, kept in enumerate(stages):
-        assert record.go_on(dataset, run, stage, column(kept, "state")) == column(kept, "resumed")
+    """On its first layout and its last."""
+    for stage in {0, len(stages) - 1}:
+        found, kept = record.rest(name, stage, states_of(stages[stage]), load), RESTS[name][stage]
+        if kind_of(name) in (BY_LAYOUT if stage else JOINED):
+            assert sum(rows for rows, _ in found) == pytest.approx(sum(rows for rows, _ in kept), rel=0.01, abs=6)
+        else:
+            assert found == kept
 
 
-@pytest.mark.parametrize(("name", "stages"), [one for one in recorded("runs") if len(one.values[1]) > 1])
-def test_states_move_to_other_layouts_and_so_do_the_states_saved_there(name, stages, load):
+@pytest.mark.parametrize(("name", "stages"), recorded("runs", lambda n: n in RESTS and kind_of(n) not in BY_LAYOUT))
+def test_states_move_to_another_layout(name, stages, load):
     run = RUNS[name]
-    dataset, states = record.build(run, load), column(stages[0], "state")
-    for stage, kept in enumerate(stages[1:], 1):
-        found = record.play(dataset.resume_from(states), run, stage)
-        assert [column(found, key) for key in ("before", "after")] == [column(kept, key) for key in ("before", "after")]
-        states = column(found, "state")
-    released = record.play(dataset.resume_from(column(stages[-2], "state")), run, len(stages) - 1)
-    assert column(released, "after") == column(stages[-1], "after")
+    rest = record.build(run, load).resume_from(states_of(stages[-1]))
+    lanes = run.split if "lanes" in run.split else {}
+    found = record.in_any_order([row for rank in range(4) for row in rest.split_by_node(rank, 4, **lanes)])
+    assert found == list(map(sum, zip(*RESTS[name][-1], strict=True)))
+
+
+@pytest.mark.parametrize(("name", "stages"), recorded("runs", (WITHOUT_END - {"900 TB, shuffled"}).__contains__))
+def test_long_runs_go_on_with_other_rows(name, stages, load):
+    run = RUNS[name]
+    found = list(record.go_on(record.build(run, load), run, len(stages) - 1, states_of(stages[-1]), 100))
+    assert all(len(rows) == 100 for rows in found)
+    distinct = {record.digest([row]) for rows in found for row in rows}
+    assert len(distinct) >= 100 * len(found) * (0.5 if kind_of(name) in ("endless", "schedule") else 1)

@@ -96,7 +96,7 @@ def test_a_blend_is_shuffled_within_its_weights_and_schedule(folder, data):
 
 def test_large_data_is_shuffled_before_it_is_packed_but_not_before_a_selection(folder, monkeypatch):
     monkeypatch.setattr(shuffling, "_SMALL_BYTES", 0)
-    monkeypatch.setattr(shuffling, "_BUFFER_ROWS", 50)
+    monkeypatch.setattr("hf_reshard.work.shuffling._MOST_BUFFER_ROWS", 50)
     source = shared(folder / "many.jsonl", numbered(20_000))
     packed = source.map(lambda row: {"input_ids": [row["id"]]}).pack(1).map(lambda row: {"id": row["input_ids"][0]})
     seen = flat(*trained(folder, packed, max_steps=100))

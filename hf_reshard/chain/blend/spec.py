@@ -1,0 +1,217 @@
+"""From a blend's options to its operations: each source is split, shuffled and packed, and then each split blended."""
+
+import math
+from collections.abc import Iterable, Mapping
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from fractions import Fraction
+from itertools import compress
+from typing import Any
+
+import numpy as np
+
+from hf_reshard.chain.blend.operation import STRATEGIES, Blend
+from hf_reshard.chain.op import Op, Step
+from hf_reshard.chain.pack import pack
+from hf_reshard.chain.shuffle import Shuffle
+from hf_reshard.chain.sources import hub_token
+from hf_reshard.chain.splits import SPLIT_NAMES, exact_weights, make_splits, named
+from hf_reshard.seeds import derive
+from hf_reshard.sizes import whole_number
+from hf_reshard.stages.pack.tokenizer import load_tokenizer
+from hf_reshard.stages.schedule import Stage, Weights
+
+SMALLEST_SPLIT = Fraction(1, 100)
+_MODES = ("weighted", "interleave", "concatenate")
+
+
+@dataclass(frozen=True)
+class BlendSpec:
+    """The options of `blend()`, checked."""
+
+    splits: Any = None
+    split_by: str = "blocks"
+    sizes: Any = None
+    mode: str = "weighted"
+    margin: float | None = None
+    pack: Mapping[str, Any] | None = None
+    stopping_strategy: str | None = None
+    source_column: str | None = None
+    seed: int | None = None
+    schedule: Mapping[int, Any] | None = None
+
+    def __post_init__(self) -> None:
+        if self.mode not in _MODES:
+            raise ValueError(f"unknown mode={self.mode!r}; the modes are {', '.join(_MODES)}")
+        if self.stopping_strategy not in (None, *STRATEGIES):
+            raise ValueError(f"unknown stopping_strategy={self.stopping_strategy!r}; there are {', '.join(STRATEGIES)}")
+        if self.split_by not in ("blocks", "rows"):
+            raise ValueError(f'split_by={self.split_by!r} must be "blocks" or "rows"; for a key, use make_splits()')
+        if self.margin is not None and not (
+            self.sizes is not None and self.mode == "weighted" and 1 <= self.margin < math.inf
+        ):
+            raise ValueError(f'margin={self.margin!r} must be at least 1, and needs sizes= and mode="weighted"')
+        if self.pack is not None and not (isinstance(self.pack, Mapping) and "seq_len" in self.pack):
+            raise ValueError('pack= takes the arguments of pack() as a dict, such as {"seq_len": 2048}')
+        if self.seed is not None:
+            whole_number(self.seed, "seed")
+        if self.schedule is not None and not isinstance(self.schedule, Mapping):
+            raise ValueError("schedule= takes a dict from a row to the weights that begin there, as in {1000: [3, 7]}")
+        if self.schedule and (self.margin is not None or self.mode != "weighted"):
+            raise ValueError('schedule= needs mode="weighted", and goes without margin=')
+        self.split_sizes()
+
+    def split_sizes(self) -> dict[str, int | None]:
+        """Each split's size, or None for all that it has."""
+        names = list(named(self.splits, "splits")) if self.splits is not None else None
+        if self.sizes is None:
+            return dict.fromkeys(names or ["train"])
+        sizes = named(self.sizes, "sizes", names or SPLIT_NAMES)
+        sizes = {name: None if size is None else whole_number(size, f"sizes[{name!r}]") for name, size in sizes.items()}
+        if names is not None and set(sizes) != set(names):
+            raise ValueError(f"sizes {list(sizes)} don't match the splits {names}")
+        return {name: sizes[name] for name in names or sizes}
+
+    @property
+    def gives_splits(self) -> bool:
+        return self.splits is not None or isinstance(self.sizes, Mapping) or len(self.split_sizes()) > 1
+
+    def split_weights(self) -> Any:
+        """`splits`; or so that several sized splits never share rows, their sizes' proportions, at least 1% each."""
+        sizes = {name: size for name, size in self.split_sizes().items() if size != 0}
+        if self.splits is not None or len(sizes) < 2:
+            return self.splits
+        known = {name: size for name, size in sizes.items() if size is not None}
+        if len(known) < len(sizes):
+            raise ValueError('a size of None among several splits needs splits=, such as "98,1,1"')
+        return {name: max(Fraction(size, sum(known.values())), SMALLEST_SPLIT) for name, size in known.items()}
+
+    def _stages(self, weights: Any, names: list[str]) -> dict[int, list[Any]]:
+        """The weights as they were given, by the row at which they begin. It is empty if there are none."""
+        given = {} if weights is None else {0: ("weights", weights)}
+        for key, later in (self.schedule or {}).items():
+            row = whole_number(int(key) if isinstance(key, str) and key.isdigit() else key, "a row in schedule")
+            given[row] = f"schedule[{row}]", later
+        if given and 0 not in given:
+            raise ValueError("schedule= needs weights= too, for the rows before its first stage")
+        return {row: _listed(given[row][1], names, given[row][0]) for row in sorted(given)}
+
+    def build(self, sources: Mapping[str, Op], weights: Any) -> dict[str, Op]:
+        """A blend for each split. `weights` are a list, a dict of names, text such as "3,7", or None."""
+        listed = tuple(sources)
+        stages = self._stages(weights, list(sources))
+        is_used = [not stages or any(float(one[n]) for one in stages.values()) for n in range(len(sources))]
+        stages = {row: list(compress(one, is_used)) for row, one in stages.items()}
+        shares = exact_weights(stages[0], "weights") if stages else None
+        idle = {name: op for (name, op), used in zip(sources.items(), is_used, strict=True) if not used}
+        sources = dict(compress(sources.items(), is_used))
+        if self.mode != "weighted" and len(set(shares or ())) > 1:
+            raise ValueError(f"mode={self.mode!r} gives every source the same share, so its weights must be equal")
+        if self.source_column and any(self.source_column in op.hints for op in sources.values()) and not self.pack:
+            raise ValueError(f"source_column={self.source_column!r} is already a column of a source")
+        packing, splits = dict(self.pack or {}), self.split_weights()
+        if packing.get("tokenizer") is not None:
+            packing["tokenizer"] = load_tokenizer(
+                packing["tokenizer"], hub_token(sources.values()), packing.get("eos") is None
+            )
+        parts = {
+            name: None if splits is None else make_splits(op, splits, self.split_by, None, self.seed or 0)
+            for name, op in {**sources, **idle}.items()
+        }
+        blends: dict[str, Op] = {}
+        for split, size in self.split_sizes().items():
+            if size == 0:
+                continue
+            if (first := next(iter(parts.values()))) is not None and split not in first:
+                if size is not None:
+                    raise ValueError(f"sizes asks for {size} rows of {split!r}, but its weight in splits is 0")
+                continue
+            ops = {name: op if (own := parts[name]) is None else own[split] for name, op in {**sources, **idle}.items()}
+            used = [self._prepared(ops[name], n, packing) for n, name in enumerate(sources)]
+            unused = []
+            for name in idle:
+                with suppress(ValueError):  # one that is never read need not be fit to pack
+                    unused.append((name, self._prepared(ops[name], 0, packing)))
+            blend = self._blend(tuple(used), tuple(sources), stages, shares, size)
+            blends[split] = replace(blend, idle=tuple(unused), listed=listed)
+        return blends
+
+    def _prepared(self, op: Op, number: int, packing: dict[str, Any]) -> Op:
+        if self.seed is not None:
+            op = Shuffle(op, derive(int(self.seed), number))
+        return pack(op, **packing) if packing else op
+
+    def _blend(
+        self,
+        ops: tuple[Op, ...],
+        names: tuple[str, ...],
+        given: dict[int, list[Any]],
+        shares: list[Fraction] | None,
+        size: int | None,
+    ) -> Blend:
+        stages = [Stage(row, normalised(weights)) for row, weights in given.items()]
+        weights = (1 / len(ops),) * len(ops) if self.mode != "weighted" else stages[0].weights if stages else None
+        default = "first_exhausted" if given and self.mode != "concatenate" else "all_exhausted_without_replacement"
+        strategy = default if self.mode == "concatenate" else self.stopping_strategy or default
+        if size is not None and self.mode != "weighted":
+            size = -(-size // len(ops)) * len(ops)
+        return Blend(
+            ops,
+            names,
+            weights,
+            strategy,
+            in_sequence=self.mode == "concatenate",
+            source_column=self.source_column,
+            rows_wanted=size,
+            margin=self.margin,
+            shares=tuple(shares) if shares else None,
+            schedule=tuple(stages[1:]),
+            seed=None if self.seed is None else int(self.seed),
+            packs=bool(self.pack),
+        )
+
+
+def seeded(blend: Blend, seed: int) -> Blend:
+    """A blend that has no seed, shuffled as `seed=` shuffles it. Its splits keep their rows."""
+
+    def shuffled(source: Op, number: int) -> Op:
+        if blend.packs and isinstance(source, Step):
+            return source.on(Shuffle(source.parent, derive(seed, number)))
+        return Shuffle(source, derive(seed, number))
+
+    sources = tuple(shuffled(source, number) for number, source in enumerate(blend.sources))
+    idle = tuple((name, shuffled(source, 0)) for name, source in blend.idle)
+    return replace(blend, sources=sources, idle=idle, seed=seed)
+
+
+def placed(blend: Blend, source: Op, number: int) -> Op:
+    """One of a blend's sources as it would be if it were source `number`."""
+    if blend.seed is None:
+        return source
+    shuffle = source.inputs[0] if blend.packs else source
+    assert isinstance(shuffle, Shuffle) and isinstance(source, Step)
+    shuffle = replace(shuffle, seed=derive(blend.seed, number))
+    return source.on(shuffle) if blend.packs else shuffle
+
+
+def _listed(weights: Any, names: list[str], option: str) -> list[Any]:
+    """One for each source, checked."""
+    if isinstance(weights, Mapping):
+        if set(weights) != set(names):
+            raise ValueError(f"{option} name {list(weights)}, but the sources are {names}")
+        weights = [weights[name] for name in names]
+    if not isinstance(weights, Iterable):
+        raise ValueError(f"{option} must be a list of weights, or a dict of them by source, not {weights!r}")
+    listed = weights.split(",") if isinstance(weights, str) else list(weights)
+    if len(listed) != len(names):
+        raise ValueError(
+            f"there are {len(listed)} weights for {len(names)} sources" + f" in {option}" * (option != "weights")
+        )
+    exact_weights(listed, option)
+    return listed
+
+
+def normalised(given: list[Any]) -> Weights:
+    """As Megatron does it, in floats: their last bits break ties in its order."""
+    weights = np.array([float(weight) for weight in given])
+    return tuple((weights / np.sum(weights)).tolist())

@@ -1,0 +1,275 @@
+"""Counting work's rows, and finding some by their numbers. `take`, `skip`, `even=` and sizes all rest on these two.
+
+Where the steps give one row for each row, the items themselves answer: by arithmetic, footers or newlines. Otherwise
+the rows must be read, once, into one of the tables in `tables.py`.
+"""
+
+from __future__ import annotations
+
+from dataclasses import replace
+from itertools import groupby
+from typing import TYPE_CHECKING, TypeGuard
+
+from hf_reshard.chain.tables import MOST_MARKS, table_for
+from hf_reshard.chain.token_index import TokenIndex
+from hf_reshard.stages.orders import apportion
+from hf_reshard.work.boxes import ALL_KEYS, Box
+from hf_reshard.work.dealing import one_pass
+from hf_reshard.work.items import (
+    Buffered,
+    Counted,
+    Even,
+    Excerpt,
+    Inside,
+    Item,
+    Lanes,
+    Limited,
+    Mix,
+    Passes,
+    Quota,
+    Shuffled,
+    Spare,
+    Stretches,
+    Trimmed,
+    Work,
+    is_endless,
+    is_shuffled,
+)
+from hf_reshard.work.shares import RoundRobin
+
+if TYPE_CHECKING:
+    from hf_reshard.chain.pipeline import Pipeline
+
+__all__ = ["MOST_MARKS", "between", "count", "endless_count", "first_rows", "is_direct"]
+
+
+def endless_count() -> ValueError:
+    return ValueError("this needs the number of rows, and repeat(None) has no end; take(n) rows first")
+
+
+def _runs(pipeline: Pipeline, work: Work) -> list[Work]:
+    """Each item that can answer for itself, and each run of those whose rows a later step changes in number."""
+    runs: list[Work] = []
+    for answers, run in groupby(work, lambda item: item.level >= pipeline.counted_level):
+        items = tuple(run)
+        runs += [(item,) for item in items] if answers else [items]
+    return runs
+
+
+def count(pipeline: Pipeline, work: Work, limit: int | None) -> int:
+    if limit is None and is_endless(work):
+        raise endless_count()
+    total = 0
+    for run in _runs(pipeline, work):
+        if total == limit:
+            break
+        total += _count_run(pipeline, run, None if limit is None else limit - total)
+    return total
+
+
+def _count_run(pipeline: Pipeline, run: Work, limit: int | None) -> int:
+    item, counter = run[0], pipeline.at(pipeline.counted_level)
+    rows = _count_item(pipeline.at(item.level), item, limit) if item.level >= counter.level else None
+    if rows is None:
+        counter = pipeline.at(max(item.level, counter.level))
+        rows = (TokenIndex.of(counter, run) or table_for(counter, run, limit)).total()
+    return rows if limit is None else min(rows, limit)
+
+
+def _count_item(pipeline: Pipeline, item: Item, limit: int | None) -> int | None:
+    """None if only reading can tell."""
+    match item:
+        case Stretches() if pipeline.space.countable:
+            total = 0
+            for lo, hi in item.intervals:
+                total += pipeline.space.advance(lo, hi, None if limit is None else limit - total)[1]
+            return total
+        case Shuffled():
+            return _count_boxes(pipeline, item, limit)
+        case Counted(is_exact=False):
+            known = [rows for rows in (item.rows, limit) if rows is not None]
+            return pipeline.count(item.work, min(known, default=None))
+        case Limited():
+            return item.rows
+        case Excerpt():
+            return item.stop - item.start
+        case Spare():
+            return 0
+        case Buffered() | Trimmed():
+            return pipeline.count(item.work, limit)
+        case Inside():
+            return pipeline.source(item.source).count(item.work, limit)
+        case Lanes():
+            return sum(pipeline.count(lane.work, limit) for lane in item.sources)
+        case Mix() if pipeline.root.gives_all(item):
+            return sum(pipeline.source(source.number).count(source.work, limit) for source in item.sources)
+        case Passes(rows=int(rows), stop=int(stop)):
+            return RoundRobin.rows_of(item.share, stop * rows) - RoundRobin.rows_of(item.share, item.first * rows)
+        case Passes() if _has_equal_passes(pipeline, item):
+            rows = pipeline.count(item.work, limit)
+            return (limit if rows else 0) if item.stop is None else rows * (item.stop - item.first)
+    return None
+
+
+def _count_boxes(pipeline: Pipeline, item: Shuffled, limit: int | None) -> int | None:
+    grid, boxes, units = item.grid, item.all_boxes, pipeline.units(item)
+    if grid.selection and boxes == (Box((0, grid.units), units.all_slices),):
+        return pipeline.count((replace(grid.selection, level=item.level),), limit)
+    if grid.selection or not units.space.countable or any(box.keys != ALL_KEYS for box in boxes):
+        return None
+    if boxes == (Box((0, grid.units)),):
+        intervals = iter(grid.intervals)
+    else:
+        intervals = (one for box in boxes for unit in range(*box.units) for one in units.intervals(unit, box.slices))
+    total = 0
+    for lo, hi in intervals:
+        total += units.space.advance(lo, hi, None if limit is None else limit - total)[1]
+        if total == limit:
+            break
+    return total
+
+
+def _has_equal_passes(pipeline: Pipeline, item: Passes) -> bool:
+    is_regrouped = any(inner.level < pipeline.joined_level for inner in item.work) and is_shuffled(item.work)
+    return not item.share and not is_regrouped
+
+
+def between(pipeline: Pipeline, work: Work, lo: int, hi: int | None, in_order: bool, limit: int | None) -> Work:
+    limit = max(limit or 0, lo if hi is None else hi)
+    found, before, runs = list[Item](), 0, _runs(pipeline, work)
+    for number, run in enumerate(runs):
+        if hi is None and before >= lo:
+            return (*found, *(item for later in runs[number:] for item in later))
+        if hi is not None and before >= hi:
+            break
+        most = limit - before
+        rows = _count_run(pipeline, run, most)
+        start, stop = max(lo - before, 0), None if hi is None else min(hi - before, rows)
+        if stop is None and (start < rows or rows == most or _may_hold_more(pipeline, run)):
+            found += _of_run(pipeline, run, min(start, rows), None, in_order, most)
+        elif stop is not None and start < stop:
+            is_all = not start and stop == rows < most and not _may_hold_more(pipeline, run)
+            found += run if is_all else _of_run(pipeline, run, start, stop, in_order, most)
+        before += rows
+    return tuple(found)
+
+
+def _may_hold_more(pipeline: Pipeline, run: Work) -> bool:
+    """Whether work is left after its last row: tokens that fill no row, or the rest of a blend's longer sources."""
+    return run[0].level < pipeline.joined_level or any(isinstance(item, Mix) and item.until != "all" for item in run)
+
+
+def _of_run(pipeline: Pipeline, run: Work, lo: int, hi: int | None, in_order: bool, limit: int) -> Work:
+    item, counter = run[0], pipeline.at(pipeline.counted_level)
+    found = _of_item(pipeline.at(item.level), item, lo, hi, in_order, limit) if item.level >= counter.level else None
+    if found is not None:
+        return found
+    counter = pipeline.at(max(item.level, counter.level))
+    found = (TokenIndex.of(counter, run) or table_for(counter, run, limit, in_order)).between(lo, hi)
+    if hi is not None and any(inner.level < counter.joined_level for inner in found):
+        # It must not be joined with the work beside it, nor cut but between these rows.
+        return (Counted(found, hi - lo, is_exact=True, level=counter.level, lap=item.lap),)
+    return found
+
+
+def _of_item(pipeline: Pipeline, item: Item, lo: int, hi: int | None, in_order: bool, limit: int) -> Work | None:
+    """None if only reading can tell."""
+    match item:
+        case Stretches() if pipeline.space.countable:
+            start = _position_of(pipeline, item, lo) if lo else 0
+            stop = pipeline.space.end if hi is None else _position_of(pipeline, item, hi)
+            intervals = tuple((max(a, start), min(b, stop)) for a, b in item.intervals if max(a, start) < min(b, stop))
+            return (replace(item, intervals=intervals),) if intervals else ()
+        case Counted():
+            end = item.rows if hi is None else hi
+            work = pipeline.between(item.work, lo, hi, limit=limit if item.rows is None else min(limit, item.rows))
+            if hi is not None and len(work) == 1 and _is_only_a_count(work[0], item.level):
+                work = work[0].work
+            index = None if item.first_index is None else item.first_index + lo
+            rows, is_exact = None if end is None else end - lo, item.is_exact or hi is not None
+            return (replace(item, work=work, rows=rows, first_index=index, is_exact=is_exact),)
+        case Even(rows=int(rows)) if not in_order:
+            work = pipeline.between(item.work, lo, hi, False, rows)
+            return (replace(item, work=work, rows=(rows if hi is None else hi) - lo),)
+        case Quota() if not lo and hi is not None:
+            return (replace(item, rows=hi),)
+        case Excerpt():
+            stop = item.stop if hi is None else item.start + hi
+            return (replace(item, start=item.start + lo, stop=stop, unread=()),) if item.start + lo < stop else ()
+        case Inside():
+            return (replace(item, work=pipeline.source(item.source).between(item.work, lo, hi, in_order, limit)),)
+        case Buffered() if not in_order:
+            return (replace(item, work=pipeline.between(item.work, lo, hi, False, limit)),)
+        case Mix() if not in_order and pipeline.root.gives_all(item):
+            return _of_sources(pipeline, item, lo, hi)
+        case Passes(rows=None) if _has_equal_passes(pipeline, item):
+            return _of_passes(pipeline, item, lo, hi, in_order, limit)
+    return None
+
+
+def _is_only_a_count(item: Item, level: int) -> TypeGuard[Counted]:
+    return isinstance(item, Counted) and item.level == level and item.first_index is None and not item.is_take
+
+
+def _position_of(pipeline: Pipeline, item: Stretches, rows: int) -> int:
+    """The position after its first `rows` rows."""
+    position = 0
+    for lo, hi in item.intervals:
+        position, passed = pipeline.space.advance(lo, hi, rows)
+        rows -= passed
+        if not rows:
+            break
+    return position
+
+
+def _of_sources(pipeline: Pipeline, item: Mix, lo: int, hi: int | None) -> Work:
+    """Each source gives its part of the rows."""
+    counts = [pipeline.source(source.number).count(source.work) for source in item.sources]
+    starts, stops = apportion(counts, lo), counts if hi is None else apportion(counts, hi)
+    supplies = (
+        source._replace(work=pipeline.source(source.number).between(source.work, start, stop, False, rows))
+        for source, start, stop, rows in zip(item.sources, starts, stops, counts, strict=True)
+    )
+    return (replace(item, sources=tuple(supplies), until="all"),)
+
+
+def _of_passes(pipeline: Pipeline, item: Passes, lo: int, hi: int | None, in_order: bool, limit: int) -> Work:
+    """The end of a pass, whole passes, and the start of one."""
+    rows = pipeline.count(item.work, limit + 1)  # if there are more, all that is wanted lies in the first pass
+
+    def part(number: int, start: int, stop: int | None) -> Work:
+        work = one_pass(pipeline, item, item.first + number)
+        return pipeline.between(work, start, stop, in_order, min(rows, limit))
+
+    if not rows:
+        return ()
+    first, start = divmod(lo, rows)
+    last, stop = (None, 0) if hi is None else divmod(hi, rows)
+    if first == last:
+        return part(first, start, stop)
+    head = part(first, start, None) if start else ()
+    whole = replace(item, first=item.first + first + bool(start), stop=item.stop if last is None else item.first + last)
+    return (*head, *[whole] * (whole.first != whole.stop), *(part(last or 0, 0, stop) if stop else ()))
+
+
+def first_rows(pipeline: Pipeline, work: Work, rows: int) -> Work:
+    """For padding: so many of the first rows, which begin again if there are too few."""
+    total = pipeline.count(work, rows)
+    whole, more = divmod(rows, total) if total else (0, 0)
+    return pipeline.between(work, 0, total, False) * whole + pipeline.between(work, 0, more, False)
+
+
+def is_direct(pipeline: Pipeline, work: Work) -> bool:
+    """Whether any row can be found by its number without reading rows."""
+    for run in _runs(pipeline, work):
+        item = run[0]
+        if item.level < pipeline.counted_level:
+            found = TokenIndex.of(pipeline.at(pipeline.counted_level), run) is not None
+        elif isinstance(item, Counted | Inside):
+            own = pipeline.source(item.source) if isinstance(item, Inside) else pipeline.at(item.level)
+            found = is_direct(own, item.work)
+        else:
+            found = isinstance(item, Stretches) and pipeline.space.countable
+        if not found:
+            return False
+    return True

@@ -1,1 +1,0 @@
-"""The operations: immutable descriptions of rows, each of which can open a stream."""

@@ -1,1 +1,0 @@
-"""pack: documents tokenised, joined, and cut to rows of one length."""

@@ -1,1 +1,0 @@
-"""Intervals, shards, shares and orders: pure arithmetic, no I/O."""

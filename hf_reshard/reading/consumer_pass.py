@@ -1,0 +1,153 @@
+"""One consumer's pass over a chain: it yields rows, and can say at any moment what is left."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Generator, Iterator
+from dataclasses import replace
+from functools import cached_property, partial
+from itertools import chain, compress, islice, repeat
+from operator import length_hint
+from typing import Any
+
+from hf_reshard.chain.pipeline import Pipeline
+from hf_reshard.formats.problems import ProblemLog
+from hf_reshard.reading.plan import ReadPlan
+from hf_reshard.rows.formatter import RowFormatter
+from hf_reshard.stages.chunk import Chunk, Feed, Mark
+from hf_reshard.stages.stage import Stage, drawn_until
+from hf_reshard.state.state import State
+from hf_reshard.work.items import Work
+from hf_reshard.work.shares import share
+
+
+class ConsumerPass:
+    """Made for each iteration of a dataset, in the process that iterates."""
+
+    def __init__(self, plan: ReadPlan, epoch: int, worker: tuple[int, int], saved: State | None = None) -> None:
+        """`worker` is this worker's index and their number. `saved` is this consumer's own state, to go on from."""
+        self._plan, self.epoch, self._worker, self._saved = plan, epoch, worker, saved
+        self.problems = ProblemLog()
+        self._stage: Stage | None = None
+        self._mark: Callable[[], Mark] = lambda: None
+        self._mark_past_next: Callable[[], Mark] = lambda: None
+        self.on_end: Callable[[], None] = lambda: None  # called once the last row has been read
+
+    @cached_property
+    def _pipeline(self) -> Pipeline:
+        consumers = self._plan.node.world_size * self._worker[1]
+        return self._plan.op.pipeline(self._plan.context(self.epoch, consumers=consumers, problems=self.problems))
+
+    @cached_property
+    def _work(self) -> Work:
+        if self._saved and self._saved.work is not None:
+            return self._saved.work
+        return self._plan.chain(self.epoch).work(self._pipeline.context, share(self._worker))
+
+    @cached_property
+    def _start(self) -> State:
+        """Its state before the first row, but for the work."""
+        plan, (worker, _) = self._plan, self._worker
+        state = self._saved or self._unread(plan.node.rank, worker)
+        if self._saved or not plan.resumes_in(self.epoch):
+            return state
+        is_first = not plan.node.rank and not worker  # it carries the rows that were given before
+        return replace(state, sources=plan.resumption.sources if is_first else state.sources, added=plan.added)
+
+    def chunks(self, arrow: bool) -> Iterator[Chunk]:
+        self._stage = self._pipeline.open(self._work, self._pipeline.context.but(arrow=arrow))
+        try:
+            yield from self._stage.chunks()
+            self.on_end()
+        finally:
+            self.problems.report()
+
+    def rows(self, formatter: RowFormatter) -> Iterator[Any]:
+        return _Flattened.of(self._rows_by_chunk(formatter))
+
+    def _rows_by_chunk(self, formatter: RowFormatter) -> Generator[Iterator[Any], None, None]:
+        before: Callable[[], Mark] = self._mark
+        dropped = list[bool]()
+        for chunk in self.chunks(formatter.is_table):
+            # What is left of `countdown` tells how far into a chunk the consumer is, at next to no cost for each row.
+            countdown = repeat(True, len(chunk))
+            self._mark = partial(_reached, chunk.after, len(chunk), before, countdown, dropped)
+            self._mark_past_next = partial(_past_next, chunk.after, len(chunk), countdown)
+            before = partial(chunk.after, len(chunk) - 1)
+            shown = [compress(formatter.rows(chunk.data), countdown)]
+            del chunk  # no name here may keep a pool alive while the next one fills
+            try:
+                yield shown.pop()
+            except GeneratorExit:
+                dropped.extend(countdown)  # using it up ends this chunk too
+                raise
+
+    def batches(self, formatter: RowFormatter, size: int, drop_last: bool) -> Iterator[Any]:
+        feed = Feed(self.chunks(formatter.is_table))
+        while (chunk := feed.exactly(size)) and (len(chunk) == size or not drop_last):
+            batch = formatter.batch(chunk.data)
+            self._mark = partial(chunk.after, len(chunk) - 1)
+            yield batch
+
+    def state(self) -> dict[str, Any]:
+        """What is left after the rows that have been given."""
+        return self._state_at(self._mark())
+
+    def state_for_later(self) -> Callable[[], dict[str, Any]]:
+        """The present `state`, which is written out only if it is asked for."""
+        return partial(self._state_at, self._mark())
+
+    def state_past_error(self) -> dict[str, Any] | None:
+        """After an error: what is left beyond the row that could not be decoded. None if the error was another."""
+        mark = self._mark_past_next()
+        return None if mark is None else self._state_at(mark)
+
+    def _state_at(self, mark: Mark) -> dict[str, Any]:
+        work = self._stage.work(mark, None) if self._stage and mark is not None else self._work
+        start, drawn = self._start, drawn_until(mark)
+        sources = tuple(source._replace(given=source.given + drawn[n]) for n, source in enumerate(start.sources))
+        contents = self._plan.matcher.contents.marks(self._pipeline, work)
+        return replace(start, work=work, sources=sources, contents=contents).dump()
+
+    def unread(self, rank: int, worker: int) -> dict[str, Any]:
+        """The state that any consumer of the same layout has before a whole epoch. It takes no scan."""
+        return self._unread(rank, worker).dump()
+
+    def _unread(self, rank: int, worker: int) -> State:
+        plan, layout = self._plan, self._plan.layout(self._worker[1])
+        return State(plan.matcher.identity, self.epoch, layout, rank, worker, None, sources=plan.matcher.sources)
+
+
+class _Flattened(islice):
+    """The rows of each chunk in turn. It behaves as a generator does, which took 5% of the time on small rows.
+
+    It is an `islice` because that, too, gives nothing more once it has raised.
+    """
+
+    _parts: Generator[Iterator[Any], None, None]
+
+    @classmethod
+    def of(cls, parts: Generator[Iterator[Any], None, None]) -> _Flattened:
+        rows = cls(chain.from_iterable(parts), None)
+        rows._parts = parts
+        return rows
+
+    def close(self) -> None:
+        self._parts.close()
+
+
+def _reached(
+    after: Callable[[int], Mark],
+    count: int,
+    before: Callable[[], Mark],
+    countdown: Iterator[Any],
+    dropped: list[bool],
+) -> Mark:
+    """The mark after the rows that a chunk of `count` has given. That is none only if its first was bad."""
+    given = count - length_hint(countdown) - len(dropped)
+    return after(given - 1) if given else before()
+
+
+def _past_next(after: Callable[[int], Mark], count: int, countdown: Iterator[Any]) -> Mark:
+    """The mark after the next row of a chunk of `count`; None if it has given them all."""
+    left = length_hint(countdown)
+    return after(count - left) if left else None

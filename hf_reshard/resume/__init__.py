@@ -1,1 +1,0 @@
-"""Saved states: their format, the checks that one fits a dataset, and dealing the rows that are left."""

@@ -1,0 +1,98 @@
+"""Packed rows: documents' tokens end to end, cut every `seq_len`."""
+
+from bisect import bisect_right
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import NamedTuple
+
+import numpy as np
+
+from hf_reshard.rows import Rows
+from hf_reshard.stages.chunk import Chunk, Feed, Mark
+from hf_reshard.stages.pack.row_shape import RowShape
+from hf_reshard.stages.pack.tokens import Tokens
+from hf_reshard.stages.sequence import ItemMark
+from hf_reshard.stages.stage import Stage, beneath
+from hf_reshard.work.items import Trimmed, Work
+
+
+@dataclass(frozen=True)
+class _Batch:
+    """Documents that were tokenised together."""
+
+    first: int  # how many came before them
+    before: Mark
+    after: Callable[[int], Mark]
+    starts: np.ndarray  # where each would begin among the tokens in hand, were none of it trimmed
+    ends: np.ndarray
+    trimmed: Trimmed | None
+
+
+class PackMark(NamedTuple):
+    batch: _Batch
+    document: int  # in the batch: the one that holds the row's last token
+    gone: int  # of its tokens
+
+    @property
+    def inner(self) -> Mark:
+        return self.batch.after(self.document)
+
+    @property
+    def before(self) -> Mark:
+        return self.batch.after(self.document - 1) if self.document else self.batch.before
+
+    @property
+    def number(self) -> int:
+        return self.batch.first + self.document
+
+
+class Wrapping(Stage):
+    def __init__(self, parent: Stage, documents: Callable[[Rows], Tokens], shape: RowShape, level: int, most: int):
+        """`documents` gives the tokens of up to `most` rows. `level` is that of those rows."""
+        self._parent, self._documents, self._shape, self._level, self._most = parent, documents, shape, level, most
+        self._overlap = int(shape.shift_labels)  # the next row starts on the token that is this one's last label
+
+    def chunks(self) -> Iterator[Chunk]:
+        feed, tokens, length = Feed(self._parent.chunks()), Tokens.joined([]), self._shape.seq_len
+        before, first, size = None, 0, 8
+        while chunk := feed.some(size):
+            documents, trimmed = self._documents(chunk.data), self._trimming(chunk)
+            skipped = trimmed.start if trimmed else 0
+            if trimmed:
+                documents = documents.take(np.zeros(1, int), trimmed.stop)
+            starts = documents.starts + (len(tokens.ids) - skipped)
+            batch = _Batch(first, before, chunk.after, starts, starts + documents.lengths, trimmed)
+            tokens = Tokens.joined([tokens, documents.between(skipped, len(documents.ids)) if skipped else documents])
+            before, first, size = chunk.end, first + len(chunk), min(4 * size, self._most)
+            del chunk
+            if ends := range(length, len(tokens.ids) - self._overlap + 1, length):
+                rows, tokens = self._shape.full_rows(tokens), tokens.between(ends[-1], len(tokens.ids))
+                yield Chunk(rows, partial(self._mark, batch, ends))
+
+    def _trimming(self, chunk: Chunk) -> Trimmed | None:
+        mark = beneath(chunk.after(0), ItemMark) if len(chunk) == 1 else None
+        return mark.item if mark and isinstance(mark.item, Trimmed) and mark.item.level == self._level else None
+
+    def _mark(self, batch: _Batch, ends: range, row: int) -> PackMark:
+        document = bisect_right(batch.starts, ends[row] + self._overlap - 1) - 1
+        return PackMark(batch, document, ends[row] - batch.starts.item(document))
+
+    def work(self, start: Mark, stop: Mark) -> Work:
+        if start and stop and start.number == stop.number:
+            return self._tokens(start, start.gone, stop.gone + self._overlap) if start.gone < stop.gone else ()
+        head = self._tokens(start, start.gone, None) if start else ()
+        tail = self._tokens(stop, None, stop.gone + self._overlap) if stop else ()
+        if stop and stop.number == (start.number + 1 if start else 0):
+            return head + tail
+        return head + self._parent.work(start and start.inner, stop and stop.before) + tail
+
+    def _tokens(self, mark: PackMark, start: int | None, stop: int | None) -> Work:
+        """Some of the tokens that are left of the document at a mark."""
+        batch, item = mark.batch, mark.batch.trimmed
+        if start == batch.ends[mark.document] - batch.starts[mark.document]:
+            return ()
+        if item is None:
+            work = self._parent.row(mark.before, mark.inner)
+            item = Trimmed(work, 0, level=self._level, lap=work[0].lap)
+        return (replace(item, start=item.start if start is None else start, stop=item.stop if stop is None else stop),)

@@ -1,0 +1,54 @@
+"""Datasets side by side: each row has the columns of all."""
+
+from collections.abc import Iterable, Iterator
+from dataclasses import replace
+from functools import partial
+from typing import NamedTuple
+
+from hf_reshard.rows import DictRows
+from hf_reshard.stages.chunk import Chunk, Feed, Mark
+from hf_reshard.stages.stage import Stage
+from hf_reshard.work.items import Mix, Work
+
+_ROWS = 256
+
+
+class _Mark(NamedTuple):
+    marks: list[Mark]  # None for a source that has given no row
+    read: list[int]
+
+
+class SideBySide(Stage):
+    """A source that ends early gives nulls."""
+
+    def __init__(self, item: Mix, sources: list[Stage], columns: Iterable[str]) -> None:
+        self._item, self._sources, self._blank = item, sources, dict.fromkeys(columns)
+        self._start = _Mark([None] * len(sources), [0] * len(sources))
+
+    def chunks(self) -> Iterator[Chunk]:
+        feeds, at = [Feed(source.chunks()) for source in self._sources], self._start
+        while any(parts := [feed.exactly(_ROWS) for feed in feeds]):
+            rows = [dict(self._blank) for _ in range(max(len(part or ()) for part in parts))]
+            for part in filter(None, parts):
+                for row, more in zip(rows, part.data.dicts(), strict=False):
+                    row.update(more)
+            chunk = Chunk(DictRows(rows), partial(_mark, at, parts))
+            at = chunk.end
+            yield chunk
+
+    def work(self, start: Mark, stop: Mark) -> Work:
+        start, supplies = start or self._start, []
+        for n, (supply, source) in enumerate(zip(self._item.sources, self._sources, strict=True)):
+            has_rows = stop is None or stop.read[n] > start.read[n]
+            supplies.append(
+                supply._replace(work=source.work(start.marks[n], stop and stop.marks[n]) if has_rows else ())
+            )
+        return (replace(self._item, sources=tuple(supplies)),)
+
+
+def _mark(before: _Mark, parts: list[Chunk | None], row: int) -> _Mark:
+    counts = [min(row + 1, len(part or ())) for part in parts]
+    marks = [
+        part.after(count - 1) if part else old for part, count, old in zip(parts, counts, before.marks, strict=True)
+    ]
+    return _Mark(marks, [old + count for old, count in zip(before.read, counts, strict=True)])

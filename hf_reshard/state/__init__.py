@@ -1,0 +1,1 @@
+"""Saved states: their format, and showing that one is from the chain at hand."""

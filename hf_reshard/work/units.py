@@ -1,0 +1,158 @@
+"""Where a grid's units and slices lie, and how many of them there should be.
+
+The numbers here decide order, and so which rows `shuffle().take(n)` selects. No saved state depends on them.
+"""
+
+from __future__ import annotations
+
+from bisect import bisect_right
+from fractions import Fraction
+from functools import cached_property, lru_cache
+from itertools import accumulate
+
+import numpy as np
+
+from hf_reshard.formats.base import Interval
+from hf_reshard.sizes import KIB, MIB
+from hf_reshard.source.space import CutPolicy, Located, SizeEstimate, Space
+from hf_reshard.storage.files import SHIFT
+from hf_reshard.work.boxes import ALL_KEYS, ALL_SLICES, SLICES, Box, Range, common, folded, keys_of, unit_order
+from hf_reshard.work.items import Grid, Shuffled
+from hf_reshard.work.shares import Sharding
+
+POOL_BYTES = 64 * MIB  # of rows in memory; a blend's sources share it
+_SMALLEST_POOL_BYTES = 128 * KIB
+
+# A batch's variety follows the number of units that the whole job has open.
+_JOB_PLACES, _MOST_PLACES = 2048, 1024
+_HEAVY_JOB_PLACES, _MOST_HEAVY_PLACES = 600, 64  # each takes megabytes, and a resume reads it from its start
+_FEWEST_PLACES = 8
+
+_FEWEST_UNITS, _MOST_UNITS = 128, 2**18
+_FEWEST_UNIT_ROWS = 16
+_SMALL_UNIT_BYTES, _USUAL_UNIT_BYTES = 64 * KIB, MIB  # small ones, until there are enough for all places
+_UNITS_A_HEAVY_FILE = 16  # each may have to read the file's footer
+_WHOLE_UNITS = 4  # a row group or compressed file of up to this many units is not cut
+_MOST_MEASURED_UNITS = 128  # those make units uneven; among more than this, it evens out
+
+
+def unit_count(size: int, estimate: SizeEstimate, sharding: Sharding) -> int:
+    """It follows from sizes alone, so it is the same in every layout."""
+    stored = size >> SHIFT
+    if sharding != Sharding():
+        wanted = sharding.count(stored)
+    else:
+        wanted = max(min(stored // _SMALL_UNIT_BYTES, _JOB_PLACES), stored // _USUAL_UNIT_BYTES, _FEWEST_UNITS)
+        if estimate.is_heavy:
+            wanted = max(wanted, min(estimate.files, _JOB_PLACES))
+            wanted = min(wanted, max(_UNITS_A_HEAVY_FILE * estimate.files, _JOB_PLACES))
+    smallest = max(estimate.unit, _FEWEST_UNIT_ROWS * estimate.row, 1)
+    return max(min(wanted, round(size / smallest), _MOST_UNITS), 1)
+
+
+class Units:
+    """A grid over a space. Units are named by their number in the permuted order."""
+
+    def __init__(self, grid: Grid, space: Space) -> None:
+        self.grid, self.space = grid, space
+        self._selected = grid.selection.all_boxes if grid.selection else ()
+        self._parent = Units(grid.selection.grid, space) if grid.selection else None
+        self._starts = [0, *accumulate(hi - lo for lo, hi in grid.intervals)]  # with the intervals laid end to end
+        self._edge = lru_cache(maxsize=4 * _MOST_PLACES)(self._find_edge)
+
+    @cached_property
+    def _order(self) -> np.ndarray:
+        """Each unit's number in the order of the files, or in the parent grid."""
+        order = unit_order(self.grid.seed, self.grid.units)
+        return touched_units(self._selected)[order] if self._parent else order
+
+    @cached_property
+    def unit_size(self) -> int:
+        """On average, with the rows that a selection leaves out."""
+        if self._parent:
+            return self._parent.unit_size
+        return max(sum(self.space.size(*interval) for interval in self.grid.intervals) // self.grid.units, 1)
+
+    @cached_property
+    def all_slices(self) -> Range:
+        """Those that may hold a row."""
+        return _hull([box.slices for box in self._selected]) if self._parent else ALL_SLICES
+
+    @cached_property
+    def density(self) -> float:
+        """The part of the rows in `all_slices` that are selected."""
+        if not self._parent:
+            return 1.0
+        selected = sum((box.units[1] - box.units[0]) * box.part_of_a_unit for box in self._selected)
+        return self._parent.density * selected / (self.grid.units * Box((0, 1), self.all_slices).part_of_a_unit)
+
+    def relative_sizes(self) -> np.ndarray | float:
+        """Of each unit, where they are few and uneven."""
+        if self.grid.units > _MOST_MEASURED_UNITS or not self.space.size_estimate().unit:
+            return 1.0
+        intervals = (self.intervals(unit, ALL_SLICES) for unit in range(self.grid.units))
+        return np.array([sum(self.space.size(*one) for one in own) / self.unit_size for own in intervals]) + 1e-9
+
+    def pool_shape(self, item: Shuffled, consumers: int, memory: float) -> tuple[int, int]:
+        """The `places` and `slices` of its pools, for a reading that has the part `memory` of a consumer's."""
+        estimate = self.space.size_estimate()
+        size = int(max(POOL_BYTES * memory, _SMALLEST_POOL_BYTES) / estimate.expansion) << SHIFT
+        size = min(size, item.buffer_size * estimate.row) if item.buffer_size else size
+        in_job, most = (_HEAVY_JOB_PLACES, _MOST_HEAVY_PLACES) if estimate.is_heavy else (_JOB_PLACES, _MOST_PLACES)
+        usual = min(
+            max(-(-in_job // consumers), _FEWEST_PLACES), most, max(size // estimate.row, _FEWEST_PLACES) / memory
+        )
+        places = max(round((item.open_units or usual) * memory), 1)
+        return places, max(size * SLICES // self.unit_size, 1)
+
+    def intervals(self, unit: int, slices: Range) -> list[Interval]:
+        """Where some slices of a unit lie."""
+        number = self._order.item(unit)
+        if self._parent:
+            return self._parent.intervals(number, common(slices, _hull([box.slices for box in self._boxes_of(number)])))
+        first, last = self._edge(number), self._edge(number + 1)
+        lo, hi = (first + (last - first) * edge // SLICES for edge in slices)
+        found = []
+        while lo < hi:
+            index = bisect_right(self._starts, lo) - 1
+            stop, shift = min(hi, self._starts[index + 1]), self.grid.intervals[index][0] - self._starts[index]
+            found.append((lo + shift, stop + shift))
+            lo = stop
+        return found
+
+    def _find_edge(self, number: int) -> int:
+        """Where a unit begins, with the intervals laid end to end. It is moved to a row group's edge if one is near."""
+        if number == self.grid.units:
+            return self._starts[-1]
+        point = Fraction(self._starts[-1] * number, self.grid.units)
+        index = bisect_right(self._starts, point) - 1
+        lo, hi = self.grid.intervals[index]
+        inside, policy = (point - self._starts[index]) / (hi - lo), CutPolicy(_WHOLE_UNITS * self.unit_size, firm=True)
+        return self._starts[index] + self.space.cut(lo, hi, inside, inside, policy)[0] - lo
+
+    def _boxes_of(self, parents_unit: int) -> list[Box]:
+        return [box for box in self._selected if box.units[0] <= parents_unit < box.units[1]]
+
+    def selected(self, unit: int, found: Located) -> np.ndarray | None:
+        """For some rows of a unit, whether each is in the grid's selection. None if it has none."""
+        if not self._parent:
+            return None
+        number, mask = self._order.item(unit), np.zeros(len(found.offsets), bool)
+        for box in self._boxes_of(number):
+            if intervals := self._parent.intervals(number, box.slices):
+                rows = slice(found.rows_before(intervals[0][0]), found.rows_before(intervals[-1][1]))
+                if box.keys == ALL_KEYS:
+                    mask[rows] = True
+                else:
+                    keys = keys_of(self._parent.grid.seed, folded(found.first, found.offsets[rows]))
+                    mask[rows] |= (box.keys[0] <= keys) & (keys < box.keys[1])
+        earlier = self._parent.selected(number, found)
+        return mask if earlier is None else mask & earlier
+
+
+def touched_units(boxes: tuple[Box, ...]) -> np.ndarray:
+    return np.unique(np.concatenate([np.arange(*box.units) for box in boxes]))
+
+
+def _hull(ranges: list[Range]) -> Range:
+    return min(lo for lo, _ in ranges), max(hi for _, hi in ranges)

@@ -1,0 +1,77 @@
+from collections import Counter
+from statistics import fmean
+from unittest import mock
+
+import pytest
+
+import hf_reshard
+from hf_reshard.stages import pool
+from tests.helpers import everything, ids, load, metered, numbered, write
+
+
+@pytest.mark.parametrize("rows", [100, 2000])
+def test_the_first_rows_come_from_many_files(tmp_path, rows):
+    paths = [write(tmp_path / f"{n:03}.jsonl", numbered(rows, rows * n)) for n in range(200)]
+    assert len({i // rows for i in ids(load(paths).shuffle(seed=0).take(1000))}) >= 40
+
+
+@pytest.mark.parametrize(
+    ("name", "files", "group"), [("jsonl", 1, None), ("csv", 2, None), ("parquet", 4, 250), ("jsonl.gz", 40, None)]
+)
+@pytest.mark.parametrize("ranks", [1, 8])
+def test_a_shuffled_epoch_reads_the_bytes_about_once(tmp_path, name, files, group, ranks):
+    rows = 40_000 // files
+    paths = [write(tmp_path / f"{n}.{name}", numbered(rows, rows * n, 300), group) for n in range(files)]
+    dataset = load(paths).shuffle(seed=1)
+    everything(dataset, ranks)
+    with metered() as meter:
+        assert sorted(ids(everything(dataset, ranks))) == list(range(40_000))
+    assert meter.bytes <= 1.25 * sum(path.stat().st_size for path in paths)
+
+
+def test_epochs_and_passes_reshuffle_and_leave_plain_data_alone(tmp_path):
+    plain = load(write(tmp_path / "a.jsonl", numbered(5000)))
+    own = plain.shuffle().split_by_node(0, 4)
+    first = ids(own)
+    assert first == ids(plain.shuffle().split_by_node(0, 4)) != sorted(first)
+    own.set_epoch(1)
+    assert len(set(ids(own)) & set(first)) < len(first) / 2
+    plain.set_epoch(1)
+    assert ids(plain) == list(range(5000))
+    twice = ids(plain.shuffle().repeat(2))
+    assert twice[:5000] != twice[5000:] and sorted(twice[:5000]) == sorted(twice[5000:])
+
+
+def test_a_pool_is_bounded_in_bytes(tmp_path, monkeypatch):
+    monkeypatch.setattr("hf_reshard.work.units.POOL_BYTES", 2**20)
+    path = write(tmp_path / "a.jsonl", [{"id": i, "text": "x" * 1000} for i in range(40_000)])
+    dataset = load(path).shuffle(buffer_size=10**6)
+    with mock.patch.object(pool, "_Pool", wraps=pool._Pool) as made:
+        assert sorted(ids(dataset)) == list(range(40_000))
+    assert max(sum(len(part.offsets) for own in call.args[1] for part in own) for call in made.call_args_list) < 2000
+
+
+def test_a_dataset_that_fits_in_a_pool_is_truly_permuted(tmp_path):
+    dataset = load([write(tmp_path / f"{n}.jsonl", numbered(2, 2 * n)) for n in range(2)])
+    orders = Counter(tuple(ids(dataset.shuffle(seed))) for seed in range(720))
+    assert len(orders) == 24 and sum((count - 30) ** 2 / 30 for count in orders.values()) < 55  # p = 0.0002
+
+
+@pytest.mark.parametrize(("name", "group"), [("jsonl", None), ("jsonl.zst", None), ("parquet", 1000)])
+@pytest.mark.parametrize("buffer_size", [None, 2000])
+@pytest.mark.parametrize("blends", [False, True])
+def test_batches_of_sorted_files_vary_as_a_permutations_do(tmp_path, monkeypatch, name, group, buffer_size, blends):
+    monkeypatch.setattr("hf_reshard.work.units.POOL_BYTES", 2**20)
+    paths = [write(tmp_path / f"{n:02}.{name}", numbered(1000, 1000 * n, 200), group) for n in range(40)]
+    dataset = hf_reshard.blend([load(paths[:20]), load(paths[20:])], [1, 1]) if blends else load(paths)
+    files = [i // 1000 for i in ids(dataset.shuffle(seed=0, buffer_size=buffer_size))]
+    variety = fmean(len(set(files[start : start + 32])) for start in range(0, 32_000, 32))
+    assert variety > 0.9 * 40 * (1 - (39 / 40) ** 32)
+
+
+def test_a_bad_row_in_a_pool_still_names_its_byte(tmp_path):
+    head = write(tmp_path / "a.jsonl", numbered(500)).read_bytes()
+    (tmp_path / "a.jsonl").write_bytes(head + b'{"id": oops}\n' + head)
+    source = load(tmp_path / "a.jsonl")
+    with pytest.raises(hf_reshard.DataError, match=f"a.jsonl, byte {len(head)}: not valid JSON"):
+        list(hf_reshard.blend([source, source], seed=0))

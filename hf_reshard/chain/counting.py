@@ -6,12 +6,16 @@ the rows must be read, once, into one of the tables in `tables.py`.
 
 from __future__ import annotations
 
+from collections.abc import Iterable
 from dataclasses import replace
 from itertools import groupby
 from typing import TYPE_CHECKING, TypeGuard
 
 from hf_reshard.chain.tables import MOST_MARKS, table_for
 from hf_reshard.chain.token_index import TokenIndex
+from hf_reshard.formats.base import Interval
+from hf_reshard.source.scan import Scan
+from hf_reshard.source.space import Space
 from hf_reshard.stages.orders import apportion
 from hf_reshard.work.boxes import ALL_KEYS, Box
 from hf_reshard.work.dealing import one_pass
@@ -80,10 +84,7 @@ def _count_item(pipeline: Pipeline, item: Item, limit: int | None) -> int | None
     """None if only reading can tell."""
     match item:
         case Stretches() if pipeline.space.countable:
-            total = 0
-            for lo, hi in item.intervals:
-                total += pipeline.space.advance(lo, hi, None if limit is None else limit - total)[1]
-            return total
+            return _advance(pipeline, pipeline.space, item.intervals, limit)[1]
         case Shuffled():
             return _count_boxes(pipeline, item, limit)
         case Counted(is_exact=False):
@@ -117,16 +118,27 @@ def _count_boxes(pipeline: Pipeline, item: Shuffled, limit: int | None) -> int |
         return pipeline.count((replace(grid.selection, level=item.level),), limit)
     if grid.selection or not units.space.countable or any(box.keys != ALL_KEYS for box in boxes):
         return None
-    if boxes == (Box((0, grid.units)),):
-        intervals = iter(grid.intervals)
-    else:
+    intervals: Iterable[Interval] = grid.intervals
+    if boxes != (Box((0, grid.units)),):
         intervals = (one for box in boxes for unit in range(*box.units) for one in units.intervals(unit, box.slices))
-    total = 0
+    return _advance(pipeline, units.space, intervals, limit)[1]
+
+
+def _advance(pipeline: Pipeline, space: Space, intervals: Iterable[Interval], limit: int | None) -> tuple[int, int]:
+    """As `Space.advance`, over several intervals. An interval of files that has been counted isn't read again."""
+    known = pipeline.context.scan_cache.counts if isinstance(space, Scan) else {}
+    position = total = 0
     for lo, hi in intervals:
-        total += units.space.advance(lo, hi, None if limit is None else limit - total)[1]
         if total == limit:
             break
-    return total
+        most, key = None if limit is None else limit - total, (pipeline.path, lo, hi)
+        position, rows = hi, known.get(key)
+        if rows is None or most is not None and rows >= most:
+            position, rows = space.advance(lo, hi, most)
+        if rows != most:
+            known[key] = rows
+        total += rows
+    return position, total
 
 
 def _has_equal_passes(pipeline: Pipeline, item: Passes) -> bool:
@@ -176,8 +188,8 @@ def _of_item(pipeline: Pipeline, item: Item, lo: int, hi: int | None, in_order: 
     """None if only reading can tell."""
     match item:
         case Stretches() if pipeline.space.countable:
-            start = _position_of(pipeline, item, lo) if lo else 0
-            stop = pipeline.space.end if hi is None else _position_of(pipeline, item, hi)
+            start = _advance(pipeline, pipeline.space, item.intervals, lo)[0]
+            stop = pipeline.space.end if hi is None else _advance(pipeline, pipeline.space, item.intervals, hi)[0]
             intervals = tuple((max(a, start), min(b, stop)) for a, b in item.intervals if max(a, start) < min(b, stop))
             return (replace(item, intervals=intervals),) if intervals else ()
         case Counted():
@@ -209,17 +221,6 @@ def _of_item(pipeline: Pipeline, item: Item, lo: int, hi: int | None, in_order: 
 
 def _is_only_a_count(item: Item, level: int) -> TypeGuard[Counted]:
     return isinstance(item, Counted) and item.level == level and item.first_index is None and not item.is_take
-
-
-def _position_of(pipeline: Pipeline, item: Stretches, rows: int) -> int:
-    """The position after its first `rows` rows."""
-    position = 0
-    for lo, hi in item.intervals:
-        position, passed = pipeline.space.advance(lo, hi, rows)
-        rows -= passed
-        if not rows:
-            break
-    return position
 
 
 def _of_sources(pipeline: Pipeline, item: Mix, lo: int, hi: int | None) -> Work:

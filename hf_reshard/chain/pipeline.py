@@ -108,7 +108,9 @@ class Pipeline:
 
     def units(self, item: items.Shuffled) -> Units:
         if item.grid not in self._units:
-            self._units[item.grid] = Units(item.grid, self._space_of(item.grid, self.context))
+            # A sample cuts files in another way, which must not move the rows that a shuffle beneath it selects.
+            context = self.context.but(sampling=False) if self.context.sampling else self.context
+            self._units[item.grid] = Units(item.grid, self._space_of(item.grid, context))
         return self._units[item.grid]
 
     def _space_of(self, grid: Grid, context: ReadContext) -> Space:

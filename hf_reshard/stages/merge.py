@@ -228,7 +228,7 @@ class Merge(Stage):
             return (item,)
         [n] = used
         only = Supply(after.numbers[n], self._sources[n].stage.row(first.marks[n], after.marks[n]))
-        return (Mix((only,), "all", lap=item.lap),)
+        return (Mix((only,), "all", weights=item.weights, lap=item.lap),)
 
 
 def _counts(order: np.ndarray) -> dict[int, int]:

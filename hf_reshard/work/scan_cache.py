@@ -47,6 +47,7 @@ class ScanCache:
 
     def __init__(self) -> None:
         self._values: dict[str, Any] = {}
+        self.counts: dict[tuple[str, int, int], int] = {}  # of rows in intervals of files, in this process
         self._limits: dict[str, list[int | None]] = {}
         self._team: Team | None = None
         self._folder = Path(tempfile.gettempdir(), f"hf-reshard-{uuid.uuid4().hex}")

@@ -181,6 +181,12 @@ def test_any_layout_and_epoch_give_the_lists_rows(tmp_path, seed):
         assert list(dataset) != rows  # in another epoch
 
 
+def test_a_sample_of_a_shuffled_selection_holds_only_its_rows(tmp_path):
+    rows = [{"id": number, "text": "t" * 200} for number in range(2000)]
+    selected = load(write(tmp_path / "a.json", rows)).shuffle(seed=1, buffer_size=40).skip(1500)
+    assert bag(selected.sample(500)) == bag(selected)
+
+
 @pytest.mark.parametrize("seed", SEEDS)
 def test_resuming_gives_the_same_rows_in_the_same_order(tmp_path, seed):
     r, dataset, _, _ = random_chain(tmp_path, seed + 10_000, COUNTABLE)

@@ -73,7 +73,7 @@ class Sample(Step, Origin):
             raise ValueError("a dataset that repeats without end can't be sampled; sample before repeat()")
         if isinstance(op, Blend) and (self.per_file or max_bytes is not None and op.size > max_bytes):
             return self._draw_sources(op, context, n, seed, max_bytes)
-        return self._draw_work(op.pipeline(context), op.work(context), n, seed, max_bytes)
+        return self._draw_work(op.pipeline(context), op.work(context.but(sampling=False)), n, seed, max_bytes)
 
     def _draw_work(self, pipeline: Pipeline, work: Work, n: int | None, seed: int, max_bytes: int | None) -> Result:
         task = Task(pipeline, _without_limits(pipeline, work), n or 0, seed, max_bytes)
@@ -86,7 +86,9 @@ class Sample(Step, Origin):
     ) -> Result:
         """Each row of the sample picks a source by its part of the blend, and the sources are sampled apart."""
         counts, pipeline, results = rows_by_source(blend, context, n or 0, seed), blend.pipeline(context), []
-        for number, (count, work) in enumerate(zip(counts, selections(blend, context), strict=True)):
+        for number, (count, work) in enumerate(
+            zip(counts, selections(blend, context.but(sampling=False)), strict=True)
+        ):
             if count or self.per_file:
                 budget = max_bytes and max(max_bytes * count // max(sum(counts), 1), 1)
                 source, inner = without_shuffles(blend.sources[number]), blend.of_source(context, number)

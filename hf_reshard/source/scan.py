@@ -149,9 +149,8 @@ class Scan(Space):
 
         def count(work: FileIntervals) -> tuple[FileIntervals, int | None]:
             """Whole counts where they will all be needed, or cost only a footer."""
-            reader = files.reader(work[0])
-            whole = limit is None or reader.columnar
-            return work, sum(reader.advance(lo, hi, None)[1] for lo, hi in work[1]) if whole else None
+            whole = limit is None or files.reader(work[0]).columnar
+            return work, self._advance_in(*work, None)[1] if whole else None
 
         size = (
             b - a if limit is None else min(b - a, limit * self.size_estimate().row) if b - a >> SHIFT > 10**10 else 0
@@ -162,14 +161,28 @@ class Scan(Space):
         with progress("Counting rows", b - a >> SHIFT if limit is None else None) as bar:
             for (number, intervals), rows in ahead(count, self._wanted.by_file([(a, b)]), depth):
                 if rows is None or limit is not None and total + rows >= limit:
-                    for lo, hi in intervals:
-                        cursor, rows = files.reader(number).advance(lo, hi, limit and limit - total)
-                        if (total := total + rows) == limit:
-                            return files.starts[number] + cursor, total
-                else:
-                    total += rows
+                    position, rows = self._advance_in(number, intervals, limit and limit - total)
+                    if total + rows == limit:
+                        return files.starts[number] + position, total + rows
+                total += rows
                 bar.update(sum(hi - lo for lo, hi in intervals) >> SHIFT)
         return b, total
+
+    def _advance_in(self, number: int, intervals: list[Interval], limit: int | None) -> tuple[int, int]:
+        """As `advance`, in one file."""
+        position, total = intervals[-1][1], 0
+        if len(intervals) > 1 and self.files.kind(number) == "compressed":  # each would be read from the file's start
+            for block in self._blocks(number, intervals):
+                if limit is not None and total + len(block.data) >= limit:
+                    return block.first + block.offsets.item(limit - total - 1) + 1, limit
+                total += len(block.data)
+            return position, total
+        for lo, hi in intervals:
+            position, rows = self.files.reader(number).advance(lo, hi, limit and limit - total)
+            total += rows
+            if total == limit:
+                break
+        return position, total
 
     def _squeezed(self, position: int, move: Callable[..., int] = blocks.Selected.squeeze) -> int:
         """In a split, sizes and cuts count only the blocks that belong to it."""

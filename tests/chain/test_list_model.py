@@ -50,6 +50,14 @@ def blended(dataset, rows, n, r):
     return result, found
 
 
+def endless(dataset, rows, n, r):
+    if rows:
+        return subset(dataset.repeat(None).take(n), rows * (n + 1), n)
+    with pytest.raises(hf_reshard.DataError, match="no rows"):
+        next(iter(dataset.repeat(None)))
+    return dataset, rows
+
+
 def unbatched(batch):
     return {name: [value for values in batch[name] for value in values] for name in ("id", "text")}
 
@@ -101,7 +109,7 @@ STEPS = {
     "select": lambda d, rows, n, r: (d.select_columns(["id", "text"]), rows),
     "shuffle": lambda d, rows, n, r: same_rows(d.shuffle(n, buffer_size=r.choice([3, 40, 1000])), rows),
     "repeat": lambda d, rows, n, r: same_rows(d.repeat(2), rows * 2),
-    "endless": lambda d, rows, n, r: subset(d.repeat(None).take(n), rows * (n + 1), n if rows else 0),
+    "endless": endless,
     "sample": lambda d, rows, n, r: subset(d.sample(n, seed=n), rows, min(n, len(rows))),
     "split": lambda d, rows, n, r: subset(d.make_splits("3,1", by=r.choice(["rows", "blocks"]))["train"], rows),
     "concatenate": lambda d, rows, n, r: (concatenate_datasets([d, d.take(n)]), rows + rows[:n]),

@@ -51,3 +51,14 @@ def test_rows_with_one_key_stay_together(tmp_path):
     assert not users["train"] & users["validation"] and 8 < len(users["validation"]) < 35 and len(users["train"]) > 60
     with pytest.raises(ValueError, match="key="):
         dataset.make_splits("8,2", by="hash")
+
+
+@pytest.mark.parametrize("name", ["a.jsonl.zst", "a.tar.gz"])
+def test_counting_a_split_of_a_compressed_file_reads_it_once(tmp_path, name):
+    path = write(tmp_path / name, numbered(3000))
+    train = load(path).make_splits("3,1")["train"]
+    rows = list(train)
+    with metered() as meter:
+        assert train.count() == len(rows)
+    assert meter.bytes <= 3 * path.stat().st_size
+    assert list(train.skip(1000)) == rows[1000:]

@@ -135,6 +135,14 @@ def _rows_before(position: int) -> int:
     return -(-position >> SHIFT)
 
 
+def apart_from_rows(point: int, interval: Interval) -> int:
+    """For a point that arithmetic gave in an interval. Only the place just after a row may lie 1 past a whole byte.
+
+    A tar's reader goes on from there without walking the headers before it.
+    """
+    return point + (point % (1 << SHIFT) == 1 and point not in interval)
+
+
 def between(lo: int, hi: int, fraction: Fraction) -> int:
     """The whole number that lies `fraction` of the way from `lo` to `hi`, rounded down."""
     numerator, denominator = fraction.as_integer_ratio()

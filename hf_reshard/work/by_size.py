@@ -6,7 +6,8 @@ from itertools import accumulate
 
 import numpy as np
 
-from hf_reshard.source.space import CutPolicy, between
+from hf_reshard.formats.base import Interval
+from hf_reshard.source.space import CutPolicy, apart_from_rows, between
 from hf_reshard.work.boxes import Box, Boxes, clipped, length, tidied
 from hf_reshard.work.finder import Finder
 from hf_reshard.work.items import (
@@ -118,12 +119,16 @@ def _part(finder: Finder, item: Item, lo: Fraction, hi: Fraction, policy: CutPol
 
 
 def _of_stretches(finder: Finder, item: Stretches, lo: Fraction, hi: Fraction, policy: CutPolicy) -> Work:
+    def part(interval: Interval, first: Fraction, last: Fraction) -> Interval:
+        start, stop = space.cut(*interval, first, last, policy)
+        return apart_from_rows(start, interval), apart_from_rows(stop, interval)
+
     space = finder.space
     if len(item.intervals) == 1:
-        found = [space.cut(*item.intervals[0], lo, hi, policy)]
+        found = [part(item.intervals[0], lo, hi)]
     else:
         parts = zip(item.intervals, _parts_of([space.size(*one) for one in item.intervals], lo, hi), strict=True)
-        found = [space.cut(*interval, *own, policy) for interval, own in parts if own]
+        found = [part(interval, *own) for interval, own in parts if own]
     intervals = tuple((start, stop) for start, stop in found if start < stop)
     return (replace(item, intervals=intervals),) if intervals else ()
 

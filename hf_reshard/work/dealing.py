@@ -29,7 +29,7 @@ from hf_reshard.work.items import (
     with_sources,
 )
 from hf_reshard.work.shares import RoundRobin, Share, Turn, lanes_of, share_in_pass
-from hf_reshard.work.shuffling import in_any_order, is_fixed, reseeded
+from hf_reshard.work.shuffling import Mixing, in_any_order, is_fixed, reseeded, shuffled
 
 _FEWEST_ROWS_A_SHARE = 4  # with fewer than this for each consumer, each reads all of an endless dataset's rows
 _MOST_ROWS_IN_ORDER = 100_000  # of a shuffled `take`; consumers that share more would all open the same units
@@ -175,7 +175,13 @@ def _has_known_passes(finder: Finder, item: Passes) -> bool:
 
 
 def one_pass(finder: Finder, item: Passes, number: int) -> Work:
-    """What `item` holds of a pass. Consumers' shares move on from pass to pass, so that an empty one does no harm."""
+    """What `item` holds of a pass."""
+    work = _share_of_pass(finder, item, number)
+    return shuffled(finder, work, Mixing(*item.then_shuffled)) if item.then_shuffled and work else work
+
+
+def _share_of_pass(finder: Finder, item: Passes, number: int) -> Work:
+    """Consumers' shares move on from pass to pass, so that an empty one does no harm."""
     if item.rows is not None:
         turns = RoundRobin(item.share)
         turns.take(number * item.rows)

@@ -28,6 +28,7 @@ from hf_reshard.work.items import (
     Work,
 )
 from hf_reshard.work.shares import Share, Turn
+from hf_reshard.work.shuffling import Mixing, shuffled
 
 # A consumer of an endless dataset that lags further behind the others leaves the rest of its passes out.
 _MOST_OWED_PASSES = 8
@@ -171,6 +172,9 @@ def _with_common_passes(finder: Finder, items: list[Item]) -> list[Item]:
         # Levels on which all agree, as they do on a `shard`, aren't this job's to deal.
         outer = _common_levels([item.share for item in group]) if stop is None else ()
         whole = replace(first, first=common, share=outer)
+        if whole.then_shuffled and not outer:  # the next consumers' shares may as well be spread over the files
+            mixed = shuffled(finder.at(whole.level), whole.work, Mixing(*whole.then_shuffled))
+            whole = replace(whole, work=mixed, then_shuffled=())
         if stop is None:
             endless.append(whole)
         elif common < stop:

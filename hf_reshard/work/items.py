@@ -138,6 +138,7 @@ class Passes(Wrapper):
     stop: int | None  # None for no end
     share: Share = ()
     rows: int | None = None  # in a pass, if shares are exact numbers of rows
+    then_shuffled: tuple[Any, ...] = ()  # the seed, buffer_size and open_units of a shuffle that stays within the share
 
 
 @dataclass(frozen=True)

@@ -87,6 +87,8 @@ def _shuffled(top: Finder, item: Item, how: Mixing) -> Work:
         case Mix():
             inner = how._replace(sources=how.sources * len(item.sources))
             return (with_sources(item, lambda n, work: shuffled(finder.source(n), work, inner.seeded(n))),)
+        case Passes() if item.share:
+            return (replace(item, then_shuffled=how[:3]),)
         case Passes() | Even():
             return (replace(item, work=shuffled(finder, item.work, how)),)
         case Counted() if not is_fixed(finder, item):

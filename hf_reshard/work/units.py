@@ -14,7 +14,7 @@ import numpy as np
 
 from hf_reshard.formats.base import Interval
 from hf_reshard.sizes import KIB, MIB
-from hf_reshard.source.space import CutPolicy, Located, SizeEstimate, Space
+from hf_reshard.source.space import CutPolicy, Located, SizeEstimate, Space, apart_from_rows
 from hf_reshard.storage.files import SHIFT
 from hf_reshard.work.boxes import ALL_KEYS, ALL_SLICES, SLICES, Box, Range, common, folded, keys_of, unit_order
 from hf_reshard.work.items import Grid, Shuffled
@@ -115,8 +115,9 @@ class Units:
         found = []
         while lo < hi:
             index = bisect_right(self._starts, lo) - 1
-            stop, shift = min(hi, self._starts[index + 1]), self.grid.intervals[index][0] - self._starts[index]
-            found.append((lo + shift, stop + shift))
+            interval, stop = self.grid.intervals[index], min(hi, self._starts[index + 1])
+            shift = interval[0] - self._starts[index]
+            found.append((apart_from_rows(lo + shift, interval), apart_from_rows(stop + shift, interval)))
             lo = stop
         return found
 

@@ -75,3 +75,11 @@ def test_a_bad_row_in_a_pool_still_names_its_byte(tmp_path):
     source = load(tmp_path / "a.jsonl")
     with pytest.raises(hf_reshard.DataError, match=f"a.jsonl, byte {len(head)}: not valid JSON"):
         list(hf_reshard.blend([source, source], seed=0))
+
+
+def test_ranks_that_shuffle_their_passes_with_seeds_of_their_own_still_share_each_pass(tmp_path):
+    repeated = load(write(tmp_path / "a.jsonl", numbered(900))).repeat(3)
+    ranks = [repeated.split_by_node(rank, 3).shuffle(seed=rank) for rank in range(3)]
+    found = [ids(own) for own in ranks]
+    assert sorted(sum(found, [])) == sorted([*range(900)] * 3)
+    assert all(own[-100:] != sorted(own[-100:]) for own in found)

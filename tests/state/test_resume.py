@@ -156,3 +156,13 @@ def test_steps_that_number_rows_keep_the_epoch_that_was_resumed(path, step):
     dataset.set_epoch(3)
     head, state = consume(dataset, limit=1234)
     assert sorted(ids(head + everything(step(dataset.resume_from([state])), 2))) == list(range(3000))
+
+
+@pytest.mark.parametrize("is_shuffled", [False, True])
+def test_a_tar_can_be_cut_half_way_between_two_rows(tmp_path, is_shuffled):
+    dataset = load(write(tmp_path / "a.tar", numbered(200)), columns=["id"])
+    for stop in range(40, 46):
+        rest = dataset.take(stop).skip(3)
+        assert sorted(ids(everything(rest.shuffle(buffer_size=8) if is_shuffled else rest, 2))) == list(range(3, stop))
+        states = [consume(dataset.shard(2, 0), limit=stop)[1]]
+        assert ids(everything(dataset.shard(2, 0).resume_from(states), 4))[:1] == [stop]

@@ -7,10 +7,12 @@ from typing import Self
 
 from hf_reshard.chain.counting import endless_count
 from hf_reshard.chain.pipeline import no_rows
+from hf_reshard.chain.shuffle import Shuffle
 from hf_reshard.migrations.steps.base import Context, Node, Step
 from hf_reshard.migrations.streams.base import Stream, SubStream
 from hf_reshard.migrations.streams.chain import Chain, Cycle, Onward, Repeated
 from hf_reshard.migrations.streams.merge import InSequence
+from hf_reshard.seeds import small_seed
 from hf_reshard.work.items import Buffered, Mix, Passes, Work, with_sources
 from hf_reshard.work.shares import Rank, Share, Turn, share, share_in_pass
 
@@ -95,7 +97,8 @@ def later_passes(op: Node, context: Context, first: int) -> Work:
     conversion = context.conversion
     ranks = () if op.live.per_rank else share(conversion.node[:2])
     levels = context.shards + ranks + conversion.workers
-    return _from_pass(op.live.endless_work(context.today.but(node=conversion.node), levels), first)
+    live = op.live if context.shuffle_seed is None else Shuffle(op.live, small_seed(context.shuffle_seed))
+    return _from_pass(live.endless_work(context.today.but(node=conversion.node), levels), first)
 
 
 def _from_pass(work: Work, first: int) -> Work:

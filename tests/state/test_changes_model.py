@@ -60,8 +60,9 @@ def test_every_row_of_a_pass_comes_once_and_the_weights_hold_at_once(sources, se
     above, shuffle_seed = r.choice(list(ABOVE)), r.choice([None, 3])
     end = r.choice(["first_exhausted", "all_exhausted", "all_exhausted_without_replacement", "endless", "sized"])
     split = r.choice([{}, {}, {"lanes": 6}, {"even": "drop"}])
-    # even= cuts the whole blend by row number, so under all_exhausted a rank may begin in a source's later pass.
-    split = {} if "even" in split and (above == "batched map" or end == "all_exhausted") else split
+    # even= cuts these blends whole, by row number, so a rank may begin in a source's later pass.
+    is_cut_whole = above == "batched map" or end == "all_exhausted" or end == "sized" and "filter" in above
+    split = {} if "even" in split and is_cut_whole else split
     print(above, shuffle_seed, end, split)
 
     def build(stages, last=False):

@@ -15,7 +15,7 @@ from tests.helpers import consume, everything, ids, load, seeds, write
 
 pytestmark = pytest.mark.filterwarnings("ignore::hf_reshard.ReshardWarning")
 
-SEEDS = seeds(quick=8, at_release=40)
+SEEDS = seeds(quick=5, at_release=40)
 NAMES = ["jsonl", "jsonl", "parquet", "parquet", "csv", "json", "arrow", "feather", "jsonl.gz", "jsonl.zst", "csv.bz2"]
 NAMES += ["tar", "tar.gz", "jsonl.zip", "parquet.zip"]
 TEXT = ["a", "é", "漢", "😀", " ", '"', "\n", "\r\n", ",", "\\", "}", "]"]

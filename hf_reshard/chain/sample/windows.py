@@ -88,8 +88,8 @@ def _plan_for_text(task: Task) -> _Plan:
     looks_back = task.files and any(one and one.looks_back for one in task.files.formats)
     entry = (EXTRA_ROWS * row + (EXTRA_BYTES << SHIFT)) * (CSV_EXTRA_TIMES if looks_back else 1)
     reserved = RESERVED_SURPLUS * n * row
-    if task.files and costs.walk_bytes(task.files):  # a tar's window begins at a header, and wastes little
-        entry, reserved = row, 3 * n * row // 2
+    if task.files and costs.walk_bytes(task.files):  # a tar's window begins at a header, and reads into the next row
+        entry, reserved = 3 * row // 2, 3 * n * row // 2
     usable = _usable_for_text(task)
     for_opening = usable * FILTERED_OPENING_PART if is_filtered else usable - reserved
     count = max(min(n, int(for_opening // entry)), 1)

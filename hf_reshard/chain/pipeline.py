@@ -119,12 +119,16 @@ class Pipeline:
         if not grid.rows_of:
             return self.space if context is self.context else self.root.space(context)
         work, rows = grid.rows_of, grid.intervals[-1][1] >> SHIFT
+        is_direct = counting.is_direct(self, work)
 
         def read(start: int, stop: int) -> Iterator[Rows]:
-            return (chunk.data for chunk in self.open(self.between(work, start, stop, limit=rows), context).chunks())
+            """Where finding their end would mean making the rows once more, they are counted as they come."""
+            found = self.between(work, start, stop if is_direct else None, limit=rows)
+            wanted = items.Counted(found, stop - start, level=self.level)
+            return (chunk.data for chunk in self.open((wanted,), context).chunks())
 
         row = max(int(self.row_bytes()), 1) << SHIFT
-        if counting.is_direct(self, work):
+        if is_direct:
             estimate = self.size_estimate()
             return NumberedRows(rows, read, SizeEstimate(row, estimate.unit, 1.0, estimate.is_heavy, estimate.files))
         unit = max(_FEWEST_REPLAYED_ROWS, rows // counting.MOST_MARKS) * row

@@ -141,9 +141,11 @@ class Marks(_Table):
             return load_work(found["all"])
         number = bisect_right(found["rows"], lo) - 1
         row, rest = found["rows"][number], load_work(found["rests"][number])
-        if row == lo and hi is None:
-            return rest
-        return self._read_between(rest, lo - row, None if hi is None else hi - row)
+        if hi is None:
+            return rest if row == lo else self._read_between(rest, lo - row, None)
+        # This reads all those rows, and every epoch asks for the same.
+        name = f"{self._name} rows {lo} to {hi}"
+        return load_work(self._cache.get(name, lambda: dump_work(self._read_between(rest, lo - row, hi - row))))
 
 
 class Parts(_Table):

@@ -62,7 +62,7 @@ def test_four_ranks_share_their_scans_and_form_two_data_parallel_groups(source, 
     torchrun("job_script.py", tmp_path, ["scans", "uneven", "groups"], ranks=4)
     for name, needed in (("even", ROWS), ("take", 400)):
         rows, calls = zip(*(one[name] for one in reports(tmp_path, "scans")), strict=True)
-        assert sorted(sum(rows, [])) == list(range(0, needed, 4)) and sum(calls) <= 2.5 * needed
+        assert sorted(sum(rows, [])) == list(range(0, needed, 4)) and sum(calls) <= 2.5 * needed + 4 * 32
     seen, states = zip(*reports(tmp_path, "uneven"), strict=True)
     rest = source.filter(lambda row: row["id"] < 20 or row["id"] >= 720).resume_from(states)
     assert sorted(sum(seen, [row["id"] for row in rest])) == [*range(20), *range(720, ROWS)]

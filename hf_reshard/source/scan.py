@@ -262,7 +262,8 @@ class Scan(Space):
         row, unit = int(total / max(estimate.rows, 1)), between(0, stored << SHIFT, self._density)
         decoded = estimate.decoded + ROW_OVERHEAD_BYTES * estimate.rows
         expansion = max(decoded / max(total >> SHIFT, 1), 1.0)
-        return SizeEstimate(max(row, 1), unit, expansion, bool(estimate.unit), len(self.files.files))
+        is_compact = self.files.format_names == ["megatron"]
+        return SizeEstimate(max(row, 1), unit, expansion, bool(estimate.unit), len(self.files.files), is_compact)
 
 
 def _within(block: Block, intervals: list[Interval]) -> Block:

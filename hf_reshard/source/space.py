@@ -31,6 +31,7 @@ class SizeEstimate(NamedTuple):
     expansion: float = 1.0  # bytes in memory for each stored byte
     is_heavy: bool = False  # whether an open reading holds megabytes, as a decompressor does
     files: int = 1
+    is_compact: bool = False  # whether its rows wait in a pool just as they are stored, as token files' do
 
     @property
     def row_bytes(self) -> float:

@@ -226,8 +226,9 @@ class _Loader:
 
     def _readings(self, box: Box, later: Boxes) -> Iterator[Callable[[], list[Located]]]:
         units = self._units
-        if box.slices == ALL_SLICES and not units.grid.selection:  # whole units that are neighbours are one reading
-            intervals = (one for unit in range(*box.units) for one in units.intervals(unit, ALL_SLICES))
+        needs_no_open_units = box.slices == ALL_SLICES or units.space.size_estimate().is_compact
+        if needs_no_open_units and not units.grid.selection:  # then neighbours are one reading
+            intervals = (one for unit in range(*box.units) for one in units.intervals(unit, box.slices))
             yield from (partial(self._whole, one) for run in ascending(intervals) for one in run)
             return
         last_slice = box.slices[1]

@@ -27,6 +27,7 @@ _SMALLEST_POOL_BYTES = 128 * KIB
 _JOB_PLACES, _MOST_PLACES = 2048, 1024
 _HEAVY_JOB_PLACES, _MOST_HEAVY_PLACES = 600, 64  # each takes megabytes, and a resume reads it from its start
 _FEWEST_PLACES = 8
+_MOST_COMPACT_PLACES = 256  # at 1,024, opening a token file's slices took five times as long as packing them
 
 _FEWEST_UNITS, _MOST_UNITS = 128, 2**18
 _FEWEST_UNIT_ROWS = 16
@@ -42,7 +43,8 @@ def unit_count(size: int, estimate: SizeEstimate, sharding: Sharding) -> int:
     if sharding != Sharding():
         wanted = sharding.count(stored)
     else:
-        wanted = max(min(stored // _SMALL_UNIT_BYTES, _JOB_PLACES), stored // _USUAL_UNIT_BYTES, _FEWEST_UNITS)
+        small = _SMALL_UNIT_BYTES * (4 if estimate.is_compact else 1)
+        wanted = max(min(stored // small, _JOB_PLACES), stored // _USUAL_UNIT_BYTES, _FEWEST_UNITS)
         if estimate.is_heavy:
             wanted = max(wanted, min(estimate.files, _JOB_PLACES))
             wanted = min(wanted, max(_UNITS_A_HEAVY_FILE * estimate.files, _JOB_PLACES))
@@ -96,9 +98,11 @@ class Units:
     def pool_shape(self, item: Shuffled, consumers: int, memory: float) -> tuple[int, int]:
         """The `places` and `slices` of its pools, for a reading that has the part `memory` of a consumer's."""
         estimate = self.space.size_estimate()
-        size = int(max(POOL_BYTES * memory, _SMALLEST_POOL_BYTES) / estimate.expansion) << SHIFT
+        expansion = 1.0 if estimate.is_compact else estimate.expansion
+        size = int(max(POOL_BYTES * memory, _SMALLEST_POOL_BYTES) / expansion) << SHIFT
         size = min(size, item.buffer_size * estimate.row) if item.buffer_size else size
         in_job, most = (_HEAVY_JOB_PLACES, _MOST_HEAVY_PLACES) if estimate.is_heavy else (_JOB_PLACES, _MOST_PLACES)
+        most = _MOST_COMPACT_PLACES if estimate.is_compact else most
         usual = min(
             max(-(-in_job // consumers), _FEWEST_PLACES), most, max(size // estimate.row, _FEWEST_PLACES) / memory
         )

@@ -18,7 +18,7 @@ import pyarrow as pa
 import torch
 
 from benchmarks import data
-from benchmarks.loading import ours, stock
+from benchmarks.loading import ours
 from benchmarks.report import report
 
 _PIECES, _PIECE_BYTES, _CONTEXT, _BATCH = 72_000, 48, 4, 32
@@ -36,13 +36,10 @@ def run() -> None:
         return fmean(_held_out_loss(pieces[order], held_out, seed) for seed, order in zip(_SEEDS, orders, strict=True))
 
     best = loss(np.random.default_rng(seed).permutation(len(pieces)) for seed in _SEEDS)
-    for name, dataset, target in [
-        ("one JSON Lines file", ours(folder / "all.jsonl"), "<= 0.5"),
-        (f"{_FILES} zstd files", ours(folder / "*.zst"), "<= 0.5"),
-        (f"stock, {_FILES} zstd files", stock(folder / "*.zst"), ""),
-    ]:
+    for name, files in [("one JSON Lines file", "all.jsonl"), (f"{_FILES} zstd files", "*.zst")]:
+        dataset = ours(folder / files)
         found = loss([row["id"] for row in dataset.shuffle(seed=seed)] for seed in _SEEDS)
-        report(f"held-out loss above a permutation's: {name}", 100 * (found / best - 1), "%", target)
+        report(f"held-out loss above a permutation's: {name}", 100 * (found / best - 1), "%", "<= 0.5")
 
 
 def _pieces(count: int) -> np.ndarray:

@@ -101,6 +101,8 @@ class MegatronReader(ColumnarReader):
         return bisect_left(range(self._count), position, key=self.position)
 
     def tables(self, start: int, stop: int, request: Request) -> Iterator[tuple[int, pa.Table]]:
+        request = replace(request, arrow=True)  # for its larger blocks: tokens are never parsed
+
         def spans() -> Iterator[tuple[int, np.ndarray]]:
             row, sizes = start, reading.read_sizes(self.file, request.read_size(self.file))
             while row < stop:

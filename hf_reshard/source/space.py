@@ -38,6 +38,11 @@ class SizeEstimate(NamedTuple):
         """In memory."""
         return self.row * self.expansion / 2**SHIFT
 
+    @property
+    def waiting_bytes(self) -> float:
+        """What a row takes in a pool."""
+        return self.row / 2**SHIFT if self.is_compact else self.row_bytes
+
 
 class Located(NamedTuple):
     """Some rows in the order of their positions, never none."""

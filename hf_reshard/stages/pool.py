@@ -96,7 +96,7 @@ class Pools(Stage):
         loader = context.left_open.pop(self._units, None) or _Loader(self._units, self._space_for, context, item)
         if context.reads_again:
             context.left_open[self._units] = loader
-        step = int(min(max(_CHUNK_BYTES / self._units.space.size_estimate().row_bytes, 1), _CHUNK_ROWS))
+        step = int(min(max(_CHUNK_BYTES / self._units.space.size_estimate().waiting_bytes, 1), _CHUNK_ROWS))
         for round in _rounds(item):
             pool = loader.load(round)
             order = pool.order(round.pool)

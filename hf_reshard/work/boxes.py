@@ -26,6 +26,7 @@ Range = tuple[int, int]  # from the first number up to the second
 SLICES = 2**16  # in a unit
 KEYS = 2**52  # JSON tools keep numbers of this size exact
 ALL_SLICES, ALL_KEYS = (0, SLICES), (0, KEYS)
+_ANY = (0, 2**62)
 _LOW_BITS = 2**64 - 1
 _ODD = 0xD1342543DE82EF95
 
@@ -62,9 +63,10 @@ def common(one: Range, other: Range) -> Range:
     return max(one[0], other[0]), min(one[1], other[1])
 
 
-def clipped(boxes: Iterable[Box], **limits: Range) -> Boxes:
-    """What the boxes have within some `units`, `slices` or `keys`."""
-    found = (box._replace(**{name: common(getattr(box, name), limits[name]) for name in limits}) for box in boxes)
+def clipped(boxes: Iterable[Box], units: Range = _ANY, slices: Range = _ANY, keys: Range = _ANY) -> Boxes:
+    """What the boxes have within some units, slices or keys."""
+    near = (box for box in boxes if box.units[0] < units[1] and units[0] < box.units[1])
+    found = (Box(common(box.units, units), common(box.slices, slices), common(box.keys, keys)) for box in near)
     return tuple(box for box in found if not box.is_empty)
 
 

@@ -8,7 +8,7 @@ import numpy as np
 
 from hf_reshard.formats.base import Interval
 from hf_reshard.source.space import CutPolicy, apart_from_rows, between
-from hf_reshard.work.boxes import Box, Boxes, clipped, length, tidied
+from hf_reshard.work.boxes import SLICES, Box, Boxes, clipped, length, tidied
 from hf_reshard.work.finder import Finder
 from hf_reshard.work.items import (
     Counted,
@@ -171,7 +171,7 @@ def _between_points(boxes: list[Box], start: tuple[int, int], stop: tuple[int, i
     if first_unit == last_unit:
         return clipped(boxes, units=(first_unit, first_unit + 1), slices=(first_slice, last_slice))
     return (
-        *clipped(boxes, units=(first_unit, first_unit + 1), slices=(first_slice, 2**62)),
+        *clipped(boxes, units=(first_unit, first_unit + 1), slices=(first_slice, SLICES)),
         *clipped(boxes, units=(first_unit + 1, last_unit)),
         *clipped(boxes, units=(last_unit, last_unit + 1), slices=(0, last_slice)),
     )

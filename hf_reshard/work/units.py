@@ -5,6 +5,7 @@ The numbers here decide order, and so which rows `shuffle().take(n)` selects. No
 
 from __future__ import annotations
 
+import math
 from bisect import bisect_right
 from fractions import Fraction
 from functools import cached_property, lru_cache
@@ -107,6 +108,9 @@ class Units:
             max(-(-in_job // consumers), _FEWEST_PLACES), most, max(size // estimate.row, _FEWEST_PLACES) / memory
         )
         places = max(round((item.open_units or usual) * memory), 1)
+        # Units are opened in equal numbers, or the epoch would end on the few that are left over, and mix badly.
+        units = len(touched_units(item.all_boxes))
+        places = math.ceil(units / math.ceil(units / places)) if units > places else places
         return places, max(size * SLICES // self.unit_size, 1)
 
     def intervals(self, unit: int, slices: Range) -> list[Interval]:

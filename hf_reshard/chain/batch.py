@@ -6,11 +6,11 @@ from typing import Any
 
 from datasets import Features, List
 
-from hf_reshard.chain.op import Op, RowStep, repeats_inside
+from hf_reshard.chain.layout import joined_work
+from hf_reshard.chain.op import RowStep, has_a_steady_order, repeats_inside
 from hf_reshard.chain.pipeline import Pipeline
 from hf_reshard.rows import DictRows, Rows
 from hf_reshard.schema.convert import columns_from_rows
-from hf_reshard.source.blocks import Part
 from hf_reshard.stages.chunk import Chunk, Feed, joined
 from hf_reshard.stages.context import ReadContext
 from hf_reshard.stages.groups import Groups
@@ -42,13 +42,17 @@ class Batch(RowStep):
     def row_bytes(self, parents: float) -> float:
         return parents * (self.batch_size or _LIKELY_GROUP_ROWS)
 
+    def work(self, context: ReadContext, share: Share = ()) -> Work:
+        return joined_work(self, context, share) if self.by else super().work(context, share)
+
     def endless_work(self, context: ReadContext, share: Share) -> Work:
         if not self.by and repeats_inside(self.parent):
             return self.parent.endless_work(context, share)
         return super().endless_work(context, share)
 
-    def with_blocks(self, part: Part) -> Op | None:
-        return None
+    @property
+    def passes_splits(self) -> bool:  # type: ignore[override]
+        return not has_a_steady_order(self.parent)
 
     @cached_property
     def features(self) -> Features | None:

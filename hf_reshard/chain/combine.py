@@ -11,6 +11,7 @@ from datasets import Features
 
 from hf_reshard.chain.op import Op, trunk
 from hf_reshard.chain.pipeline import Pipeline
+from hf_reshard.chain.sources import Table, file_sources
 from hf_reshard.rows import Edit
 from hf_reshard.schema import labels
 from hf_reshard.schema.arrays import Misfit, conform_table, has_json
@@ -60,6 +61,10 @@ class Combination(Op):
     @cached_property
     def features(self) -> Features | None:
         return None if any(source.features is None for source in self.sources) else self.hints
+
+    @cached_property
+    def repeats_rows(self) -> bool:  # type: ignore[override]
+        return share_files(self.sources)
 
     def of_source(self, context: ReadContext, number: int) -> ReadContext:
         return context.but(where=f"{context.where}/{number}")
@@ -131,6 +136,17 @@ class Combination(Op):
         return replace(self, sources=sources) if len(sources) == len(self.sources) else None
 
 
+def share_files(ops: Sequence[Op]) -> bool:
+    """Whether two of the chains read the same file, or the same table."""
+
+    def inputs(op: Op) -> set[object]:
+        files = {file.url for source in file_sources(op) for file in source.files.files}
+        return files | {tuple(one.ends) for one in op.walk() if isinstance(one, Table)}
+
+    found = list(map(inputs, ops))
+    return sum(map(len, found)) > len(set().union(*found))
+
+
 @dataclass(frozen=True, eq=False)
 class Concat(Combination):
     """Datasets end to end."""
@@ -175,6 +191,7 @@ class Zip(Combination):
 
     name = "side_by_side"
     depends_on_order = True
+    repeats_rows = False
 
     @cached_property
     def hints(self) -> Features:

@@ -16,7 +16,6 @@ from hf_reshard.formats.problems import Caught
 from hf_reshard.rows import DictRows
 from hf_reshard.rows.formatter import RowFormatter
 from hf_reshard.seeds import derive
-from hf_reshard.source.blocks import Part
 from hf_reshard.stages.chunk import Chunk, Mark, joined
 from hf_reshard.stages.context import ReadContext
 from hf_reshard.stages.merge import MergeMark
@@ -127,7 +126,19 @@ def _plain(value: Any) -> Any:
 def place_of(mark: Mark) -> object:
     """Names the row at a mark, in the same way if the reading begins again."""
     merge = beneath(mark, MergeMark)
-    return (merge.numbers[merge.last], place_of(merge.marks[merge.last])) if merge else beneath(mark, SourceMark)
+    if merge:
+        return merge.numbers[merge.last], place_of(merge.marks[merge.last])
+    origin = beneath(mark, SourceMark)
+    return origin and origin.position
+
+
+def origin_of(mark: Mark) -> SourceMark:
+    """Where the row at a mark lies, if no step beneath joins rows."""
+    while merge := beneath(mark, MergeMark):
+        mark = merge.marks[merge.last]
+    origin = beneath(mark, SourceMark)
+    assert origin
+    return origin
 
 
 def past_caught_errors(change: Callable[[Chunk], Chunk], caught: Caught) -> Callable[[Chunk], Chunk]:
@@ -180,5 +191,6 @@ class Calling(RowStep):
     def scan(self, consumers: int) -> str | None:
         return "counts all rows, to number them" if self.call.with_indices and consumers > 1 else None
 
-    def with_blocks(self, part: Part) -> Op | None:
-        return None if self.call.with_indices else self.blocks_beneath(part)
+    @property
+    def passes_splits(self) -> bool:  # type: ignore[override]
+        return not self.call.with_indices

@@ -6,7 +6,7 @@ from functools import cached_property
 from typing import Any
 
 from hf_reshard.chain.counting import first_rows
-from hf_reshard.chain.op import Op, Step
+from hf_reshard.chain.op import Op, Step, is_plain_step, unstacked
 from hf_reshard.source.space import CutPolicy
 from hf_reshard.stages.context import ReadContext
 from hf_reshard.work import by_size, items
@@ -43,11 +43,7 @@ class Split(Step):
     is_even_already: bool = False  # whether the parent has a share for each rank, as it has for resumed lanes
 
     name = "split_by_node"
-    splits_by_node = shares_rows_out = per_rank = True
-
-    @cached_property
-    def depth(self) -> int:
-        return self.parent.depth
+    splits_by_node = shares_rows_out = per_rank = passes_splits = True
 
     def settings(self) -> dict[str, Any]:
         return {}
@@ -71,6 +67,14 @@ class Split(Step):
         return self.parent.endless_work(context, share(context.node[:2]) + workers)
 
 
+def joined_work(step: Step, context: ReadContext, levels: Share) -> Work:
+    """For a step that decides where work may be cut. It does so even if the split was written before it."""
+    base = unstacked(step.parent, is_plain_step)[0]
+    if isinstance(base, Split) and not base.is_even(context):
+        base, levels = base.parent, share(context.node[:2]) + levels
+    return deal(step.pipeline(context), base.work(context), levels)
+
+
 @dataclass(frozen=True, eq=False)
 class Lanes(Step):
     """Runs its parent once for each of a consumer's lanes, as if each lane were a rank, and takes batches in turn."""
@@ -78,7 +82,7 @@ class Lanes(Step):
     lanes: int
     batch_size: int
 
-    shares_rows_out = True
+    shares_rows_out = passes_splits = True
     ordered = False
 
     def work(self, context: ReadContext, workers: Share = ()) -> Work:

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import copy
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator
-from dataclasses import dataclass, fields, replace
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass, field, fields, replace
 from functools import cached_property
 from typing import Any, Self
 
@@ -26,14 +26,17 @@ from hf_reshard.work.shares import Sharding, Share
 # Cached properties that follow from those of an operation's inputs. They are computed as each operation is made, since
 # asking first at the top of a long chain would recurse down all of it.
 _INHERITED = (
-    *("features", "hints", "nested", "reads_json", "size", "num_shards", "sharding", "depth", "level"),
+    *("features", "hints", "nested", "reads_json", "size", "num_shards", "sharding", "level"),
     *("is_shuffled", "per_rank", "ordered", "endless", "counting_packs_all"),
 )
+_NO_SETTINGS = ("parent", "sources", "made_by")
 
 
 @dataclass(frozen=True, eq=False)
 class Op(ABC):
     """An immutable description of rows."""
+
+    made_by: Any = field(default=None, kw_only=True)  # of a split: its call, from which a state's own split is found
 
     # An operation overrides those of these that hold for it.
     starts_a_pipeline = False  # its rows have positions of their own, or come from several datasets
@@ -43,6 +46,8 @@ class Op(ABC):
     joins_rows = False  # it takes neighbouring rows together, so what it gives depends on where shares are cut
     depends_on_order = False  # it selects or numbers rows by their place among all rows
     only_reorders = False
+    repeats_rows = False  # it may give a row of its inputs more than once
+    passes_splits = False  # a split above it may be made beneath it
     goes_on_across_passes = False  # under `repeat(None)`, it is given its inputs' passes as one
     shares_rows_out = False  # it decides only which consumer gets each row, and in what turn
     splits_by_node = False  # it is where the ranks part. That belongs to a state's layout, not to its chain.
@@ -60,7 +65,7 @@ class Op(ABC):
 
     def settings(self) -> dict[str, Any]:
         """The arguments that decide which rows there are. One that is None, False or empty counts as absent."""
-        return {one.name: getattr(self, one.name) for one in fields(self) if one.name not in ("parent", "sources")}
+        return {one.name: getattr(self, one.name) for one in fields(self) if one.name not in _NO_SETTINGS}
 
     def describe(self) -> str:
         """For people. Nothing that is stored depends on it."""
@@ -134,13 +139,8 @@ class Op(ABC):
         return next((op.sharding for op in self.inputs if op.sharding != Sharding()), Sharding())
 
     @cached_property
-    def depth(self) -> int:
-        """How many steps lie between it and the nearest source or combination."""
-        return 0
-
-    @cached_property
     def level(self) -> int:
-        """How many of those change rows."""
+        """How many steps that change rows lie between it and the nearest source or combination, with itself."""
         return 0
 
     @cached_property
@@ -245,10 +245,6 @@ class Step(Op):
         return self.parent.num_shards
 
     @cached_property
-    def depth(self) -> int:
-        return self.parent.depth + 1
-
-    @cached_property
     def level(self) -> int:
         return self.parent.level + self.changes_rows
 
@@ -261,17 +257,17 @@ class Step(Op):
         """The same step on other rows."""
         return replace(self, parent=parent)
 
-    def blocks_beneath(self, part: Part) -> Op | None:
-        """`with_blocks`, for a step that may leave it to its parent."""
-        parent = self.parent.with_blocks(part)
-        return parent and self.on(parent)
+    def with_blocks(self, part: Part) -> Op | None:
+        base, steps = unstacked(self, lambda step: step.passes_splits)
+        blocks = None if base is self else base.with_blocks(part)
+        return blocks and stacked(blocks, steps)
 
 
 @dataclass(frozen=True, eq=False)
 class RowStep(Step):
     """A step that changes rows. Its work is its parent's, and its `stage` is applied to the rows of that."""
 
-    changes_rows = acts_on_single_rows = True
+    changes_rows = acts_on_single_rows = passes_splits = True
     lets_shuffles_through = True  # whether its rows are the same, in whatever order it is given its parent's
 
     @abstractmethod
@@ -300,9 +296,6 @@ class RowStep(Step):
     def count(self, context: ReadContext, limit: int | None = None) -> int:
         base = unstacked(self, lambda op: op.maps_rows)[0]
         return super().count(context, limit) if base is self else base.count(context, limit)
-
-    def with_blocks(self, part: Part) -> Op | None:
-        return self.blocks_beneath(part)
 
 
 def is_plain_step(op: Op) -> bool:
@@ -344,6 +337,18 @@ def unstacked(op: Op, belongs: Callable[[Op], bool]) -> tuple[Op, list[Step]]:
         steps.append(op)
         op = op.parent
     return op, steps[::-1]
+
+
+def stacked(op: Op, steps: Iterable[Step]) -> Op:
+    """The same steps on other rows."""
+    for step in steps:
+        op = step.on(op)
+    return op
+
+
+def has_a_steady_order(op: Op) -> bool:
+    """If not, rows that are joined above it must be split first, or one would be in two splits, or follow a seed."""
+    return not any(one.is_shuffled or one.repeats_rows for one in op.walk())
 
 
 def stated(settings: dict[str, Any]) -> dict[str, Any]:

@@ -7,13 +7,13 @@ from typing import Any
 
 from datasets import Features, List, Value
 
-from hf_reshard.chain.op import Op, RowStep, without_shuffles
+from hf_reshard.chain.layout import joined_work
+from hf_reshard.chain.op import Op, RowStep, has_a_steady_order, without_shuffles
 from hf_reshard.chain.pipeline import Pipeline
 from hf_reshard.chain.sources import hub_token
 from hf_reshard.chain.stall import Stall
 from hf_reshard.rows import Rows, Types
 from hf_reshard.sizes import MIB, names_of, whole_number
-from hf_reshard.source.blocks import Part
 from hf_reshard.stages.context import ReadContext
 from hf_reshard.stages.pack.best_fit import OVERFLOWS, BestFit
 from hf_reshard.stages.pack.documents import DocumentReader
@@ -30,7 +30,10 @@ _INTEGERS = List(Value("int32"))
 
 @dataclass(frozen=True, eq=False)
 class Pack(RowStep):
-    """Without `best_fit`, tokens that don't fill a row at the end of a share are dropped, unless it is endless."""
+    """Without `best_fit`, tokens that don't fill a row at the end of a share are dropped, unless it is endless.
+
+    So small data is cut in few shares, whose rows several consumers divide.
+    """
 
     seq_len: int
     column: str
@@ -64,6 +67,9 @@ class Pack(RowStep):
     def row_bytes(self, parents: float) -> float:
         return 4.0 * self.seq_len * len(self.hints)
 
+    def work(self, context: ReadContext, share: Share = ()) -> Work:
+        return super().work(context, share) if self.best_fit or self.endless else joined_work(self, context, share)
+
     def endless_work(self, context: ReadContext, share: Share) -> Work:
         return self.parent.endless_work(context, share)
 
@@ -71,8 +77,9 @@ class Pack(RowStep):
         op = self if self.best_fit else self.variant(parent=without_shuffles(self.parent))  # the tokens are the same
         return op.pipeline(context).count(op.work(context), limit)
 
-    def with_blocks(self, part: Part) -> Op | None:
-        return None
+    @property
+    def passes_splits(self) -> bool:  # type: ignore[override]
+        return not has_a_steady_order(self.parent)
 
     @cached_property
     def _added(self) -> list[str]:

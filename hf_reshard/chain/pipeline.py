@@ -12,7 +12,7 @@ from functools import cached_property, partial
 from itertools import count, groupby
 from typing import Any
 
-from hf_reshard.chain import counting
+from hf_reshard.chain import counting, probes
 from hf_reshard.errors import DataError
 from hf_reshard.rows import Rows
 from hf_reshard.source.space import NumberedRows, SizeEstimate, Space
@@ -92,6 +92,20 @@ class Pipeline:
     @cached_property
     def unshuffled_level(self) -> int:
         return max((step.level for step in self.steps if not step.lets_shuffles_through), default=0)
+
+    @cached_property
+    def wrapped_level(self) -> int:
+        return max((step.level for step in self.steps if step.name == "pack" and not step.best_fit), default=0)
+
+    @cached_property
+    def grouped_level(self) -> int:
+        return max((step.level for step in self.steps if step.name == "batch" and step.by), default=0)
+
+    def packed_rows(self, work: Work) -> int:
+        return probes.packed_rows(self, work)
+
+    def first_group_rows(self, work: Work) -> int:
+        return probes.first_group_rows(self, work)
 
     def size_estimate(self) -> SizeEstimate:
         return self.at(0)._size_estimate

@@ -6,7 +6,6 @@ from typing import Any
 
 from hf_reshard.chain.counting import endless_count
 from hf_reshard.chain.op import Op, Step
-from hf_reshard.source.blocks import Part
 from hf_reshard.stages.context import ReadContext
 from hf_reshard.work.dealing import deal
 from hf_reshard.work.items import Passes, Work, in_lap
@@ -19,6 +18,11 @@ class Repeat(Step):
     resumed: Op | None = None  # the rest of an epoch, which takes the place of the first pass
 
     ordered = False
+    passes_splits = True
+
+    @property
+    def repeats_rows(self) -> bool:  # type: ignore[override]
+        return self.times not in (0, 1)
 
     def settings(self) -> dict[str, Any]:
         return {"times": self.times}
@@ -45,6 +49,3 @@ class Repeat(Step):
         if self.times is None and limit is None:
             raise endless_count()
         return super().count(context, limit)
-
-    def with_blocks(self, part: Part) -> Op | None:
-        return self.blocks_beneath(part)

@@ -4,9 +4,8 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
-from hf_reshard.chain.op import Op, Step, repeats_inside
+from hf_reshard.chain.op import Step, repeats_inside
 from hf_reshard.seeds import small_seed
-from hf_reshard.source.blocks import Part
 from hf_reshard.stages.context import ReadContext
 from hf_reshard.work.dealing import deal
 from hf_reshard.work.items import Work
@@ -16,13 +15,10 @@ from hf_reshard.work.shuffling import Mixing, shuffled
 
 @dataclass(frozen=True, eq=False)
 class _Reordering(Step):
-    only_reorders = True
+    only_reorders = passes_splits = True
 
     def count(self, context: ReadContext, limit: int | None = None) -> int:
         return self.parent.count(context, limit)
-
-    def with_blocks(self, part: Part) -> Op | None:
-        return self.blocks_beneath(part)
 
 
 @dataclass(frozen=True, eq=False)

@@ -1,35 +1,34 @@
-"""make_splits: disjoint parts of a dataset, by blocks, by rows, or by a key."""
+"""make_splits: disjoint parts of a dataset, by blocks, by rows, or by a key.
 
-import math
-from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+No row of the files may be in two splits, and a split's rows must not follow a shuffle or a later step. So a split goes
+as far down its chain as it can. `split_steps.py` has the steps that select its rows where it can't reach the files.
+"""
+
+from collections.abc import Mapping, Sequence
 from fractions import Fraction
 from itertools import accumulate, pairwise
-from typing import Any
+from typing import Any, NamedTuple
 
-import xxhash
-
-from hf_reshard.chain.filter import Filter
-from hf_reshard.chain.function import Call, index_of
-from hf_reshard.chain.op import Op, RowStep
-from hf_reshard.chain.pipeline import Pipeline
-from hf_reshard.chain.selections import Slice, numbered_work
-from hf_reshard.rows import Types
-from hf_reshard.rows.formatter import RowFormatter
-from hf_reshard.schema import jsontext
-from hf_reshard.schema.conform import Row
-from hf_reshard.seeds import derive, permutation
+from hf_reshard.chain.combine import Zip, share_files
+from hf_reshard.chain.op import Op, Step, stacked, unstacked
+from hf_reshard.chain.repeat import Repeat
+from hf_reshard.chain.selections import Bound
+from hf_reshard.chain.shuffle import Shuffle
+from hf_reshard.chain.sources import Source
+from hf_reshard.chain.split_steps import Key, RowBlocks, RowHashes, RowRange, hash_split
 from hf_reshard.source.blocks import Part
-from hf_reshard.stages.chunk import Chunk
-from hf_reshard.stages.context import ReadContext
-from hf_reshard.stages.rowwise import Change, Rowwise
-from hf_reshard.stages.stage import Stage
-from hf_reshard.work.items import Work
-from hf_reshard.work.shares import Share
 
-MOST_ROW_BLOCKS = 100_000
 SPLIT_NAMES = ("train", "validation", "test")
-Key = str | Sequence[str] | Callable[[Row], Any]
+
+
+class SplitCall(NamedTuple):
+    """How a split was asked for, as its `made_by`."""
+
+    chain: list[Op]  # that was split, as `walk` gives it, so that pickling needn't recurse
+    by: str  # "count" for train_test_split(n)
+    seed: int
+    start: Bound
+    stop: Bound | None
 
 
 def exact_weights(values: Sequence[Any], option: str) -> list[Fraction]:
@@ -64,101 +63,67 @@ def make_splits(op: Op, weights: Any, by: str, key: Key | None, seed: int) -> di
         raise ValueError(f'by={by!r} must be "blocks", "rows" or "hash"')
     if (by == "hash") != (key is not None):
         raise ValueError('by="hash" and key= go together: rows with the same key stay in one split')
-    parts = named(weights, "splits")
-    edges = pairwise([Fraction(0), *accumulate(exact_weights(list(parts.values()), "splits"))])
-    return {
-        name: _split(op, Part(seed, lo, hi), by, key) for name, (lo, hi) in zip(parts, edges, strict=True) if lo < hi
-    }
+    return {name: _split(op, part, by, key) for name, part in parts_of(weights, seed).items()}
+
+
+def parts_of(weights: Any, seed: int) -> dict[str, Part]:
+    given = named(weights, "splits")
+    edges = pairwise([Fraction(0), *accumulate(exact_weights(list(given.values()), "splits"))])
+    return {name: Part(seed, lo, hi) for name, (lo, hi) in zip(given, edges, strict=True) if lo < hi}
+
+
+def split_sources(ops: Sequence[Op], part: Part, by: str) -> list[Op]:
+    """One split of each of a blend's sources. Those that have a file in common must agree on its rows."""
+    is_whole = (part.lo, part.hi) == (0, 1)
+    if by == "blocks" and not is_whole and share_files(ops) and not all(op.with_blocks(part) for op in ops):
+        return [_by_blocks(op, part, is_unsteady=True) for op in ops]
+    return [_split(op, part, by, None) for op in ops]
 
 
 def _split(op: Op, part: Part, by: str, key: Key | None) -> Op:
     if (part.lo, part.hi) == (0, 1):
         return op
+    if key is not None:
+        return hash_split(op, part, key)
     if by == "rows":
-        return Slice(op, part.lo, None if part.hi == 1 else part.hi)
-    if key is None:
-        return op.with_blocks(part) or RowBlocks(op, part)
-    columns = [key] if isinstance(key, str) else [] if callable(key) else list(key)
-    if missing := [name for name in columns if op.features is not None and name not in op.features]:
-        raise ValueError(f"key: no column {missing[0]!r} among {list(op.features or ())}")
-    # A split of a split must not reuse its hash, or one side would be empty.
-    depth = sum(step.name == HashSplit.name for step in op.walk())
-    lo, hi = math.ceil(part.lo * 2**64), math.ceil(part.hi * 2**64)
-    member = _Member(key if callable(key) else tuple(columns), derive("hash", part.seed, depth), lo, hi)
-    call = Call(member, RowFormatter(Types(op.hints if callable(key) else {}, False)))
-    return HashSplit(op, call, tuple(columns), part)
+        once, repeats = _without(op, Repeat)
+        split = stacked(RowRange(once, part.lo, None if part.hi == 1 else part.hi), repeats)
+    else:
+        split = op.with_blocks(part) or _by_blocks(op, part)
+    return split if isinstance(split, Source) else split.variant(made_by=SplitCall(list(op.walk()), by, *part))
 
 
-@dataclass(frozen=True, eq=False)
-class HashSplit(Filter):
-    """The rows whose key's hash, as a fraction, lies in `part`."""
-
-    key_columns: tuple[str, ...]
-    part: Part
-
-    name = "hash_split"
-
-    def settings(self) -> dict[str, Any]:
-        return {"key": self.key_columns, **_settings_of(self.part)}
+def split_by_count(op: Op, rows: int, seed: int) -> dict[str, Op]:
+    """For train_test_split(): exactly so many random rows, each once, and the rest."""
+    once, later = _without(op, Repeat, Shuffle)
+    shuffled, chain = Shuffle(once, seed), list(op.walk())
+    train, test = stacked(RowRange(shuffled, rows), later), RowRange(shuffled, 0, rows)
+    return {
+        "train": train.variant(made_by=SplitCall(chain, "count", seed, rows, None)),
+        "test": test.variant(made_by=SplitCall(chain, "count", seed, 0, rows)),
+    }
 
 
-def _settings_of(part: Part) -> dict[str, Any]:
-    return {"seed": part.seed, "part": f"{part.lo}:{part.hi}"}
+def _without(op: Op, *kinds: type[Step]) -> tuple[Op, list[Step]]:
+    """The chain without its last steps of some kinds, and those steps."""
+    base, steps = unstacked(op, lambda step: step.passes_splits and not step.shares_rows_out)
+    left_out = [step for step in steps if isinstance(step, kinds)]
+    return stacked(base, [step for step in steps if step not in left_out]) if left_out else op, left_out
 
 
-@dataclass(frozen=True)
-class _Member:
-    key: tuple[str, ...] | Callable[[Row], Any]
-    seed: int
-    lo: int
-    hi: int
+def _by_blocks(op: Op, part: Part, is_unsteady: bool = False) -> Op:
+    """Where a step that selects rows lies between the split and the files.
 
-    def __call__(self, row: Row) -> bool:
-        values = [self.key(row)] if callable(self.key) else [row[name] for name in self.key]
-        return self.lo <= xxhash.xxh3_64_intdigest(jsontext.dumps(_canonical(values)), self.seed) < self.hi
-
-
-def _canonical(value: Any) -> Any:
-    """The same key whether or not other files have widened its type, or added fields to it."""
-    if isinstance(value, dict):
-        return {name: _canonical(value[name]) for name in sorted(value) if value[name] is not None}
-    if isinstance(value, list | tuple):
-        return [_canonical(item) for item in value]
-    if isinstance(value, float) and value.is_integer():
-        return int(value)
-    return value if value is None or isinstance(value, str | int | float) else str(value)
+    Rows' numbers will do, unless a row may have several, or a seed or a blend's weights decide them.
+    """
+    base, steps = unstacked(op, lambda step: step.passes_splits)
+    beneath = list(base.walk())
+    is_unsteady |= any(one.is_shuffled or one.repeats_rows or one.name == "blend" for one in beneath)
+    by_positions = is_unsteady and all(map(_keeps_positions, beneath))
+    return stacked(RowHashes(base, part) if by_positions else RowBlocks(base, part), steps)
 
 
-@dataclass(frozen=True, eq=False)
-class RowBlocks(RowStep):
-    """Blocks by row number, where rows no longer come straight from files: after a take, a sample or a pack."""
-
-    part: Part
-
-    name = "blocks"
-    depends_on_order = drops_rows = True
-    acts_on_single_rows = False
-
-    def settings(self) -> dict[str, Any]:
-        return _settings_of(self.part)
-
-    def work(self, context: ReadContext, share: Share = ()) -> Work:
-        return numbered_work(self, context, share)
-
-    def stage(self, parent: Stage, pipeline: Pipeline, context: ReadContext, is_endless: bool) -> Stage:
-        total = self.parent.count(context.but(epoch=0))
-        count = max(min(total, MOST_ROW_BLOCKS), 1)
-        ranks = permutation(derive("blocks", self.part.seed, self.depth), count)
-        member = (ranks >= round(self.part.lo * count)) & (ranks < round(self.part.hi * count))
-
-        def keep(chunk: Chunk) -> Chunk:
-            start = index_of(chunk, 0)
-            return chunk.keep([i for i in range(len(chunk)) if member[(start + i) * count // total]])
-
-        return Rowwise(parent, Change(keep))
-
-    def scan(self, consumers: int) -> str:
-        return "counts all rows"
-
-    def with_blocks(self, part: Part) -> Op | None:
-        return None
+def _keeps_positions(op: Op) -> bool:
+    """Whether each of its rows can still be traced to a row of a source."""
+    is_numbered = op.depends_on_order and op.changes_rows
+    return not op.joins_rows and not is_numbered and not isinstance(op, Zip) and op.name != "sample"

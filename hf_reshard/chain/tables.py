@@ -82,7 +82,7 @@ class _Table(ABC):
         return found
 
     def _open(self, work: Work) -> Stage:
-        return self._pipeline.open(work, self._pipeline.context.quietly().alone().but(arrow=False, held=False))
+        return self._pipeline.open(work, self._pipeline.context.for_a_scan())
 
     def _read_between(self, work: Work, lo: int, hi: int | None) -> Work:
         """Rows `lo` to `hi` of some work, found by reading it."""

@@ -7,7 +7,7 @@ from typing import Any
 
 from datasets import Dataset, DatasetInfo, Features
 
-from hf_reshard.chain.blend.spec import BlendSpec
+from hf_reshard.chain.blend.spec import BlendSpec, training_split
 from hf_reshard.chain.combine import Concat, Zip
 from hf_reshard.chain.op import Op
 from hf_reshard.chain.sources import Mock, Table
@@ -37,6 +37,7 @@ def blend(
     source_column: str | None = None,
     seed: int | None = None,
     schedule: Mapping[int, Any] | None = None,
+    split_seed: int = 0,
 ) -> Any:
     """Sources merged by weight, in Megatron's order. With `splits`, or `sizes` by split, it gives a dict of datasets.
 
@@ -46,17 +47,24 @@ def blend(
         weights: A list, or a dict by name. They count rows. By default, each source's number of rows.
         splits: Weights such as "98,1,1". Each source is split first, so one that repeats never leaks.
         split_by: "blocks" (random, with no scan) or "rows" (in order, after a count).
-        sizes: The exact number of rows, or a list or dict with one for each split. Short sources repeat.
+        sizes: The exact number of rows, or a list or dict with one for each split. Short sources repeat. Without
+            `splits`, 5% of each source is held out for each split but the training one.
         mode: "weighted"; "interleave" for equal turns; or "concatenate" for one source after another.
         margin: With `sizes`, take this many times each source's share, as Megatron does with 1.005.
         pack: Arguments of `ShardedDataset.pack`. Each source is packed first, so weights and sizes count sequences.
         stopping_strategy: Without `sizes`: "first_exhausted", "all_exhausted" (short sources repeat), or
             "all_exhausted_without_replacement". By default the first with weights, and the last without.
         source_column: Add a column of this name, with each row's source.
-        seed: Shuffles each source, and seeds the splits. With none, sources are read in order.
-        schedule: {row: weights}. From that row of the whole blend on, those weights hold. 0 pauses a source.
+        seed: Shuffles each source. With none, sources are read in order.
+        schedule: {row: weights}. From that row of the whole blend on, those weights hold. 0 pauses a source. Only
+            the training split follows it.
+        split_seed: Chooses the splits' rows.
     """
     spec = BlendSpec(splits, split_by, sizes, mode, margin, pack, stopping_strategy, source_column, seed, schedule)
+    return _blended(replace(spec, split_seed=split_seed), sources, weights)
+
+
+def _blended(spec: BlendSpec, sources: Any, weights: Any = None) -> Any:
     given, weights = _named_sources(sources, weights)
     blends = spec.build(_operations(given, spec), weights)
     if not blends and not spec.gives_splits:
@@ -81,12 +89,14 @@ def blend_per_split(blends: Any, *, sizes: Any = None, **options: Any) -> Sharde
         raise ValueError("blend_per_split() gives each split its own sources, so it takes no splits=")
     given = named(blends, "blends")
     sizes, found = named_sizes(sizes, list(given)), ShardedDatasetDict()
+    weights = options.pop("weights", None)
     for name, sources in given.items():
         if sources is None and sizes[name]:
             raise ValueError(f"sizes asks for {sizes[name]} rows of {name!r}, which has no sources")
         if sources is not None and sizes[name] != 0:
             pair = isinstance(sources, tuple) and len(sources) == 2 and _is_weights(sources[1])
-            found[name] = blend(*(sources if pair else (sources,)), sizes=sizes[name], **options)
+            spec = BlendSpec(sizes=sizes[name], is_held_out=name != training_split(given), **options)
+            found[name] = _blended(spec, *(sources if pair else (sources, weights)))
             _compat.name_split(found[name], name)
     return found
 

@@ -55,7 +55,7 @@ class ByRank(Chaining):
         batch_size: int | None = 1,
         *,
         num_workers: int = 0,
-        even: str | bool = "lockstep",
+        even: str | bool = "rebalance",
         lanes: int | None = None,
         group: Any = None,
         allow_changes: bool = False,
@@ -66,23 +66,25 @@ class ByRank(Chaining):
         Args:
             batch_size: Rows in a batch.
             num_workers: DataLoader processes of this rank.
-            even: How ranks get equal steps. "lockstep" stops all when the first runs out. "drop" and "pad" count the
-                rows, and leave out or repeat fewer than there are ranks. With False, the steps may differ.
+            even: How ranks get equal steps. Under "rebalance" those that run out take over others' work, and every row
+                comes. "drop" and "pad" count the rows, and leave out or repeat fewer than there are ranks. "lockstep"
+                stops all when the first runs out. With False, the steps may differ.
             lanes: As for `split_by_node`: the same batches on any number of ranks and workers that divides it.
             group: The data-parallel process group, or a `DeviceMesh` of one dimension. By default, all ranks.
             allow_changes: Whether `load_state_dict` takes the state of a blend with other weights or sources.
             options: Those of `torch.utils.data.DataLoader`, such as `collate_fn`, `drop_last` and `pin_memory`.
         """
-        if even is not False and even not in ("lockstep", "drop", "pad"):
-            raise ValueError(f'even={even!r} must be "lockstep", "drop", "pad" or False')
+        if even is not False and even not in ("rebalance", "drop", "pad", "lockstep"):
+            raise ValueError(f'even={even!r} must be "rebalance", "drop", "pad", "lockstep" or False')
         if self._op.per_rank and (lanes is not None or even in ("drop", "pad") and even != self._plan.node.even):
             raise ValueError(
                 "this dataset is already split by node; leave that to loader(), or pass even and lanes there"
             )
         batch_size = None if batch_size is None else whole_number(batch_size, "batch_size", 1)
         options |= {"batch_size": batch_size, "num_workers": whole_number(num_workers, "num_workers")}
-        split = partial(self._plan_of_rank, even != "lockstep" and even, lanes, batch_size or 1, num_workers, group)
-        self._require_countable(even in ("drop", "pad"))
+        counted = even if even in ("drop", "pad") else False
+        split = partial(self._plan_of_rank, counted, lanes, batch_size or 1, num_workers, group)
+        self._require_countable(bool(counted))
         try:
             from hf_reshard.training.collating import Collate
             from hf_reshard.training.loader import Loader
@@ -94,7 +96,7 @@ class ByRank(Chaining):
             self,
             split,
             self._formatter,
-            in_lockstep=even == "lockstep",
+            even=even,
             group=group,
             allow_changes=bool(allow_changes),
             options=options,
@@ -109,4 +111,6 @@ class ByRank(Chaining):
 
     def _require_countable(self, is_even: bool) -> None:
         if is_even and self._op.counting_packs_all:
-            raise ValueError("even= after pack() would tokenise everything to count it; use lockstep, or take(n) first")
+            raise ValueError(
+                "even= after pack() would tokenise everything to count it; use loader() without it, or take(n) first"
+            )

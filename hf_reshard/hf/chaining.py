@@ -28,8 +28,7 @@ from hf_reshard.hf.advice import warn_of_unmixed_documents
 from hf_reshard.hf.distributed import SPLIT_TWICE
 from hf_reshard.hf.options import sharding_of
 from hf_reshard.hf.reading import Reading
-from hf_reshard.rows import Types
-from hf_reshard.rows.formatter import RowFormatter
+from hf_reshard.rows.formatter import UNFORMATTED
 from hf_reshard.schema.convert import to_table
 from hf_reshard.schema.unify import features_of
 from hf_reshard.sizes import names_of, whole_number
@@ -182,9 +181,7 @@ class Chaining(Reading):
             raise ValueError(f"there is already a column {name!r}")
         values = column.tolist() if hasattr(column, "tolist") else list(column)
         plain = self.with_format(None)
-        added = plain._then(
-            Map(self._op, Call(_AddColumn(name, values), RowFormatter(Types(Features(), False)), with_indices=True))
-        )
+        added = plain._then(Map(self._op, Call(_AddColumn(name, values), UNFORMATTED, with_indices=True)))
         if self.features is not None:
             added = added.cast(
                 Features({**self.features, **features_of(to_table([{name: v} for v in values], None).schema)})

@@ -23,6 +23,7 @@ from hf_reshard.work.shares import Sharding
 _BLEND_OPTIONS = (
     "splits",
     "split_by",
+    "split_seed",
     "sizes",
     "pack",
     "seed",

@@ -22,7 +22,7 @@ from hf_reshard.processes import Portable
 from hf_reshard.reading.consumer_pass import ConsumerPass
 from hf_reshard.reading.plan import ReadPlan
 from hf_reshard.rows import Types
-from hf_reshard.rows.formatter import RowFormatter
+from hf_reshard.rows.formatter import UNFORMATTED, RowFormatter
 from hf_reshard.schema.convert import NotForArrow, to_table
 from hf_reshard.schema.unify import features_of
 from hf_reshard.sizes import whole_number
@@ -119,7 +119,7 @@ class Reading(StockView, IterableDataset):
         plan = self._plan
         if plan.op.features is not None:
             return self
-        rows = ConsumerPass(plan, 0, (0, 1)).rows(RowFormatter(Types(Features(), complete=False)))
+        rows = ConsumerPass(plan, 0, (0, 1)).rows(UNFORMATTED)
         try:
             head = to_table(list(islice(rows, _HEAD_ROWS)), plan.op.hints, complete=False, nested=plan.op.nested)
         except NotForArrow:
@@ -215,15 +215,16 @@ class Reading(StockView, IterableDataset):
 
     def load_state_dict(self, state_dict: dict[str, Any]) -> None:
         """Make the next iteration go on from `state_dict`, which the same consumer of the same layout saved."""
-        plan = self._plan
-        state = plan.matched(load_state(state_dict))
+        saved = load_state(state_dict)
+        plan = self._plan.with_splits_of([saved])
+        state = plan.matched(saved)
         index, count = worker()
         state.require_consumer(plan.layout(count or 1), plan.node.rank, index if count else None)
         # StatefulDataLoader loads its state only once iteration starts, which may be after set_epoch() moved on.
         if int(self._shared_epoch) > state.epoch and (count or called_by_stateful_loader()):
             return
         self._shared_epoch += state.epoch - int(self._shared_epoch)
-        self._loaded = state
+        self._built, self._loaded = (plan, self._formatter), state
 
     def resume_from(self, states: Any, *, allow_changes: bool = False) -> Self:
         """The rest of the epoch in which `states` were saved, to be split over any number of ranks and workers.
@@ -233,7 +234,8 @@ class Reading(StockView, IterableDataset):
             allow_changes: Whether a blend's weights, schedule and sources may differ from the saved ones. Sources are
                 matched by name, and each one that is kept goes on with its unread rows.
         """
-        plan = self._plan.resuming(complete_set(states), bool(allow_changes))
+        saved, allow_changes = complete_set(states), bool(allow_changes)
+        plan = self._plan.with_splits_of(saved, allow_changes).resuming(saved, allow_changes)
         dataset = self._with(plan)
         dataset._shared_epoch += plan.resumes[0].epoch - int(dataset._shared_epoch)
         return dataset

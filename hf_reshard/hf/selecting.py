@@ -6,9 +6,10 @@ from fractions import Fraction
 from typing import Any, Self
 
 from hf_reshard.chain import splits
-from hf_reshard.chain.op import Op
+from hf_reshard.chain.blend.operation import Blend
+from hf_reshard.chain.op import Op, stacked, unstacked
 from hf_reshard.chain.sample.operation import Sample
-from hf_reshard.chain.selections import Slice
+from hf_reshard.chain.split_steps import Key
 from hf_reshard.hf import _compat
 from hf_reshard.hf.chaining import Chaining
 from hf_reshard.hf.dataset_dict import ShardedDatasetDict
@@ -35,7 +36,7 @@ class Selecting(Chaining):
         return self.take(0) if n == 0 else self._then(Sample(self._op, n, whole_number(seed, "seed"), per_file, budget))
 
     def make_splits(
-        self, weights: Any, *, by: str = "blocks", key: splits.Key | None = None, seed: int = 0
+        self, weights: Any, *, by: str = "blocks", key: Key | None = None, seed: int = 0
     ) -> ShardedDatasetDict:
         """Disjoint splits, as a `ShardedDatasetDict`.
 
@@ -61,8 +62,18 @@ class Selecting(Chaining):
             part = Fraction(str(test_size))
             return self.make_splits({"train": 1 - part, "test": part}, seed=seed)
         rows = whole_number(test_size, "test_size", 1)
-        shuffled = self.shuffle(seed)._op
-        return self._splits({"train": Slice(shuffled, rows), "test": Slice(shuffled, 0, rows)})
+        return self._splits(splits.split_by_count(self._op, rows, whole_number(seed, "seed")))
+
+    def by_source(self) -> ShardedDatasetDict:
+        """A dataset for each source of a blend, as for a loss by source. `Trainer` takes them as its `eval_dataset`.
+
+        Of a blend with `sizes`, each has the rows that its source gives to that. Otherwise it has all of them, once.
+        """
+        blend, steps = unstacked(self._op, lambda step: step.passes_splits and not step.shares_rows_out)
+        if not isinstance(blend, Blend):
+            raise ValueError("by_source() is for a blend; call it before take(), skip(), pack() or split_by_node()")
+        alone = blend.by_source(self._plan.context(0).quietly())
+        return self._splits({name: stacked(op, steps) for name, op in alone.items()})
 
     def _splits(self, ops: dict[str, Op]) -> ShardedDatasetDict:
         if self._plan.resumes:

@@ -13,6 +13,7 @@ from hf_reshard.chain.resumed import Left, resumed_chain
 from hf_reshard.chain.selections import Slice
 from hf_reshard.errors import StateError
 from hf_reshard.stages.context import ReadContext
+from hf_reshard.state.collect import chain_of
 from hf_reshard.state.matching import Matched, Matcher
 from hf_reshard.state.state import Added, Layout, Saved, State
 from hf_reshard.work.scan_cache import ScanCache
@@ -57,6 +58,11 @@ class ReadPlan:
         return self._resumed_chain if self.resumes_in(epoch) else self.op
 
     # Resuming.
+
+    def with_splits_of(self, states: list[Saved], allow_changes: bool = False) -> ReadPlan:
+        """A run keeps the splits that it began with, also if an earlier release made them in another way."""
+        op = chain_of(states, self.matcher, allow_changes)
+        return self if op is self.op else self.then(op)
 
     def matched(self, state: Saved) -> State:
         """One consumer's `state` in the present format, once it is shown to be from this chain."""

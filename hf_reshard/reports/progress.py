@@ -59,6 +59,7 @@ class Progress:
 
 def progress(plan: ReadPlan, states: list[Saved]) -> Progress:
     """`states` may be from the blend as it was before a change, and from steps that `plan` lacks."""
+    plan = plan.with_splits_of(states, allow_changes=True)
     blend = plan.matcher.steps[0]
     if not isinstance(blend, Blend):
         raise ValueError("progress() reports on the sources of a blend, and this dataset isn't one")

@@ -120,6 +120,9 @@ class RowFormatter:
         return columns if self.format is None else self._tensors(columns)
 
 
+UNFORMATTED = RowFormatter(Types(Features(), complete=False))  # it gives rows as they are stored
+
+
 def _is_text(value: Any) -> bool:
     """Whether NumPy's strings hold a value, or a batch of them, unchanged. They drop zeros from the end."""
     return all(type(item) is str and item[-1:] != "\0" for item in (value if type(value) is list else [value]))

@@ -55,6 +55,11 @@ class Scan(Space):
             return f"{name}, row {reader.rows_before(position)}"
         return f"{name}, {'near compressed ' * (self.files.kind(number) == 'compressed')}byte {position >> SHIFT}"
 
+    def name_of(self, position: int) -> tuple[str, int]:
+        number = self.files.at(position)
+        file = self.files.files[number]
+        return f"{file.location.rpartition('/')[2]} {file.size}", position - self.files.starts[number]
+
     def by_file(self, intervals: Sequence[Interval]) -> Iterator[FileIntervals]:
         """Each file's number, with what counts of the intervals in it."""
         return self._wanted.by_file(intervals)

@@ -92,6 +92,10 @@ class Space(ABC):
     def size_estimate(self) -> SizeEstimate:
         """It may read the heads of a few files."""
 
+    def name_of(self, position: int) -> tuple[str, int]:
+        """Of the row there. It stays the same when other files are added, and splits rest on it."""
+        return "", position
+
     def cut(self, lo: int, hi: int, first: Fraction, last: Fraction, policy: CutPolicy) -> Interval:
         """The part of an interval between two fractions of its size."""
         return between(lo, hi, first), between(lo, hi, last)

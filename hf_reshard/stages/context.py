@@ -52,6 +52,9 @@ class ReadContext:
         """For a scan: the rows will be read again, and their problems reported then."""
         return self.but(problems=ProblemLog(quiet=True), drawn=Counter(), left_open={})
 
+    def for_a_scan(self) -> ReadContext:
+        return self.quietly().alone().but(arrow=False, held=False)
+
     def alone(self) -> ReadContext:
         """For the one order by which rows are selected and numbered: that of a lone consumer."""
         return self.but(consumers=1, memory=1.0)

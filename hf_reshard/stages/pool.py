@@ -101,7 +101,10 @@ class Pools(Stage):
             pool = loader.load(round)
             order = pool.order(round.pool)
             for start in range(0, len(order), step):
-                rows, marks = pool.rows(order[start : start + step]), partial(_mark, round, pool.places, order[start:])
+                rows, marks = (
+                    pool.rows(order[start : start + step]),
+                    partial(_mark, self._units.space, round, pool.places, order[start:]),
+                )
                 yield Chunk(rows.copied() if context.reads_again else rows, marks)
                 del rows
             del pool  # it must go before the next one fills
@@ -131,11 +134,11 @@ class _Places(NamedTuple):
     ends: np.ndarray  # how many rows there are up to the end of each part
 
 
-def _mark(round: Round, places: _Places, order: np.ndarray, row: int) -> PoolMark:
+def _mark(space: Space, round: Round, places: _Places, order: np.ndarray, row: int) -> PoolMark:
     number = order.item(row)
     position = places.firsts[places.ends.searchsorted(number, "right")] + places.offsets.item(number)
     key = KEYS if row + 1 == len(order) else short_key(places.keys.item(number), places.keys.item(order.item(row + 1)))
-    return PoolMark(round, key, SourceMark(position))
+    return PoolMark(round, key, SourceMark(position, space))
 
 
 class _Pool:

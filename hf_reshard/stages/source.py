@@ -15,6 +15,7 @@ from hf_reshard.work.items import Stretches, Work
 
 class SourceMark(NamedTuple):
     position: int  # of the row
+    space: Space
 
 
 class InOrder(Stage):
@@ -23,7 +24,7 @@ class InOrder(Stage):
 
     def chunks(self) -> Iterator[Chunk]:
         for found in self._space.read(self._item.intervals) if self._item.intervals else ():
-            yield Chunk(found.rows, partial(_mark, found.first, found.offsets))
+            yield Chunk(found.rows, partial(_mark, self._space, found.first, found.offsets))
 
     def work(self, start: Mark, stop: Mark) -> Work:
         first = 0 if start is None else start.position + 1
@@ -33,8 +34,8 @@ class InOrder(Stage):
         return (replace(self._item, intervals=intervals),) if intervals else ()
 
     def row(self, before: Mark, after: Mark) -> Work:
-        return self.work(SourceMark(after.position - 1), after)
+        return self.work(after._replace(position=after.position - 1), after)
 
 
-def _mark(first: int, offsets: np.ndarray, row: int) -> SourceMark:
-    return SourceMark(first + offsets.item(row))
+def _mark(space: Space, first: int, offsets: np.ndarray, row: int) -> SourceMark:
+    return SourceMark(first + offsets.item(row), space)

@@ -3,9 +3,11 @@
 from collections.abc import Iterator, Mapping
 from typing import Any
 
+from hf_reshard.chain.op import Op
 from hf_reshard.errors import StateError
 from hf_reshard.state._compat import STEPS_SINCE_SNAPSHOT
 from hf_reshard.state.job import JOB_KEY, JobState
+from hf_reshard.state.matching import Matcher
 from hf_reshard.state.state import FORMAT_KEY, FORMAT_VERSION, Saved, State
 
 
@@ -61,6 +63,16 @@ def complete_set(saved: Any) -> list[Saved]:
         if (rank, worker) not in by_consumer:
             raise StateError(f"the state of rank {rank} (worker {worker}) is missing; resume_from() needs every rank's")
     return [by_consumer[consumer] for consumer in consumers]
+
+
+def chain_of(states: list[Saved], matcher: Matcher, allow_changes: bool) -> Op:
+    """The matcher's chain; or if the states' run began under an earlier release, the same with the splits of that."""
+    has_splits = any(op.made_by for op in matcher.op.walk())
+    if not has_splits or isinstance(states[0], State) and matcher.fits(states, allow_changes):
+        return matcher.op
+    from hf_reshard.migrations.splits import with_earlier_splits
+
+    return with_earlier_splits(states, matcher.op, allow_changes)
 
 
 def _shared(state: Saved) -> dict[str, Any]:

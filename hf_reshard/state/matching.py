@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cached_property
 
@@ -11,6 +12,7 @@ from hf_reshard.chain.blend.changes import Renumbering
 from hf_reshard.chain.blend.operation import Blend
 from hf_reshard.chain.op import Op
 from hf_reshard.chain.resumed import unsplit
+from hf_reshard.errors import StateError
 from hf_reshard.state.contents import Contents
 from hf_reshard.state.identity import Identity
 from hf_reshard.state.sources import SavedSource, numbers_by_name, numbers_by_place, sources_of
@@ -57,6 +59,12 @@ class Matcher:
             steps, starts = self._saved_steps(states[0]), (states[0].layout.split_at, states[0].added.after)
             has_all_before = any(start is not None and start <= len(self.steps) for start in starts)
             self._numbers(states, steps[: len(self.steps)] if has_all_before else steps, allow_changes, False)
+
+    def fits(self, saved: Sequence[Saved], allow_changes: bool) -> bool:
+        with suppress(StateError):
+            self.check(saved, allow_changes)
+            return True
+        return False
 
     def matched(self, saved: Sequence[Saved], allow_changes: bool = False, *, added: bool = False) -> Matched:
         """With `added`, the chain may have more steps."""

@@ -86,11 +86,13 @@ class Group(Team):
         self._gloo.allgather([tensors], [tensor]).wait()
         return tensors
 
+    def _gathered_bytes(self, data: bytes) -> list[bytes]:
+        """Each is padded with spaces, which JSON and pickle both pass over."""
+        return [one.numpy().tobytes() for one in self._gathered(_as_tensor(data.ljust(max(self.numbers(len(data))))))]
+
     def gather(self, value: Any) -> list[Any]:
         """Every rank's `value`, which travels as JSON."""
-        data = json.dumps(value).encode()
-        tensors = self._gathered(_as_tensor(data.ljust(max(self.numbers(len(data))))))
-        return [json.loads(tensor.numpy().tobytes()) for tensor in tensors]
+        return list(map(json.loads, self._gathered_bytes(json.dumps(value).encode())))
 
     def broadcast(self, value: Any, source: int = 0) -> Any:
         """The `value` of the rank `source`. It is pickled, as `torch.distributed` does with objects."""
@@ -98,6 +100,27 @@ class Group(Team):
         tensor = _as_tensor(data.ljust(self.total(len(data))))
         self._gloo.broadcast(tensor, source).wait()
         return value if self.rank == source else pickle.loads(tensor.numpy().data)
+
+    def gather_objects(self, value: Any) -> list[Any]:
+        """Every rank's `value`, pickled."""
+        return list(map(pickle.loads, self._gathered_bytes(pickle.dumps(value))))
+
+    def send(self, value: Any, rank: int) -> None:
+        """To a rank that calls `receive`. No other takes part."""
+        import torch
+
+        data = pickle.dumps(value)
+        for tensor in torch.tensor([len(data)]), _as_tensor(data):
+            self._gloo.send([tensor], rank, 0).wait()
+
+    def receive(self, rank: int) -> Any:
+        import torch
+
+        size = torch.tensor([0])
+        self._gloo.recv([size], rank, 0).wait()
+        data = torch.empty(int(size), dtype=torch.uint8)
+        self._gloo.recv([data], rank, 0).wait()
+        return pickle.loads(data.numpy().data)
 
     def each(self, compute: Callable[[int], Any], count: int) -> list[Any]:
         found: list[Any] = []

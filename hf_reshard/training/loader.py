@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import torch
@@ -25,10 +26,11 @@ from hf_reshard.training._compat_callers import lightning_epoch, states_that_lig
 from hf_reshard.training.group import Group
 from hf_reshard.training.loader_options import check_options
 from hf_reshard.training.lockstep import InStep
-from hf_reshard.training.passes import Pass, Place
+from hf_reshard.training.passes import Pass, Place, Placed
+from hf_reshard.training.rebalancing import OwnBatches, Rebalanced
 from hf_reshard.training.start import Start
-from hf_reshard.training.steps import has_known_steps, steps_by_rank
-from hf_reshard.training.worker import Batching, MarkedBatches
+from hf_reshard.training.steps import has_known_steps, rows_by_consumer
+from hf_reshard.training.worker import Batching, Mark, MarkedBatches
 
 _WORKER_OPTIONS = (
     "num_workers",
@@ -54,7 +56,7 @@ class Loader(_compat.PreparedForAccelerate, DataLoader):
         split: Callable[[], ReadPlan],
         formatter: RowFormatter,
         *,
-        in_lockstep: bool,
+        even: str | bool,
         group: Any,
         allow_changes: bool,
         options: dict[str, Any],
@@ -63,7 +65,7 @@ class Loader(_compat.PreparedForAccelerate, DataLoader):
         check_options(options)
         super().__init__(dataset, **options)
         self._split, self._formatter, self._first_epoch, self._handle = split, formatter, dataset.epoch, group
-        self._in_lockstep, self._allow_changes, self._hides_length = in_lockstep, allow_changes, False
+        self._even, self._allow_changes, self._hides_length = even, allow_changes, False
         self._known: tuple[bool, Start] | None = None  # whether the ranks had been started, and where the pass begins
         self._groups: dict[str, Group | None] = {}
         self._pass: Pass | None = None
@@ -128,12 +130,12 @@ class Loader(_compat.PreparedForAccelerate, DataLoader):
         if start.plan.op.endless and last and self._running is not None and not last.has_ended:
             return last
         epoch = start.epoch
-        if last and (last.has_ended or last.place.steps and not is_chosen):
+        if last and (last.has_ended or last.steps and not is_chosen):
             epoch += 1
         if not is_chosen and not (start.plan.op.endless and start.saved):
             epoch = max(epoch, self._first_epoch + lightning_epoch())  # it may ask for a new loader in each epoch
         self._begin_at(start if epoch == start.epoch else start.at(epoch))
-        self._pass = Pass(self._batches(self._start))
+        self._pass = Pass(self._batches(self._start), self._start.first_worker)
         return self._pass
 
     def _load_what_lightning_left(self) -> None:
@@ -148,7 +150,7 @@ class Loader(_compat.PreparedForAccelerate, DataLoader):
 
     def look_ahead(self) -> None:
         """End the pass now if it has given its last batch, and not only once another is asked for."""
-        if self._pass and self._pass.place.steps:
+        if self._pass and self._pass.steps:
             self._pass.has_more()
 
     def stop_workers(self) -> None:
@@ -169,21 +171,26 @@ class Loader(_compat.PreparedForAccelerate, DataLoader):
             torch.empty((), dtype=torch.int64).random_(generator=generator)
         return own
 
-    def _batches(self, start: Start) -> Iterator[Any]:
+    def _batches(self, start: Start) -> Iterator[tuple[Any, Place]]:
         if not start.own:
             self._scan(start.plan, start.epoch)
+        keeps_in_step = self._even in ("rebalance", "lockstep") and not start.plan.op.endless
+        group = self._group("steps") if keeps_in_step else None
+        rebalances = bool(group) and self._even == "rebalance"
+        batching = Batching(self.batch_size, self.drop_last, self.collate_fn, self._formatter, rebalances)
+        options = {name: getattr(self, name) for name in _WORKER_OPTIONS} | {"generator": self._draw_seed()}
         old = self._running.dataset.start if self._running is not None else None
         # Persistent workers have the start that they began with, and are told only the epoch.
         is_kept = old and self.persistent_workers and old.plan is start.plan and not old.own and not start.own
-        if not is_kept:
-            batches = MarkedBatches(start, self._formatter, Batching(self.batch_size, self.drop_last, self.collate_fn))
-            options = {name: getattr(self, name) for name in _WORKER_OPTIONS}
-            self._running = DataLoader(batches, batch_size=None, collate_fn=_unchanged, **options)
-        assert self._running is not None
+        if self._running is None or not is_kept:
+            self._running = _data_loader(start, batching, options)
         self._running.dataset.epoch.fill_(start.epoch)
-        self._running.generator = self._draw_seed()
-        group = self._group("steps") if self._in_lockstep and not start.plan.op.endless else None
-        return InStep(iter(self._running), group) if group else iter(self._running)
+        self._running.generator = options["generator"]
+        items = iter(self._running)
+        if group and rebalances:
+            own = OwnBatches(start, items, batching, self._workers)
+            return Rebalanced(own, group, partial(_run_workers, batching, options), self._steps_before)
+        return Placed(InStep(items, group) if group else items)
 
     def _scan(self, plan: ReadPlan, epoch: int) -> None:
         if group := self._group("steps"):
@@ -205,8 +212,15 @@ class Loader(_compat.PreparedForAccelerate, DataLoader):
         self._scan(plan, epoch)
         split = next(step for step in reversed(trunk(plan.chain(epoch))) if isinstance(step, Split))
         total = split.parent.count(plan.context(epoch).quietly())
-        steps = steps_by_rank(plan, total, self._workers, self.batch_size or 1, self.drop_last)
-        return min(steps) if self._in_lockstep and self._group("steps") else steps[plan.node.rank]
+        rows, size = rows_by_consumer(plan, total, self._workers), self.batch_size or 1
+
+        def batches(count: int, size: int) -> int:
+            return count // size if self.drop_last else -(-count // size)
+
+        if self._even == "rebalance" and self._group("steps"):
+            return batches(sum(map(sum, rows)), size * len(rows))
+        steps = [sum(batches(count, size) for count in own) for own in rows]
+        return min(steps) if self._even == "lockstep" and self._group("steps") else steps[plan.node.rank]
 
     def steps_left(self) -> int:
         """Of the next pass, where `len()` is known: fewer than that after `load_state_dict`."""
@@ -222,6 +236,12 @@ class Loader(_compat.PreparedForAccelerate, DataLoader):
         rows = complete_set(job.consumers)[0].layout.world_size * (job.batch_size or 1)
         return rows / (self._start.plan.node.world_size * (self.batch_size or 1))
 
+    @property
+    def _steps_before(self) -> int:
+        """Those that the epoch had when the pass began."""
+        saved = self._start.saved
+        return round(saved.steps * self._share_of_steps(saved)) if saved else 0
+
     def _is_from_another_layout(self, saved: Any) -> bool:
         try:
             job = JobState.load(saved)
@@ -235,8 +255,8 @@ class Loader(_compat.PreparedForAccelerate, DataLoader):
     def state_dict(self) -> dict[str, str]:
         """The state of the whole job after the batches that were handed out. Every rank gets the same one."""
         start, current, group = self._start, self._pass, self._group("states")
-        is_over, place = (current.is_over(), current.place) if current else (False, Place())
-        own = [start.epoch, is_over, place.steps]
+        own = [start.epoch, current.is_over(), current.steps] if current else [start.epoch, False, 0]
+        place = current.place if current else Place(next_worker=start.first_worker)
         epochs, are_over, steps = zip(*group.gather(own) if group else [own], strict=True)
         if len(set(epochs)) > 1:
             raise StateError("the ranks are not in the same pass over the data, so the job has no one state")
@@ -258,10 +278,9 @@ class Loader(_compat.PreparedForAccelerate, DataLoader):
         start, group = self._start, self._group("states")
         if group is None and start.plan.node.world_size > 1:
             raise StateError("the state of the whole job needs a process group of the ranks that share the dataset")
-        own = [place.states(start, self._workers), (place.next_worker + start.first_worker) % self._workers]
+        own = [place.states(start, self._workers), place.next_worker % self._workers]
         by_rank, next_workers = zip(*group.gather(own) if group else [own], strict=True)
-        before = round(start.saved.steps * self._share_of_steps(start.saved)) if start.saved else 0
-        return JobState(sum(by_rank, []), self.batch_size, before + steps, list(next_workers))
+        return JobState(sum(by_rank, []), self.batch_size, self._steps_before + steps, list(next_workers))
 
     def load_state_dict(self, state_dict: Any) -> None:
         """Make the next pass go on from `state_dict`, which any number of ranks and workers saved."""
@@ -270,6 +289,15 @@ class Loader(_compat.PreparedForAccelerate, DataLoader):
     def progress(self) -> Progress:
         """As the dataset's `progress`, for the batches that were handed out."""
         return progress(self._start.plan, complete_set(self.state_dict()))
+
+
+def _data_loader(start: Start, batching: Batching, options: dict[str, Any]) -> DataLoader:
+    return DataLoader(MarkedBatches(start, batching), batch_size=None, collate_fn=_unchanged, **options)
+
+
+def _run_workers(batching: Batching, options: dict[str, Any], start: Start) -> Iterator[tuple[Any, Mark]]:
+    """For the rest of one pass."""
+    return iter(_data_loader(start, batching, {**options, "persistent_workers": False}))
 
 
 def _unchanged(item: Any) -> Any:

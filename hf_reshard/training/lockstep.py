@@ -1,13 +1,15 @@
 """Stopping all ranks at the same step, with no count of the rows."""
 
+import time
 from collections.abc import Iterable, Iterator
-from itertools import islice
+from itertools import count, islice
 from typing import Any, TypeVar
 
 from hf_reshard.errors import warn
 from hf_reshard.training.group import Group
 
 T = TypeVar("T")
+_SECONDS_A_ROUND, _MOST_ROUNDS = 5, 12  # ranks that waited longer for one answer could run into the group's timeout
 _PASSED_ON = ("state_dict", "load_state_dict", "progress", "dataset", "batch_size", "num_workers")
 
 
@@ -59,11 +61,21 @@ class InStep(Iterator[T]):
         return batch[0]
 
     def _warn_of_unread(self, fetched: int) -> None:
-        """Counting what is left stops once it is clear that the warning is due."""
-        given = self._steps * self._group.size
-        left = self._group.total(fetched + sum(1 for _ in islice(self._batches, given // 99 + 1)))
-        if 100 * left > given + left:
+        """It reads the rest to count it. That stops after a minute, once it is clear that the warning is due."""
+        given, left, is_done = self._steps * self._group.size, fetched, False
+        for rounds in count(1):
+            until = time.monotonic() + _SECONDS_A_ROUND
+            while not is_done and time.monotonic() < until:
+                is_done = not list(islice(self._batches, 1))
+                left += not is_done
+            unread, are_counting = self._group.total(left), self._group.total(not is_done)
+            is_due = 100 * unread > given + unread
+            if not are_counting or is_due and rounds >= _MOST_ROUNDS:
+                break
+        if is_due:
+            part = f"{unread / (given + unread):.1%}"
+            part = f"more than {part} (counting them took too long)" if are_counting else part
             warn(
-                f"lockstep stopped after {self._steps} steps with at least {left / (given + left):.1%} of the batches "
-                'unread; shuffle before split_by_node() to balance the ranks, or use even="drop"'
+                f"lockstep stopped after {self._steps} steps with {part} of the batches unread; a dataset's "
+                'loader() gives them all, with its default of even="rebalance"'
             )

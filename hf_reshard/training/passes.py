@@ -15,38 +15,48 @@ _MOST_HELD = 8  # batches that a framework may have taken, and not yet trained o
 
 
 class Place(NamedTuple):
-    """Where one rank is, after some batches."""
+    """Where one rank's workers are, after some batches."""
 
-    steps: int = 0
-    marks: Mapping[int, Mark] = {}  # of the workers that have given a batch
+    marks: Mapping[int, Mark] = {}  # of those that have given a batch
     next_worker: int = 0
 
     def after(self, mark: Mark) -> Place:
-        return Place(self.steps + 1, {**self.marks, mark.worker: mark}, mark.worker + 1)
+        return Place({**self.marks, mark.worker: mark}, mark.worker + 1)
 
     def states(self, start: Start, workers: int) -> list[dict[str, Any]]:
         """Each worker's."""
-        found = [
-            self.marks[n].state() if n in self.marks else start.consumer(n, workers).state() for n in range(workers)
-        ]
-        return sorted(found, key=lambda state: state["worker"])
+        return [(self.marks.get(number) or start.consumer(number, workers)).state() for number in range(workers)]
+
+
+class Placed(Iterator[tuple[Any, Place]]):
+    """The workers' batches, each with the place after it."""
+
+    def __init__(self, items: Iterator[tuple[Any, Mark]]) -> None:
+        self._items, self._place = items, Place()
+
+    def __next__(self) -> tuple[Any, Place]:
+        batch, mark = next(self._items)
+        self._place = self._place.after(mark)
+        return batch, self._place
 
 
 class Pass(Iterator[Any]):
     """Only a batch that is handed out moves its place, so one that was being made when an error came is not lost."""
 
-    def __init__(self, batches: Iterator[tuple[Any, Mark]]) -> None:
+    def __init__(self, batches: Iterator[tuple[Any, Place]], first_worker: int) -> None:
         self._batches = batches
-        self._waiting: list[tuple[Any, Mark]] = []  # a batch that was fetched to see whether there is one
-        self._places = deque([Place()], maxlen=_MOST_HELD)  # after each of the last batches
+        self._waiting: list[tuple[Any, Place]] = []  # a batch that was fetched to see whether there is one
+        self._places = deque([Place(next_worker=first_worker)], maxlen=_MOST_HELD)  # after each of the last batches
+        self._given = 0
         self.fetcher = lightning_fetcher()
         self.has_ended = False
 
     def __next__(self) -> Any:
         if not self.has_more():
             raise StopIteration
-        batch, mark = self._waiting.pop()
-        self._places.append(self._places[-1].after(mark))
+        batch, place = self._waiting.pop()
+        self._places.append(place)
+        self._given += 1
         return batch
 
     def has_more(self) -> bool:
@@ -60,15 +70,20 @@ class Pass(Iterator[Any]):
 
     @property
     def _held(self) -> int:
-        return self.fetcher.held() if self.fetcher else 0
+        return min(self.fetcher.held(), len(self._places) - 1) if self.fetcher else 0
+
+    @property
+    def steps(self) -> int:
+        """The batches that have been trained on."""
+        return self._given - self._held
 
     @property
     def place(self) -> Place:
-        """After the batches that have been trained on."""
-        return self._places[-1 - min(self._held, len(self._places) - 1)]
+        """After those."""
+        return self._places[-1 - self._held]
 
     def is_over(self) -> bool:
         """Whether its last batch has been trained on."""
-        if self.fetcher and self.place.steps and not self._held:
+        if self.fetcher and self.steps and not self._held:
             self.has_more()  # where Lightning knows the length, it never asks for a batch beyond the last
         return self.has_ended and not self._held

@@ -30,7 +30,8 @@ class Start:
 
     def loading(self, saved: Any, workers: int, batch_size: int | None, allow_changes: bool) -> Start:
         """From a loader's state, or from whatever `resume_from` takes."""
-        states, plan = complete_set(saved), replace(self.plan, resumes=())
+        states = complete_set(saved)
+        plan = replace(self.plan, resumes=()).with_splits_of(states, allow_changes)
         if isinstance(saved, Mapping) and JOB_KEY in saved:
             job = JobState.load(saved)
         else:
@@ -46,11 +47,7 @@ class Start:
         resumed.matcher.matched(states, allow_changes, added=True)
         return Start(plan if job.next_workers is None else resumed, first.epoch, saved=job)
 
-    def consumer(self, index: int, workers: int, saved: State | None = None) -> ConsumerPass:
-        """The pass of the DataLoader's worker `index`, from this start or from a later state of its own.
-
-        Workers swap shares, so that the batches go on in their order.
-        """
-        number = (index + self.first_worker) % workers
+    def consumer(self, number: int, workers: int, saved: State | None = None) -> ConsumerPass:
+        """The pass of one worker, from this start or from a later state of its own."""
         saved = saved or (self.own[number] if self.own else None)
         return ConsumerPass(self.plan, self.epoch, (number, workers), saved)

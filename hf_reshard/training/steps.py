@@ -1,10 +1,16 @@
-"""How many batches a rank gets in a pass, where that can be known without reading."""
+"""Steps of training: how many rows each consumer gets where that is known without reading, and filling the last."""
+
+from collections.abc import Sequence
+from itertools import cycle, islice
+from typing import TypeVar
 
 from hf_reshard.chain.blend.operation import Blend
 from hf_reshard.chain.layout import Lanes
 from hf_reshard.chain.op import trunk
 from hf_reshard.reading.plan import ReadPlan
 from hf_reshard.work.shares import Rank, RoundRobin, lanes_of, share
+
+T = TypeVar("T")
 
 
 def has_known_steps(plan: ReadPlan) -> bool:
@@ -16,8 +22,8 @@ def has_known_steps(plan: ReadPlan) -> bool:
     return bool(plan.node.even or is_sized) and keep_rows and not plan.op.endless
 
 
-def steps_by_rank(plan: ReadPlan, total: int, workers: int, batch_size: int, drop_last: bool) -> list[int]:
-    """For a plan that `has_known_steps`, and whose ranks share `total` rows."""
+def rows_by_consumer(plan: ReadPlan, total: int, workers: int) -> list[list[int]]:
+    """For each worker of each rank, under a plan that `has_known_steps`, and whose ranks share `total` rows."""
     ranks, even = plan.node.world_size, plan.node.even
     lanes = next((step for step in trunk(plan.op) if isinstance(step, Lanes)), None)
 
@@ -25,13 +31,15 @@ def steps_by_rank(plan: ReadPlan, total: int, workers: int, batch_size: int, dro
         each = total // node.world_size if even == "drop" else -(-total // node.world_size)
         return RoundRobin.rows_of(share(node[:2], *inner), each * node.world_size if even else total)
 
-    def steps(rank: int, worker: int) -> int:
-        if lanes:
-            own = sum(
-                rows(Rank(n, lanes.lanes)) for n in lanes_of(lanes.lanes, share((rank, ranks), (worker, workers)))
-            )
-        else:
-            own = rows(Rank(rank, ranks), (worker, workers))
-        return own // batch_size if drop_last else -(-own // batch_size)
+    def of_worker(rank: int, worker: int) -> int:
+        if lanes is None:
+            return rows(Rank(rank, ranks), (worker, workers))
+        own = lanes_of(lanes.lanes, share((rank, ranks), (worker, workers)))
+        return sum(rows(Rank(number, lanes.lanes)) for number in own)
 
-    return [sum(steps(rank, worker) for worker in range(workers)) for rank in range(ranks)]
+    return [[of_worker(rank, worker) for worker in range(workers)] for rank in range(ranks)]
+
+
+def filled(rows: Sequence[T], count: int) -> list[T]:
+    """`count` rows, for which the first ones come again."""
+    return list(islice(cycle(rows), count))

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import pickle
+from collections import deque
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from itertools import islice
@@ -15,7 +17,7 @@ from hf_reshard.errors import DataError, warn
 from hf_reshard.formats.problems import Caught
 from hf_reshard.processes import Portable
 from hf_reshard.reading.consumer_pass import ConsumerPass
-from hf_reshard.rows.formatter import RowFormatter
+from hf_reshard.rows.formatter import UNFORMATTED, RowFormatter
 from hf_reshard.state.state import State
 from hf_reshard.training.start import Start
 from hf_reshard.work.scan_cache import worker
@@ -31,18 +33,55 @@ class Mark:
 
 @dataclass(frozen=True)
 class Batching:
-    """The DataLoader's arguments that say how rows become batches."""
+    """How rows become batches. The first three are the DataLoader's arguments."""
 
     size: int | None
     drop_last: bool
     collate: Callable[[Any], Any]
+    formatter: RowFormatter
+    sends_last_rows: bool  # in place of a short last batch
+
+    @property
+    def _decodes_late(self) -> bool:
+        """Media stays encoded until its batch is made, since decoders can't be sent to another process."""
+        return bool(self.formatter.encoded) and not self.formatter.is_table
+
+    def rows_of(self, consumer: ConsumerPass) -> Iterator[Any]:
+        return consumer.rows(UNFORMATTED if self._decodes_late else self.formatter)
+
+    def batch_of(self, rows: list[Any]) -> Any:
+        rows = list(map(self.formatter.row, rows)) if self._decodes_late else rows
+        return self.collate(rows if self.size else rows[0])
+
+
+@dataclass(frozen=True)
+class LastRows:
+    """The rows at the end of a worker's share, which fill no batch."""
+
+    rows: list[Any]
+    start: dict[str, Any] | None  # the worker's state before them, unless they are its only ones
+    caught: Caught
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        # As bytes, or torch would keep a file open for each tensor.
+        return _unpickled_last_rows, (pickle.dumps((self.rows, self.start, self.caught)),)
+
+    def state_before(self, left: int, start: Start, number: int, workers: int) -> dict[str, Any]:
+        """The state of the worker `number` before the last `left` of them. It reads the others again."""
+        consumer = _consumer(start, number, workers, self.start, self.caught)
+        deque(islice(consumer.rows(UNFORMATTED), len(self.rows) - left), 0)
+        return consumer.state()
+
+
+def _unpickled_last_rows(data: bytes) -> LastRows:
+    return LastRows(*pickle.loads(data))
 
 
 class MarkedBatches(torch.utils.data.IterableDataset):
-    """What the DataLoader that runs the workers is given. Its items are (batch, `Mark`)."""
+    """What the DataLoader that runs the workers is given. Its items are (batch, `Mark`), or (`LastRows`, `Mark`)."""
 
-    def __init__(self, start: Start, formatter: RowFormatter, batching: Batching) -> None:
-        self.start, self._formatter, self._batching = start, formatter, batching
+    def __init__(self, start: Start, batching: Batching) -> None:
+        self.start, self._batching = start, batching
         self.epoch = torch.tensor(start.epoch).share_memory_()  # persistent workers see this change
 
     def __getstate__(self) -> dict[str, Any]:
@@ -54,7 +93,7 @@ class MarkedBatches(torch.utils.data.IterableDataset):
     def __iter__(self) -> Iterator[tuple[Any, Mark]]:
         epoch = int(self.epoch)
         start = self.start if epoch == self.start.epoch else self.start.at(epoch)
-        return _WorkerPass(start, self._formatter, self._batching)
+        return _WorkerPass(start, self._batching)
 
 
 class _WorkerPass(Iterator[tuple[Any, Mark]]):
@@ -68,17 +107,19 @@ class _WorkerPass(Iterator[tuple[Any, Mark]]):
     the same place twice          the rest of this worker's share, which stays in the saved state
     """
 
-    def __init__(self, start: Start, formatter: RowFormatter, batching: Batching) -> None:
-        self._start, self._formatter, self._batching = start, formatter, batching
-        self._index, self._workers = worker()
+    def __init__(self, start: Start, batching: Batching) -> None:
+        self._start, self._batching = start, batching
+        index, count = worker()
+        self._workers, self._is_a_process = count or 1, bool(count)
+        self._number = (index + start.first_worker) % self._workers  # workers swap shares, so batches keep their order
         self._state: Callable[[], dict[str, Any]] | None = None  # after the last batch
         self._reading: tuple[ConsumerPass, Iterator[Any]] | None = None  # None at first, and after an error
         self._caught = Caught()
         self._last_error: str | None = None  # since the last batch
-        self._is_stuck = False
+        self._has_ended = False
 
     def __next__(self) -> tuple[Any, Mark]:
-        if self._is_stuck:
+        if self._has_ended:
             raise StopIteration
         # While a batch is being made there is no reading to go on with, so whatever interrupts it loses no row.
         (consumer, rows), self._reading = self._reading or self._open(), None
@@ -88,35 +129,45 @@ class _WorkerPass(Iterator[tuple[Any, Mark]]):
         except Exception as error:
             self._prepare_to_go_on(consumer, error)
             raise
-        if not found or self._batching.drop_last and len(found) != size:
-            self._reading = consumer, rows
+        state, is_short = consumer.state_for_later(), len(found) < (size or 1)
+        if is_short and self._batching.sends_last_rows:
+            self._has_ended = True
+            return LastRows(found, self._state and self._state(), consumer.problems.caught), self._mark(state)
+        if not found or is_short and self._batching.drop_last:
+            self._has_ended = True
             raise StopIteration
-        state = consumer.state_for_later()
         try:
-            batch = self._batching.collate(found if size else found[0])
+            batch = self._batching.batch_of(found)
         except Exception:
             self._reading, self._state = (consumer, rows), state
             raise
         self._reading, self._state, self._last_error = (consumer, rows), state, None
-        return batch, Mark(self._index, state().copy if self._workers else state)
+        return batch, self._mark(state)
+
+    def _mark(self, state: Callable[[], dict[str, Any]]) -> Mark:
+        return Mark(self._number, state().copy if self._is_a_process else state)
 
     def _open(self) -> tuple[ConsumerPass, Iterator[Any]]:
-        saved = self._state and self._start.plan.matched(State.load(self._state()))
-        consumer = self._start.consumer(self._index, self._workers or 1, saved)
-        if self._caught and not _numbers_rows_of_a_function(self._start.plan.op):
-            consumer.problems.caught = self._caught
-        return consumer, consumer.rows(self._formatter)
+        consumer = _consumer(self._start, self._number, self._workers, self._state and self._state(), self._caught)
+        return consumer, self._batching.rows_of(consumer)
 
     def _prepare_to_go_on(self, consumer: ConsumerPass, error: Exception) -> None:
         if state := consumer.state_past_error():
             self._state = state.copy
             return
         if repr(error) == self._last_error and repr(error) in self._caught.unexplained:
-            self._is_stuck = True
+            self._has_ended = True
             warn(f"this worker can't get past {error!r}; the rest of its rows are left out of this pass")
         self._last_error = repr(error)
         self._caught.unexplained.append(repr(error))
         self._caught.has_bad_row |= isinstance(error, DataError)
+
+
+def _consumer(start: Start, number: int, workers: int, state: dict[str, Any] | None, caught: Caught) -> ConsumerPass:
+    consumer = start.consumer(number, workers, start.plan.matched(State.load(state)) if state else None)
+    if caught and not _numbers_rows_of_a_function(start.plan.op):
+        consumer.problems.caught = caught
+    return consumer
 
 
 def _numbers_rows_of_a_function(op: Op) -> bool:

@@ -9,7 +9,9 @@ from dataclasses import replace
 from fractions import Fraction
 
 from hf_reshard.seeds import small_seed
+from hf_reshard.sizes import MIB
 from hf_reshard.source.space import CutPolicy
+from hf_reshard.storage.files import SHIFT
 from hf_reshard.work import by_size
 from hf_reshard.work.finder import Finder
 from hf_reshard.work.items import (
@@ -25,6 +27,7 @@ from hf_reshard.work.items import (
     Spare,
     Work,
     in_lap,
+    is_endless,
     is_shuffled,
     with_sources,
 )
@@ -32,6 +35,10 @@ from hf_reshard.work.shares import RoundRobin, Share, Turn, lanes_of, share_in_p
 from hf_reshard.work.shuffling import Mixing, in_any_order, is_fixed, reseeded, shuffled
 
 _FEWEST_ROWS_A_SHARE = 4  # with fewer than this for each consumer, each reads all of an endless dataset's rows
+_FEWEST_PACKED_ROWS = (
+    200  # in a block. It then loses 0.25% of its tokens on average, which leaves room for a poor estimate.
+)
+_LARGEST_PACKED_BLOCK = 1024 * MIB  # so that an estimate of no tokens can't make every consumer read a whole corpus
 _MOST_ROWS_IN_ORDER = 100_000  # of a shuffled `take`; consumers that share more would all open the same units
 
 
@@ -40,8 +47,15 @@ def deal(finder: Finder, work: Work, share: Share) -> Work:
     if share and work and isinstance(work[0], Counted) and all(isinstance(item, Spare) for item in work[1:]):
         return _of_counted(finder, work[0], work[1:], share)
     for index, count in share:
-        work = tuple(item for run in _runs(work) for item in _of_run(finder, run, index, count))
+        blocks = _packed_blocks(finder, work, count)
+        work = (
+            _of_runs(finder, work, index, count) if blocks == count else _of_block(finder, work, index, count, blocks)
+        )
     return work
+
+
+def _of_runs(finder: Finder, work: Work, index: int, count: int) -> Work:
+    return tuple(item for run in _runs(work) for item in _of_run(finder, run, index, count))
 
 
 def _runs(work: Work) -> Iterator[Work]:
@@ -70,8 +84,8 @@ def _of_run(finder: Finder, run: Work, index: int, count: int) -> Work:
             return (_of_mix(item, share, lambda number, work: deal(own.source(number), work, share)),)
         case Lanes():
             return (replace(item, sources=tuple(item.sources[n] for n in lanes_of(len(item.sources), share))),)
-        case Passes(rows=None):
-            return (replace(item, share=item.share + share),)
+        case Passes(rows=None):  # a pass is dealt later, at this level, which must know of groups to keep them whole
+            return (replace(item, share=item.share + share, level=max(item.level, finder.grouped_level)),)
         case Buffered():  # its rows can't be scattered, but an epoch can at least hand them to another rank
             inner = deal(own, item.work, (((index + item.seed) % count, count),))
             return (replace(item, work=inner, seed=small_seed(item.seed, index)),)
@@ -81,8 +95,14 @@ def _of_run(finder: Finder, run: Work, index: int, count: int) -> Work:
             return () if index else run
         case Inside() if _has_own_rule(item):
             return (replace(item, work=deal(own.source(item.source), item.work, share)),)
-    whole_size = -(-by_size.size_of(finder, run) // count)
-    return by_size.cut(finder, run, Fraction(index, count), Fraction(index + 1, count), CutPolicy(whole_size))
+    policy = CutPolicy(-(-by_size.size_of(finder, run) // count))
+
+    def shares(first: int, stop: int) -> Work:
+        return by_size.cut(finder, run, Fraction(first, count), Fraction(stop, count), policy)
+
+    if all(one.level < finder.grouped_level for one in run) and not is_shuffled(run):
+        return _with_whole_groups(finder.at(finder.grouped_level), shares, index, count)
+    return shares(index, index + 1)
 
 
 def _of_mix(item: Mix, share: Share, part: Callable[[int, Work], Work]) -> Mix:
@@ -113,6 +133,42 @@ def _of_counted(top: Finder, item: Counted, spare: Work, share: Share) -> Work:
 def spare_beyond(finder: Finder, work: Work, rows: int, in_order: bool = True) -> Work:
     """Of a blend that is cut off after `rows` rows: what a change of its mix could go on with."""
     return (Spare(finder.between(work, rows, None, in_order, rows)),) if finder.is_blend else ()
+
+
+# Beneath steps that join rows.
+
+
+def _packed_blocks(finder: Finder, work: Work, count: int) -> int:
+    """In how many of the `count` parts work can be cut by size, since `pack` drops tokens at the end of each."""
+    rows = [item for item in work if not isinstance(item, Spare)]
+    documents = tuple(item for item in rows if item.level < finder.wrapped_level)
+    if not documents or is_endless(work):
+        return count
+    most = (by_size.size_of(finder, documents) >> SHIFT) // _LARGEST_PACKED_BLOCK
+    if most < count:
+        most = max(most, finder.at(finder.wrapped_level).packed_rows(documents) // _FEWEST_PACKED_ROWS, 1)
+    return max(blocks for blocks in range(1, min(most, count) + 1) if count % blocks == 0)
+
+
+def _of_block(finder: Finder, work: Work, index: int, count: int, blocks: int) -> Work:
+    """Several consumers share a block. Each counts its packed rows, and takes some of them."""
+    number, place = divmod(index, count // blocks)
+    block = _of_runs(finder, work, number, blocks) if blocks > 1 else work
+    rows, spare = (tuple(item for item in block if isinstance(item, Spare) == kind) for kind in (False, True))
+    level = max([finder.wrapped_level, *(item.level for item in rows)])
+    packed = Counted(rows, None, level=level, lap=work[0].lap)
+    return _of_counted(finder, packed, spare, ((place, count // blocks),))
+
+
+def _with_whole_groups(finder: Finder, shares: Callable[[int, int], Work], index: int, count: int) -> Work:
+    """The first group after each cut goes to the share before it. `shares(a, b)` is the work of shares a to b."""
+    rows, own, later = finder.at(finder.level - 1), shares(index, index + 1), shares(index + 1, count)
+    if index:
+        given_away = finder.first_group_rows(shares(index, count)) if rows.count(own, 1) else 1
+        if rows.count(own, given_away) < given_away:  # that group reaches beyond this share
+            return ()
+        own = rows.between(own, given_away, None)
+    return own + rows.between(later, 0, finder.first_group_rows(later))
 
 
 # Exact numbers of rows.

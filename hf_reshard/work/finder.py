@@ -37,6 +37,20 @@ class Finder(Protocol):
     def unshuffled_level(self) -> int:
         """The level of the last step whose rows a shuffle beneath it would change, or 0."""
 
+    @property
+    def wrapped_level(self) -> int:
+        """The level of the last `pack` that drops the tokens which fill no row, or 0."""
+
+    @property
+    def grouped_level(self) -> int:
+        """The level of the last `batch(by_column=…)`, or 0."""
+
+    def packed_rows(self, work: Work) -> int:
+        """An estimate, at the `wrapped_level`."""
+
+    def first_group_rows(self, work: Work) -> int:
+        """At the `grouped_level`: how many rows the first group is made of."""
+
     def at(self, level: int) -> Finder: ...
 
     def source(self, number: int) -> Finder:

@@ -6,6 +6,7 @@ A new operation joins by adding a line to STEPS.
 import json
 import random
 from collections import Counter
+from contextlib import contextmanager
 
 import pytest
 from datasets import concatenate_datasets
@@ -77,6 +78,23 @@ def hash_split(dataset, rows, n, r):
     return train, [x for x in rows if x["id"] not in held_out]
 
 
+def split(dataset, rows, n, r):
+    with may_refuse_repeats(dataset):
+        return subset(dataset.make_splits("3,1", by=r.choice(["rows", "blocks"]))["train"], rows)
+    return dataset, rows
+
+
+@contextmanager
+def may_refuse_repeats(dataset):
+    """Only a chain that repeats or combines rows may be refused."""
+    try:
+        yield
+    except ValueError as error:
+        assert "split first" in str(error) and {"repeat", "blend", "concatenate"} & {
+            op.name for op in dataset._op.walk()
+        }
+
+
 def shards(dataset, rows, n, r):
     """Under a shuffle one shard's rows follow the epoch, but all shards together are still the list."""
     contiguous = r.random() < 0.5
@@ -111,7 +129,7 @@ STEPS = {
     "repeat": lambda d, rows, n, r: same_rows(d.repeat(2), rows * 2),
     "endless": endless,
     "sample": lambda d, rows, n, r: subset(d.sample(n, seed=n), rows, min(n, len(rows))),
-    "split": lambda d, rows, n, r: subset(d.make_splits("3,1", by=r.choice(["rows", "blocks"]))["train"], rows),
+    "split": split,
     "concatenate": lambda d, rows, n, r: (concatenate_datasets([d, d.take(n)]), rows + rows[:n]),
     "blend": lambda d, rows, n, r: same_rows(hf_reshard.blend([d, d.skip(n)]), rows + rows[n:]),
     "sized blend": blended,
@@ -134,7 +152,10 @@ def random_files(folder, r):
     files, rows = [], []
     for number in range(r.randint(1, 4)):
         sizes = [r.choice([0, 3, 20, 20, 20, 900]) for _ in range(r.choice([1, 10, 150, 300]))]
-        own = [{"id": len(rows) + i, "text": "t" + "".join(r.choices(TEXT, k=size))} for i, size in enumerate(sizes)]
+        own = [
+            {"id": len(rows) + i, "text": f"t{len(rows) + i}" + "".join(r.choices(TEXT, k=size))}
+            for i, size in enumerate(sizes)
+        ]
         path = folder / f"{number}.{r.choice(NAMES)}"
         files.append(write(path, own, group=r.choice([None, 7, 60]), newline=r.choice(["\n", "\r\n", "\n\n"])))
         rows += own
@@ -264,3 +285,28 @@ def test_lanes_give_the_same_rows_on_any_layout_also_when_packed_and_resumed(tmp
     whole, (head, states) = sequences(dataset, 1)[0], sequences(dataset, 2, r.randint(0, len(rows) // 4))
     assert 0 <= 3 * len(rows) - 5 * whole.total() < 6 * 5
     assert head + sequences(dataset.resume_from(states), 3)[0] == whole
+
+
+@pytest.mark.parametrize("seed", SEEDS)
+def test_no_row_of_the_files_is_in_two_splits_and_no_later_step_moves_one(tmp_path, seed):
+    """A row's text names its row of the files. Steps that make several rows of one are in test_held_out.py."""
+    steps = [name for name in STEPS if name not in ("pack", "batched map")]
+    r, dataset, rows, _ = random_chain(tmp_path, seed + 60_000, steps)
+
+    def texts(splits):
+        for own in splits.values():
+            own.set_epoch(r.randint(0, 2))
+        return [{row["text"] for row in everything(own, r.randint(1, 3))} for own in splits.values()]
+
+    ways = {
+        "blocks": (lambda d: d.make_splits("3,1"), ["select", "shuffle", "repeat", "reshard", "map"]),
+        "rows": (lambda d: d.make_splits("3,1", by="rows"), ["select", "repeat", "map"]),
+        "count": (lambda d: d.train_test_split(len(rows) // 4 + 1), ["select", "shuffle", "repeat", "map"]),
+    }
+    for way, (made, later) in ways.items():
+        with may_refuse_repeats(dataset):
+            train, held_out = texts(made(dataset))
+            assert not train & held_out, way
+            assert train | held_out == {row["text"] for row in rows}, way
+            further = STEPS[name := r.choice(later)](dataset, rows, 7, r)[0]
+            assert texts(made(further)) == [train, held_out], (way, name)

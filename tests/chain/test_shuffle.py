@@ -87,6 +87,6 @@ def test_ranks_that_shuffle_their_passes_with_seeds_of_their_own_still_share_eac
 
 def test_an_epoch_does_not_end_on_a_few_files(tmp_path, monkeypatch):
     monkeypatch.setattr("hf_reshard.work.units.POOL_BYTES", 200_000)
-    paths = [write(tmp_path / f"{n:02}.jsonl.gz", numbered(400, 400 * n)) for n in range(66)]
+    paths = [write(tmp_path / f"{n:02}.jsonl.gz", numbered(2000, 2000 * n)) for n in range(66)]
     order = ids(load(paths).shuffle(seed=0))
-    assert len({i // 400 for i in order[-500:]}) > 25
+    assert len({i // 2000 for i in order[-1000:]}) > 25

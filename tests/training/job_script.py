@@ -196,12 +196,12 @@ def lightning_fit(name, even, **options):
 
 
 def lightning_first():
-    for even in ("drop", "lockstep"):
+    for even in ("drop", "lockstep", "rebalance"):
         report(f"lightning_{even}_first", lightning_fit(even, even)[0][:150])
 
 
 def lightning_again():
-    for even in ("drop", "lockstep"):
+    for even in ("drop", "lockstep", "rebalance"):
         found = lightning_fit("later", even, ckpt_path=folder / even / "step=15.ckpt")
         report(f"lightning_{even}_again", found)
 

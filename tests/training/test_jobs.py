@@ -41,7 +41,7 @@ def test_a_job_is_killed_on_two_ranks_and_resumed_on_three(source, tmp_path):
     errors = torchrun("job_script.py", tmp_path, first, succeeds=False)
     assert reports(tmp_path, "state"), errors[-6000:]
     torchrun("job_script.py", tmp_path, ["checkpoint_again", "trainer_again", "lightning_again"], ranks=3)
-    for name in ("checkpoint", "trainer", "lightning_drop"):
+    for name in ("checkpoint", "trainer", "lightning_drop", "lightning_rebalance"):
         check_resumed(tmp_path, name)
     check_resumed(tmp_path, "lightning_lockstep", may_lose=60)
     one, other = reports(tmp_path, "state")
@@ -74,6 +74,15 @@ def test_four_ranks_share_their_scans_and_form_two_data_parallel_groups(source, 
 
 def test_the_loader_on_two_ranks():
     pytest_on_ranks(2, "test_loader_on_ranks.py")
+
+
+def test_whole_epochs_on_three_ranks():
+    pytest_on_ranks(3, "test_rebalancing.py", "-k", "language and 2 or take_over")
+
+
+@pytest.mark.release
+def test_whole_epochs_on_four_ranks():
+    pytest_on_ranks(4, "test_rebalancing.py")
 
 
 @pytest.mark.release

@@ -35,7 +35,7 @@ def fit(folder, make_loader, epochs, checkpoint=None, **options):
     return module.seen
 
 
-@pytest.mark.parametrize("even", ["drop", "lockstep"])
+@pytest.mark.parametrize("even", ["drop", "rebalance"])
 @pytest.mark.parametrize("reloads", [0, 1, 2])
 @pytest.mark.parametrize("limit", [None, 3])
 def test_every_epoch_has_its_own_order_also_after_a_resume(dataset, tmp_path, even, reloads, limit):

@@ -57,7 +57,8 @@ def test_one_rank_catches_an_error_and_the_ranks_stay_in_step(dataset):
         return {}["bad"] if 1010 in ids(rows) else ids(rows)
 
     seen, errors = going_on(iter(dataset.loader(5, collate_fn=collate)))
-    assert len(errors) == (rank() == 0) and set(gathered(len(seen))) == {2000 // dist.get_world_size() - 5}
+    assert len(errors) == (rank() == 0) and len(set(gathered(len(seen)))) == 1
+    assert set(sum(gathered(seen), [])) == set(range(1000, 3000)) - set(range(1010, 1015))
 
 
 def test_loaders_leave_no_connection_open(dataset):

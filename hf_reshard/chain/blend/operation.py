@@ -1,5 +1,7 @@
 """blend: sources merged by weight, in Megatron's order, inside every consumer."""
 
+from __future__ import annotations
+
 import math
 from dataclasses import dataclass, replace
 from fractions import Fraction
@@ -10,7 +12,7 @@ from datasets import Features, Value
 
 from hf_reshard.chain.blend.ending import warn_of
 from hf_reshard.chain.blend.sized import MOST_SCANNED_TOKENS, Portion, portion_of, sized_work
-from hf_reshard.chain.combine import Combination
+from hf_reshard.chain.combine import Combination, share_files
 from hf_reshard.chain.op import Op
 from hf_reshard.chain.pipeline import Pipeline, no_rows
 from hf_reshard.source.blocks import Part
@@ -80,6 +82,16 @@ class Blend(Combination):
         """Whether, repeated without end, it keeps going with its weights rather than begin again."""
         return self.rows_wanted is None and STRATEGIES[self.strategy] != "drained"
 
+    @cached_property
+    def repeats_rows(self) -> bool:  # type: ignore[override]
+        return self.rows_wanted is not None or STRATEGIES[self.strategy] == "lapped" or share_files(self.sources)
+
+    def has_rows_enough(self, context: ReadContext) -> bool:
+        """Whether it has a size, and fills that without giving any row twice."""
+        if self.rows_wanted is None or share_files(self.sources):
+            return False
+        return all(self.rows(context, n, total) == total for n, total in enumerate(self.source_totals(context)))
+
     def scan(self, consumers: int) -> str | None:
         if self.weights is None and not self.in_sequence and len(self.names) > 1:
             return "counts all rows, to weigh the sources"
@@ -110,6 +122,19 @@ class Blend(Combination):
         """A source's rows with the blend's columns, and its name in `source_column`."""
         label = {self.source_column: self.all_names[number]} if self.source_column else None
         return self.conformed(stage, number, context, label)
+
+    def by_source(self, context: ReadContext) -> dict[str, Blend]:
+        """A blend of each source alone. Under a size it has that source's rows, or an equal share if it has none."""
+        sizes: list[int | None] = [None] * len(self.all_sources)
+        if self.rows_wanted is not None:
+            totals = self.source_totals(context) + [0] * len(self.idle)
+            sizes = [total or -(-self.rows_wanted // len(totals)) for total in totals]
+        strategy, label = "all_exhausted_without_replacement", self.source_column
+        alone = {
+            name: Blend((op,), (name,), (1.0,), strategy, source_column=label, rows_wanted=size)
+            for name, op, size in zip(self.all_names, self.all_sources, sizes, strict=True)
+        }
+        return {name: alone[name] for name in self.listed if name in alone}
 
     # Its numbers of rows.
 

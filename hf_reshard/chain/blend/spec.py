@@ -1,12 +1,13 @@
 """From a blend's options to its operations: each source is split, shuffled and packed, and then each split blended."""
 
 import math
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from fractions import Fraction
-from itertools import compress
-from typing import Any
+from functools import partial
+from itertools import compress, islice
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -15,13 +16,14 @@ from hf_reshard.chain.op import Op, Step
 from hf_reshard.chain.pack import pack
 from hf_reshard.chain.shuffle import Shuffle
 from hf_reshard.chain.sources import hub_token
-from hf_reshard.chain.splits import SPLIT_NAMES, exact_weights, make_splits, named
+from hf_reshard.chain.splits import SPLIT_NAMES, exact_weights, named, parts_of, split_sources
 from hf_reshard.seeds import derive
 from hf_reshard.sizes import whole_number
+from hf_reshard.source.blocks import Part
 from hf_reshard.stages.pack.tokenizer import load_tokenizer
 from hf_reshard.stages.schedule import Stage, Weights
 
-SMALLEST_SPLIT = Fraction(1, 100)
+_HELD_OUT = Fraction(1, 20)  # of each source, for each split that has a size and no weight
 _MODES = ("weighted", "interleave", "concatenate")
 
 
@@ -39,6 +41,8 @@ class BlendSpec:
     source_column: str | None = None
     seed: int | None = None
     schedule: Mapping[int, Any] | None = None
+    split_seed: int = 0
+    is_held_out: bool = False  # whether it is for one split of `blend_per_split`, and not the one to train on
 
     def __post_init__(self) -> None:
         if self.mode not in _MODES:
@@ -55,6 +59,7 @@ class BlendSpec:
             raise ValueError('pack= takes the arguments of pack() as a dict, such as {"seq_len": 2048}')
         if self.seed is not None:
             whole_number(self.seed, "seed")
+        whole_number(self.split_seed, "split_seed")
         if self.schedule is not None and not isinstance(self.schedule, Mapping):
             raise ValueError("schedule= takes a dict from a row to the weights that begin there, as in {1000: [3, 7]}")
         if self.schedule and (self.margin is not None or self.mode != "weighted"):
@@ -77,14 +82,19 @@ class BlendSpec:
         return self.splits is not None or isinstance(self.sizes, Mapping) or len(self.split_sizes()) > 1
 
     def split_weights(self) -> Any:
-        """`splits`; or so that several sized splits never share rows, their sizes' proportions, at least 1% each."""
-        sizes = {name: size for name, size in self.split_sizes().items() if size != 0}
-        if self.splits is not None or len(sizes) < 2:
+        """`splits`, or else weights that no size changes, so that a longer run has the same held-out rows."""
+        names = [name for name, size in self.split_sizes().items() if size != 0]
+        if self.splits is not None or len(names) < 2:
             return self.splits
-        known = {name: size for name, size in sizes.items() if size is not None}
-        if len(known) < len(sizes):
-            raise ValueError('a size of None among several splits needs splits=, such as "98,1,1"')
-        return {name: max(Fraction(size, sum(known.values())), SMALLEST_SPLIT) for name, size in known.items()}
+        training = training_split(names)
+        held_out = {name: _HELD_OUT for name in names if name != training}
+        return {**held_out, training: max(1 - sum(held_out.values()), Fraction(1, 2))}
+
+    def follows_the_schedule(self, split: str) -> bool:
+        return not self.is_held_out and split == training_split(self.split_sizes())
+
+    def split_of(self, ops: list[Op], part: Part) -> list[Op]:
+        return split_sources(ops, part, self.split_by)
 
     def _stages(self, weights: Any, names: list[str]) -> dict[int, list[Any]]:
         """The weights as they were given, by the row at which they begin. It is empty if there are none."""
@@ -98,43 +108,39 @@ class BlendSpec:
 
     def build(self, sources: Mapping[str, Op], weights: Any) -> dict[str, Op]:
         """A blend for each split. `weights` are a list, a dict of names, text such as "3,7", or None."""
-        listed = tuple(sources)
-        stages = self._stages(weights, list(sources))
+        stages, splits = self._stages(weights, list(sources)), self.split_weights()
+        parts = None if splits is None else parts_of(splits, int(self.split_seed))
+        packing, blends = dict(self.pack or {}), dict[str, Op]()
+        if packing.get("tokenizer") is not None:
+            needs_end = packing.get("eos") is None
+            packing["tokenizer"] = load_tokenizer(packing["tokenizer"], hub_token(sources.values()), needs_end)
+        call = partial(BlendCall, replace(self, pack=packing or None), dict(sources), weights)
+        for split, size in self.split_sizes().items():
+            if parts is not None and split not in parts and size:
+                raise ValueError(f"sizes asks for {size} rows of {split!r}, but its weight in splits is 0")
+            if size == 0 or parts is not None and split not in parts:
+                continue
+            ops = list(sources.values()) if parts is None else self.split_of(list(sources.values()), parts[split])
+            own = stages if self.follows_the_schedule(split) else dict(islice(stages.items(), 1))
+            blend = self._of_split(dict(zip(sources, ops, strict=True)), own, packing, size)
+            blends[split] = blend.variant(made_by=call(split)) if parts or self.schedule else blend
+        return blends
+
+    def _of_split(
+        self, sources: dict[str, Op], stages: dict[int, list[Any]], packing: dict[str, Any], size: int | None
+    ) -> Blend:
         is_used = [not stages or any(float(one[n]) for one in stages.values()) for n in range(len(sources))]
         stages = {row: list(compress(one, is_used)) for row, one in stages.items()}
-        shares = exact_weights(stages[0], "weights") if stages else None
-        idle = {name: op for (name, op), used in zip(sources.items(), is_used, strict=True) if not used}
-        sources = dict(compress(sources.items(), is_used))
+        shares, used = exact_weights(stages[0], "weights") if stages else None, dict(compress(sources.items(), is_used))
         if self.mode != "weighted" and len(set(shares or ())) > 1:
             raise ValueError(f"mode={self.mode!r} gives every source the same share, so its weights must be equal")
-        if self.source_column and any(self.source_column in op.hints for op in sources.values()) and not self.pack:
+        if self.source_column and any(self.source_column in op.hints for op in used.values()) and not self.pack:
             raise ValueError(f"source_column={self.source_column!r} is already a column of a source")
-        packing, splits = dict(self.pack or {}), self.split_weights()
-        if packing.get("tokenizer") is not None:
-            packing["tokenizer"] = load_tokenizer(
-                packing["tokenizer"], hub_token(sources.values()), packing.get("eos") is None
-            )
-        parts = {
-            name: None if splits is None else make_splits(op, splits, self.split_by, None, self.seed or 0)
-            for name, op in {**sources, **idle}.items()
-        }
-        blends: dict[str, Op] = {}
-        for split, size in self.split_sizes().items():
-            if size == 0:
-                continue
-            if (first := next(iter(parts.values()))) is not None and split not in first:
-                if size is not None:
-                    raise ValueError(f"sizes asks for {size} rows of {split!r}, but its weight in splits is 0")
-                continue
-            ops = {name: op if (own := parts[name]) is None else own[split] for name, op in {**sources, **idle}.items()}
-            used = [self._prepared(ops[name], n, packing) for n, name in enumerate(sources)]
-            unused = []
-            for name in idle:
-                with suppress(ValueError):  # one that is never read need not be fit to pack
-                    unused.append((name, self._prepared(ops[name], 0, packing)))
-            blend = self._blend(tuple(used), tuple(sources), stages, shares, size)
-            blends[split] = replace(blend, idle=tuple(unused), listed=listed)
-        return blends
+        ops, idle = tuple(self._prepared(op, n, packing) for n, op in enumerate(used.values())), []
+        for name in (name for name in sources if name not in used):
+            with suppress(ValueError):  # one that is never read need not be fit to pack
+                idle.append((name, self._prepared(sources[name], 0, packing)))
+        return replace(self._blend(ops, tuple(used), stages, shares, size), idle=tuple(idle), listed=tuple(sources))
 
     def _prepared(self, op: Op, number: int, packing: dict[str, Any]) -> Op:
         if self.seed is not None:
@@ -169,6 +175,19 @@ class BlendSpec:
             seed=None if self.seed is None else int(self.seed),
             packs=bool(self.pack),
         )
+
+
+class BlendCall(NamedTuple):
+    """How a split of a blend was asked for, as its `made_by`."""
+
+    spec: BlendSpec
+    sources: dict[str, Op]
+    weights: Any
+    split: str
+
+
+def training_split(names: Collection[str]) -> str:
+    return "train" if "train" in names else next(iter(names))
 
 
 def seeded(blend: Blend, seed: int) -> Blend:

@@ -130,7 +130,7 @@ class Node:
         return self.live.name
 
     def settings(self) -> dict[str, Any]:
-        return self.live.settings()
+        return {name: value for name, value in self.live.settings().items() if name != "depth"}
 
     @property
     def inputs(self) -> tuple[Node, ...]:

@@ -7,7 +7,8 @@ from functools import partial
 from typing import Any, NamedTuple, Self
 
 from hf_reshard.training.group import Group
-from hf_reshard.training.mixin.readers import OneReader, filled, lent, own_part
+from hf_reshard.training.mixin.readers import OneReader, own_part
+from hf_reshard.training.steps import filled
 
 Collate = Callable[[list[Any]], Any]
 
@@ -52,22 +53,15 @@ class FromShares(Feed):
         to_device: Callable[[Any], Any],
         options: dict[str, Any],
     ) -> None:
-        """`options` are the loader's. With `even=False`, ranks lend each other batches to the epoch's end."""
+        """`options` are the loader's."""
         collate = options.pop("collate_fn", collate)
-        if ranks and options["even"] not in ("drop", "pad"):  # only counted shares end in batches of one size
+        options["even"] = options["even"] or "rebalance"  # a trainer's ranks can't take steps of their own
+        if ranks and options["even"] == "lockstep":  # the others end in batches of one size
             collate = partial(_collate_filled, collate, size)
         super().__init__(dataset.loader(size, collate_fn=collate, **options), to_device)
-        self._lenders = ranks if options["even"] is False and not dataset._op.endless else None
 
     def _batches(self) -> Iterator[Any]:
-        last = yield from lent(iter(self.loader), self._lenders)
-        if last and not self.loader.drop_last:
-            yield own_part(last, self._lenders)[0]
-
-    def __len__(self) -> int:
-        if self._lenders:
-            raise TypeError("the number of steps isn't known")
-        return len(self.loader)
+        yield from self.loader
 
 
 def _collate_filled(collate: Collate, size: int, rows: list[Any]) -> Any:

@@ -2,10 +2,11 @@
 
 from collections.abc import Callable, Generator, Iterator, Sequence
 from functools import partial
-from itertools import cycle, islice
+from itertools import islice
 from typing import Any, TypeVar
 
 from hf_reshard.training.group import Group
+from hf_reshard.training.steps import filled
 
 T = TypeVar("T")
 
@@ -97,11 +98,6 @@ class OneReader:
 
     def progress(self) -> Any:
         return self._told(self._loader.progress)
-
-
-def filled(rows: Sequence[T], count: int) -> list[T]:
-    """`count` rows, for which the first ones come again."""
-    return list(islice(cycle(rows), count))
 
 
 def own_part(rows: Sequence[T], group: Group | None) -> list[T]:

@@ -4,6 +4,7 @@ from dataclasses import asdict, dataclass
 from typing import Any
 
 from hf_reshard.chain.op import Op, RowStep, trunk
+from hf_reshard.chain.pack import Pack
 from hf_reshard.chain.sample.operation import Sample
 from hf_reshard.chain.shuffle import Shuffle
 from hf_reshard.chain.sources import Source, file_sources
@@ -127,6 +128,8 @@ def explain(plan: ReadPlan, world_size: int, workers: int, measure: bool = True)
     consumers = world_size * workers
     scans = [f"{_label(step, _SHOWN_IN_A_SCAN)} {scan}" for step in op.walk() if (scan := step.scan(consumers))]
     scans += [f"even={plan.node.even!r} counts all rows"] if plan.node.even else []
+    if consumers > 1 and op.counting_packs_all and not op.endless and any(map(_wraps, op.walk())):
+        scans += ["pack() packs a probe; consumers that would get under 200 rows each count them together"]
     sample = next((step for step in reversed(steps) if isinstance(step, Sample) and measure), None)
     drawn = sample and sample.result(context)
     blend = blend_report(trunk(op), context) if measure and not drawn else BlendReport([], [])
@@ -148,6 +151,10 @@ def explain(plan: ReadPlan, world_size: int, workers: int, measure: bool = True)
         if drawn
         else None,
     )
+
+
+def _wraps(op: Op) -> bool:
+    return isinstance(op, Pack) and not op.best_fit
 
 
 def _label(step: Op, length: int = _SHOWN_OF_A_STEP) -> str:

@@ -110,9 +110,10 @@ class _Ranks:
         self._own, self._group, self._run_workers = own, group, run_workers
         self._redealer = Redealer(own.start.plan, own.start.epoch, own.workers)
         self._fetches = 0  # in this step
+        self._is_last_step = False
 
     def steps(self, step: int) -> Iterator[tuple[Any, Place] | _Error]:
-        while True:
+        while not self._is_last_step:
             before, self._fetches = self._own.place, 0
             batch = yield from self._fetched()
             if self._group.total(not batch):
@@ -171,6 +172,7 @@ class _Ranks:
         are_all_dry = len(dry) == group.size
         if own.batching.drop_last and len(rows) < len(dry) * size or are_all_dry and not rows:
             return False
+        self._is_last_step = len(rows) == sum(map(len, by_rank))
         own.take(max(len(rows) - sum(map(len, by_rank[: group.rank])), 0))
         if are_all_dry:  # else the step has full batches already
             size = -(-len(rows) // group.size)

@@ -72,7 +72,7 @@ def test_large_shares_are_still_cut_by_size(tmp_path):
     own = load(path).pack(512).split_by_node(3, 4)
     with metered() as meter:
         assert len(list(own)) > 1500
-    assert meter.bytes < 0.4 * path.stat().st_size
+    assert meter.bytes < 0.4 * path.stat().st_size and "packs a probe" in own.explain().scans[0]
 
 
 @pytest.mark.parametrize("name", ["a.jsonl", "a.parquet", "a.csv.bz2"])

@@ -111,7 +111,7 @@ def test_rows_that_are_not_counted_all_come_however_they_lie(folder, uncounted, 
     rows = [{"id": n, "text": "x" * (1 if n < 150 else 2000)} for n in range(163)]
     options = {"max_steps": 100, "dataloader_num_workers": workers, "train_sampling_strategy": order}
     for epoch in map(flat, trained(folder, shared(folder / "skewed.jsonl", rows), **options)[:2]):
-        assert set(epoch) == set(range(163)) and len(epoch) < 163 + 4 * rank_count() * (max(workers, 1) + 1)
+        assert set(epoch) == set(range(163)) and len(epoch) < 163 + 4 * rank_count()
 
 
 @pytest.mark.ranks

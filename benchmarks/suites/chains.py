@@ -35,7 +35,7 @@ def _bytes(name: str, path: Path) -> None:
         drain(dataset)
 
     state = forked(state_at_90_percent)
-    for what, work, target in [("a shuffled epoch", shuffled, "<= 1.25"), ("resuming at 90%", resumed, "< 0.15")]:
+    for what, work, target in [("a shuffled epoch", shuffled, "<= 1.1"), ("resuming at 90%", resumed, "< 0.15")]:
         read = partial(spent, partial(work, empty_index()), bytes_read)
         cold, warm = (forked(read) / data.size(path) for _ in range(2))
         report(f"{name}, bytes of {what}", warm, "x", target, f"cold {cold:.2f}")

@@ -3,7 +3,7 @@
 from abc import abstractmethod
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, partial
 from statistics import fmean
 
 import pyarrow as pa
@@ -96,7 +96,7 @@ class Combination(Op):
     def conformed(self, stage: Stage, number: int, context: ReadContext, label: dict[str, str] | None = None) -> Stage:
         """A source's rows under the common features, with `label`'s columns added."""
         source, features, label = self.all_sources[number], self.features, label or {}
-        own = source.features
+        own, stage = source.features, context.tracer.of_source(self, number, stage) if context.tracer else stage
         if changes := labels.renumberings(source.hints, self.hints):
             renumber = Edit(
                 lambda rows: [labels.renumbered_row(row, changes) for row in rows],
@@ -204,9 +204,9 @@ class Zip(Combination):
 
     def merge(self, item: Mix, pipeline: Pipeline, context: ReadContext) -> Stage:
         context = context.but(arrow=False)
-        return SideBySide(
-            item, [pipeline.source(one.number).open(one.work, context) for one in item.sources], self.hints
-        )
+        sources = [pipeline.source(one.number).open(one.work, context) for one in item.sources]
+        join = partial(SideBySide, item, columns=self.hints)
+        return context.tracer.side_by_side(self, sources, join) if context.tracer else join(sources)
 
     def scan(self, consumers: int) -> str | None:
         return "counts all rows, to pair them" if consumers > 1 else None

@@ -49,6 +49,12 @@ class Filter(Calling):
             stall.note(len(chunk), len(kept))
         return kept
 
+    def shown(self, chunk: Chunk) -> Chunk:
+        """Rows that were kept before, as the function leaves them."""
+        if self._sees_only_scalars and not self.call.batch_size:
+            return chunk
+        return Chunk((self._in_a_batch if self.call.batch_size else self._one_by_one)(chunk)[0], chunk.after)
+
     def _one_by_one(self, chunk: Chunk) -> tuple[Rows, Sequence[Any]]:
         call, formatter = self.call, self.call.formatter
         if formatter.is_table:

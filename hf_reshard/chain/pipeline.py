@@ -17,6 +17,7 @@ from hf_reshard.errors import DataError
 from hf_reshard.rows import Rows
 from hf_reshard.source.space import NumberedRows, SizeEstimate, Space
 from hf_reshard.stages import orders
+from hf_reshard.stages.by_length import LengthWindows, is_begun_window
 from hf_reshard.stages.context import ReadContext
 from hf_reshard.stages.groups import Buffers
 from hf_reshard.stages.merge import Merge, Phase, Rules
@@ -123,15 +124,19 @@ class Pipeline:
     def units(self, item: items.Shuffled) -> Units:
         if item.grid not in self._units:
             # A sample cuts files in another way, which must not move the rows that a shuffle beneath it selects.
-            context = self.context.but(sampling=False) if self.context.sampling else self.context
+            context = self.context.but(sampling=False, tracer=None)
             self._units[item.grid] = Units(item.grid, self._space_of(item.grid, context))
         return self._units[item.grid]
+
+    def _source_space(self, context: ReadContext) -> Space:
+        space = self.root.space(context)
+        return context.tracer.space(self.root, space) if context.tracer else space
 
     def _space_of(self, grid: Grid, context: ReadContext) -> Space:
         while grid.selection:
             grid = grid.selection.grid
         if not grid.rows_of:
-            return self.space if context is self.context else self.root.space(context)
+            return self._source_space(context)
         work, rows = grid.rows_of, grid.intervals[-1][1] >> SHIFT
         is_direct = counting.is_direct(self, work)
 
@@ -141,6 +146,8 @@ class Pipeline:
             wanted = items.Counted(found, stop - start, level=self.level)
             return (chunk.data for chunk in self.open((wanted,), context).chunks())
 
+        if context.tracer and not context.tracer.has_values:
+            read = partial(context.tracer.rows_in_order, (self.path, work), partial(read, 0, rows))
         row = max(int(self.row_bytes()), 1) << SHIFT
         if is_direct:
             estimate = self.size_estimate()
@@ -164,8 +171,21 @@ class Pipeline:
             contexts.append(step.parent_context(contexts[-1]))
         stage, endless = self.at(entry)._in_sequence(work, contexts.pop()), is_endless(work)
         for step in self.steps[entry:]:
-            stage = step.stage(stage, self, contexts.pop(), endless)
+            own = contexts.pop()
+            make = partial(own.tracer.stage, step) if own.tracer else step.stage
+            stage = make(stage, self, own, endless)
         return stage
+
+    def open_by_length(self, work: Work, how: items.ByLength, context: ReadContext) -> Stage:
+        """The same rows in batches of like length. `how` has no work."""
+        begun = work[:1] if is_begun_window(work, how) else ()
+
+        def open_part(part: Work) -> Stage:
+            if part is begun:
+                return self.open(part, context)
+            return LengthWindows(how, self.open(part, context.but(held=True)), self.row_bytes())
+
+        return Sequence.of([begun, work[len(begun) :]], open_part)
 
     def _in_sequence(self, work: Work, context: ReadContext) -> Stage:
         """Items of this level, each by itself, and runs of items of lower levels, each through the steps between."""
@@ -182,7 +202,7 @@ class Pipeline:
     def _open_item(self, item: Item, context: ReadContext) -> Stage:
         match item:
             case items.Stretches():
-                return InOrder(item, self.root.space(context))
+                return InOrder(item, self._source_space(context))
             case items.Shuffled():
                 return Pools(item, self.units(item), partial(self._space_of, item.grid), context)
             case items.Mix():
@@ -199,6 +219,8 @@ class Pipeline:
                 return Limit(item, self.open(item.work, context))
             case items.Buffered():
                 return Buffers(item, self.open(item.work, context.but(held=True)))
+            case items.ByLength():
+                return LengthWindows(item, self.open(item.work, context.but(held=True)), None)
             case items.Excerpt():
                 return Again(item, self.open(item.work, context.but(reads_again=True, drawn=Counter())), context.drawn)
             case items.Trimmed():

@@ -50,4 +50,4 @@ def first_group_rows(pipeline: Pipeline, work: Work) -> int:
 
 
 def _opened(pipeline: Pipeline, work: Work) -> Stage:
-    return pipeline.open(work, pipeline.context.for_a_scan())
+    return pipeline.open(work, pipeline.context.for_a_scan().but(tracer=None))

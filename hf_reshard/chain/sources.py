@@ -50,6 +50,7 @@ class Source(Origin):
             streams=context.streams,
             prune=row_options.prune,
             sampling=context.sampling,
+            at_rows=context.at_rows,
             values_now=not row_options.idle,
             checks_values=context.checks_values,
             held=context.held,

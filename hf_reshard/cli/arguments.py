@@ -19,7 +19,7 @@ _EXAMPLES = {
 _SUMMARIES = {
     "inspect": "show files, rows, the unified schema, and each consumer's share",
     "sample": "draw random rows from across all files",
-    "index": "store counts, schema and seek points for later runs",
+    "index": "store counts, schema, rows' places and seek points for later runs",
     "export": "write the rows as Parquet, JSON Lines, MDS, Megatron or WebDataset files",
     "push": "upload the rows to a dataset repository on the Hub",
 }

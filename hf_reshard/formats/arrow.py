@@ -3,6 +3,7 @@
 import re
 import struct
 from collections.abc import Iterator, Sequence
+from functools import cached_property
 
 import pyarrow as pa
 
@@ -95,8 +96,13 @@ class ArrowReader(ColumnarReader):
         counts = [rows for _, _, rows in self._messages if rows >= 0]
         super().__init__(file, counts, [stop - start for start, stop in self._batches], file.size)
 
-    def _bytes(self, start: int, stop: int) -> pa.Buffer:
-        if self.file.remote or self.file.member or "://" in self.file.url or stop - start < 32 * MIB:
+    @property
+    def maps_single_rows(self) -> bool:
+        """Whether a row can be had without reading its batch."""
+        return not (self.file.remote or self.file.member or "://" in self.file.url)
+
+    def _bytes(self, start: int, stop: int, for_few_rows: bool) -> pa.Buffer:
+        if not self.maps_single_rows or stop - start < 32 * MIB and not for_few_rows:
             return pa.py_buffer(reading.read(self.file, start, stop))
         # A batch can't be read in part, but a mapped one takes memory only for the pages that are touched.
         reading.read(self.file, start, start + 1)  # raises if the file has changed
@@ -104,18 +110,18 @@ class ArrowReader(ColumnarReader):
             mapped.seek(start)
             return mapped.read_buffer(stop - start)
 
-    def _table(self, groups: Sequence[int], schema: pa.Schema) -> pa.Table:
+    def _table(self, groups: Sequence[int], schema: pa.Schema, rows: slice | None = None) -> pa.Table:
         """Nothing checks a batch's offsets as it is read, and wrong ones would crash the process later."""
-        table = self._unchecked_table(groups, schema)
+        table = self._unchecked_table(groups, schema, rows is not None)[rows or slice(None)]
         for column in table.columns:
             for chunk in column.chunks:
                 with_bytes_for_text(chunk).validate(full=True)
         return table
 
-    def _unchecked_table(self, groups: Sequence[int], schema: pa.Schema) -> pa.Table:
+    def _unchecked_table(self, groups: Sequence[int], schema: pa.Schema, for_few_rows: bool) -> pa.Table:
         start, stop = self._batches[groups[0]][0], self._batches[groups[-1]][1]
         if "dictionary<" not in str(schema.types):
-            messages = pa.ipc.MessageReader.open_stream(self._bytes(start, stop))
+            messages = pa.ipc.MessageReader.open_stream(self._bytes(start, stop, for_few_rows))
             return pa.Table.from_batches([pa.ipc.read_record_batch(message, schema) for message in messages], schema)
         if self._has_footer:
             reader = pa.ipc.open_file(reading.RangeFile(self.file), options=pa.ipc.IpcReadOptions(use_threads=False))
@@ -125,12 +131,20 @@ class ArrowReader(ColumnarReader):
         return pa.ipc.open_stream(b"".join(pieces)).read_all()
 
     def stored_schema(self) -> pa.Schema:
+        return self._schema
+
+    @cached_property
+    def _schema(self) -> pa.Schema:
         if self._has_footer:
             return pa.ipc.open_file(reading.RangeFile(self.file)).schema
         return pa.ipc.open_stream(reading.read(self.file, 0, self._messages[0][1])).schema
 
     def tables(self, start: int, stop: int, request: Request) -> Iterator[tuple[int, pa.Table]]:
         schema, wanted = self.stored_schema(), range(self.group_of(start), self.group_of(stop - 1) + 1)
+        if request.at_rows:
+            first = self.firsts[wanted[0]]
+            yield start, self._table(wanted, schema, slice(start - first, stop - first))
+            return
         bundles = list(self.bundles(wanted, request.read_size(self.file)))
         fetched = reading.gradually_ahead(lambda groups: self._table(groups, schema), bundles, int(self.file.remote))
         for groups, table in zip(bundles, fetched, strict=True):

@@ -68,6 +68,7 @@ class Request:
     streams: int = 1  # how many readings are open at once; they share one memory budget
     prune: Any = None  # a pyarrow expression; units that can't match it may be left unread
     sampling: bool = False  # a few small windows are wanted, and no scan may be made to find them
+    at_rows: bool = False  # a few rows are wanted by their positions, so each interval begins at a row
     values_now: bool = False  # the rows will be looked at straight away, so leaving them undecoded gains nothing
     checks_values: bool = False  # tables will be stored and read as Python values later, so those must be sound
     held: bool = False  # the rows will wait in a shuffle's pool, which reads many units at a time

@@ -83,7 +83,7 @@ class ColumnarReader(ABC):
         first, rows = self.firsts[group], self.firsts[group + 1] - self.firsts[group]
         return self._edges[group] + (row - first) * (self._edges[group + 1] - self._edges[group]) // rows
 
-    def _offsets(self, start: int, stop: int) -> np.ndarray:
+    def offsets(self, start: int, stop: int) -> np.ndarray:
         """How far each of these rows lies beyond the first."""
         origin, parts = self.position(start), []
         for group in range(self.group_of(start), self.group_of(stop - 1) + 1):
@@ -93,6 +93,10 @@ class ColumnarReader(ABC):
                 inside = spread(numbers, self._edges[group + 1] - self._edges[group], end - first)
                 parts.append(inside + np.uint64((self._edges[group] - origin) % 2**64))
         return np.concatenate(parts)
+
+    def byte_edges(self) -> Iterator[np.ndarray]:
+        """Where each row begins and the last one ends, some at a time, if the format keeps a row's bytes together."""
+        return iter(())
 
     def rows_before(self, position: int) -> int:
         if position >= self._edges[-1]:
@@ -151,7 +155,7 @@ class ColumnarReader(ABC):
     def _conform(self, table: pa.Table, first: int, request: Request) -> Iterator[Block]:
         schema, number = request.schema.for_structs, partial(int.__add__, first)
 
-        position, offsets = self.position(first), self._offsets(first, first + len(table))
+        position, offsets = self.position(first), self.offsets(first, first + len(table))
         if changes := self.renumberings(schema):
             table = labels.renumbered_table(table, changes)
         if schema.has_room_for(table.column_names) and (request.arrow or not _becomes_json(table.schema, schema)):

@@ -38,7 +38,8 @@ class Sizes(NamedTuple):
     read: int
     parse: int
     offsets: bool = False  # whether records must know their offsets in the decompressed file
-    sampling: bool = False  # as in `Request`
+    sampling: bool = False  # these two are as in `Request`
+    at_rows: bool = False
 
 
 class OpenedText(NamedTuple):
@@ -81,7 +82,7 @@ class FramedText(ABC):
         if isinstance(framing, Lines):
             return self.framed(lo, lo, hi, framing, self._begin_anywhere, sizes)
         # Whether a byte is inside quotes depends on all before it, so framing starts at a known record.
-        origin = self._origin(lo, sizes.sampling)
+        origin = lo if sizes.at_rows and self._can_seek() else self._origin(lo, sizes.sampling)
         return self.framed(origin, lo, hi, framing, self._begin_at_record(origin), sizes)
 
     def _origin(self, lo: int, sampling: bool) -> int:
@@ -188,9 +189,17 @@ class FramedText(ABC):
         reach = 0 if isinstance(self.framing(), Lines) else self.file.size
         return Estimate(rows * scale, size * scale, unit, reach)
 
-    def prepare(self) -> None:
+    def positions(self) -> Iterator[tuple[int, np.ndarray]]:
+        """Of all its rows, some at a time: a position, and how far beyond it each lies."""
+        for run in self.runs(0, self._end, self.scan_sizes(MIB)):
+            yield run.places.first, run.places.offsets()[self.rows_in(run)]
+
+    def find_seek_points(self) -> None:
         if self.content.codec:
             compression.build_seek_points(self.file, self.content.codec, self.index)
+
+    def prepare(self) -> None:
+        self.find_seek_points()
         self._marks.reaching(self._end, None)
 
 

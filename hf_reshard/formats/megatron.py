@@ -2,7 +2,7 @@
 
 import struct
 from bisect import bisect_left
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import replace
 from functools import lru_cache
 
@@ -13,6 +13,7 @@ from datasets import Features, List, Value
 from hf_reshard.errors import DataError
 from hf_reshard.formats.base import Estimate, Probe, Request
 from hf_reshard.formats.columnar import ColumnarReader
+from hf_reshard.schema.conform import Row
 from hf_reshard.schema.shape import Shape
 from hf_reshard.schema.unify import shape_of
 from hf_reshard.storage import reading
@@ -86,10 +87,26 @@ class MegatronReader(ColumnarReader):
         """Adding `row` gives empty sequences, which share a byte offset, positions of their own."""
         return int(self._page(row // _PAGE)[0][row % _PAGE]) * self._scale + row
 
-    def _offsets(self, start: int, stop: int) -> np.ndarray:
+    def offsets(self, start: int, stop: int) -> np.ndarray:
         pages = [self._page(page)[0] for page in range(start // _PAGE, (stop - 1) // _PAGE + 1)]
         starts = np.concatenate(pages)[start % _PAGE :][: stop - start].astype(np.uint64)
         return (starts - starts[0]) * np.uint64(self._scale) + np.arange(stop - start, dtype=np.uint64)
+
+    def byte_edges(self) -> Iterator[np.ndarray]:
+        yield np.zeros(1, np.int64)
+        yield from (self._read_page(page)[1] for page in range(-(-self._count // _PAGE)))
+
+    @property
+    def token_bytes(self) -> int:
+        return self._dtype.itemsize
+
+    def row_decoder(self, request: Request) -> Callable[[bytes], Row] | None:
+        """For one row's bytes, if its tokens stay whole numbers that the schema has room for."""
+        features, dtype = request.schema.features, self._dtype
+        kind = getattr(getattr(features.get("input_ids"), "feature", None), "dtype", "")
+        if len(features) > 1 or "int" not in kind or not np.can_cast(dtype, kind):
+            return None
+        return lambda data: {"input_ids": np.frombuffer(data, dtype).tolist()}
 
     def tokens_before(self, row: int) -> int:
         """The number of tokens in the first `row` sequences."""

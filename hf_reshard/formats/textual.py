@@ -39,7 +39,7 @@ class TextualReader(FramedText):
 
     def read(self, lo: int, hi: int, request: Request) -> Iterator[Block]:
         size = self.block_bytes(request)
-        sizes = Sizes(max(request.read_size(self.file), size), size, request.places, request.sampling)
+        sizes = Sizes(max(request.read_size(self.file), size), size, request.places, request.sampling, request.at_rows)
         framing = self.framing()
         for whole in self.runs(lo, hi, sizes, framing):
             for checked in self.checked(whole, framing, request.problems):

@@ -6,12 +6,13 @@ from functools import partial
 from typing import Any, Self
 
 from hf_reshard.chain.layout import EVEN_WORKERS, Lanes, Split
-from hf_reshard.chain.op import Op
+from hf_reshard.chain.op import Op, trunk
 from hf_reshard.hf.advice import warn_of_stages_by_rank
 from hf_reshard.hf.chaining import Chaining
 from hf_reshard.hf.distributed import SPLIT_TWICE, node_of
 from hf_reshard.reading.plan import ReadPlan
 from hf_reshard.sizes import whole_number
+from hf_reshard.work.items import ByLength
 from hf_reshard.work.shares import lanes_of, share
 
 
@@ -59,6 +60,8 @@ class ByRank(Chaining):
         lanes: int | None = None,
         group: Any = None,
         allow_changes: bool = False,
+        length_column: str | None = None,
+        max_tokens: int | None = None,
         **options: Any,
     ) -> Any:
         """This rank's DataLoader. It splits the rows, starts each epoch by itself, and saves the whole job's state.
@@ -72,6 +75,9 @@ class ByRank(Chaining):
             lanes: As for `split_by_node`: the same batches on any number of ranks and workers that divides it.
             group: The data-parallel process group, or a `DeviceMesh` of one dimension. By default, all ranks.
             allow_changes: Whether `load_state_dict` takes the state of a blend with other weights or sources.
+            length_column: Put rows of like length together, by this column of lists, text or lengths.
+            max_tokens: A batch holds as many rows as fit in this when padded to its longest, or at most a
+                `batch_size` above 1. `length_column` is then "input_ids" by default.
             options: Those of `torch.utils.data.DataLoader`, such as `collate_fn`, `drop_last` and `pin_memory`.
         """
         if even is not False and even not in ("rebalance", "drop", "pad", "lockstep"):
@@ -81,6 +87,8 @@ class ByRank(Chaining):
                 "this dataset is already split by node; leave that to loader(), or pass even and lanes there"
             )
         batch_size = None if batch_size is None else whole_number(batch_size, "batch_size", 1)
+        by_length = self._by_length(length_column, max_tokens, batch_size, even, lanes)
+        batch_size = 1 if max_tokens else batch_size
         options |= {"batch_size": batch_size, "num_workers": whole_number(num_workers, "num_workers")}
         counted = even if even in ("drop", "pad") else False
         split = partial(self._plan_of_rank, counted, lanes, batch_size or 1, num_workers, group)
@@ -91,7 +99,7 @@ class ByRank(Chaining):
         except ModuleNotFoundError as error:
             raise ImportError(f'loader() needs {error.name}: pip install "hf_reshard[torch]"') from None
         if batch_size and not options.get("collate_fn"):
-            options["collate_fn"] = Collate.of(self._op)
+            options["collate_fn"] = Collate.of(self._op, keeps_lists=bool(by_length))
         return Loader(
             self,
             split,
@@ -99,8 +107,25 @@ class ByRank(Chaining):
             even=even,
             group=group,
             allow_changes=bool(allow_changes),
+            by_length=by_length,
             options=options,
         )
+
+    def _by_length(self, column: Any, max_tokens: Any, size: int | None, even: Any, lanes: Any) -> ByLength | None:
+        if column is None and max_tokens is None:
+            return None
+        [column] = self._known(column or "input_ids", "length_column")
+        if lanes is not None or any(isinstance(step, Lanes) for step in trunk(self._op)):
+            raise ValueError("batches by length depend on the layout, so they don't go with lanes=; leave one out")
+        if max_tokens is None:
+            if size is None:
+                raise ValueError("length_column= needs a batch_size or max_tokens")
+            return ByLength((), column, size, None, 0)
+        if even in ("drop", "pad"):
+            raise ValueError(
+                f"even={even!r} gives ranks equal rows, which under max_tokens aren't equal steps; leave it out"
+            )
+        return ByLength((), column, None if size == 1 else size, whole_number(max_tokens, "max_tokens", 1), 0)
 
     def _plan_of_rank(self, even: Any, lanes: int | None, batch_size: int, workers: int, group: Any) -> ReadPlan:
         if self._op.per_rank:

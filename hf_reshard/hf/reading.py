@@ -41,6 +41,10 @@ def _is_same_unsplit(step: Op) -> bool:
     return not step.depends_on_order and not step.shares_rows_out
 
 
+class _NoLength(TypeError, AttributeError):
+    """Libraries ask in two ways: they catch the TypeError of `len()`, or use `hasattr`."""
+
+
 class Reading(StockView, IterableDataset):
     """The base of `ShardedDataset`. It holds the chain, the format, the epoch, and the pass that is under way."""
 
@@ -191,6 +195,18 @@ class Reading(StockView, IterableDataset):
 
     def _note_end_of_rest(self) -> None:
         self._has_read_rest += 1
+
+    def __getitem__(self, column_name: str) -> Any:
+        if not isinstance(column_name, str):
+            raise TypeError(f"a stream has no row [{column_name!r:.40}]; indexed() gives a dataset that has")
+        return super().__getitem__(column_name)
+
+    @property
+    def __len__(self) -> Any:
+        raise _NoLength("a stream has no len(); count() counts its rows, and indexed() gives a dataset that has one")
+
+    def __bool__(self) -> bool:
+        return True
 
     def __iter__(self) -> Iterator[Any]:
         return self._begin().rows(self._formatter)

@@ -1,4 +1,4 @@
-"""The methods of `ShardedDataset` that draw samples and make splits."""
+"""The methods of `ShardedDataset` that draw samples, make splits, and give rows by number."""
 
 from __future__ import annotations
 
@@ -13,6 +13,7 @@ from hf_reshard.chain.split_steps import Key
 from hf_reshard.hf import _compat
 from hf_reshard.hf.chaining import Chaining
 from hf_reshard.hf.dataset_dict import ShardedDatasetDict
+from hf_reshard.hf.indexed import IndexedDataset
 from hf_reshard.sizes import parse_size, whole_number
 
 
@@ -34,6 +35,13 @@ class Selecting(Chaining):
         per_file = None if per_file is None else whole_number(per_file, "per_file", 1)
         budget = None if max_bytes is None else parse_size(max_bytes, "max_bytes")
         return self.take(0) if n == 0 else self._then(Sample(self._op, n, whole_number(seed, "seed"), per_file, budget))
+
+    def indexed(self) -> IndexedDataset:
+        """A map-style dataset over the same files, with no copy: `len()`, and `[i]`, slices and lists of numbers.
+
+        Row `i` is the `i`th row of iterating this epoch. Finding the rows takes a scan, which the index keeps.
+        """
+        return IndexedDataset(self._plan, self.epoch, self._formatter)
 
     def make_splits(
         self, weights: Any, *, by: str = "blocks", key: Key | None = None, seed: int = 0

@@ -13,10 +13,11 @@ from hf_reshard.chain.pipeline import Pipeline
 from hf_reshard.formats.problems import ProblemLog
 from hf_reshard.reading.plan import ReadPlan
 from hf_reshard.rows.formatter import RowFormatter
+from hf_reshard.stages.by_length import rows_left_in_batch
 from hf_reshard.stages.chunk import Chunk, Feed, Mark
 from hf_reshard.stages.stage import Stage, drawn_until
 from hf_reshard.state.state import State
-from hf_reshard.work.items import Work
+from hf_reshard.work.items import ByLength, Work
 from hf_reshard.work.shares import share
 
 
@@ -27,6 +28,7 @@ class ConsumerPass:
         """`worker` is this worker's index and their number. `saved` is this consumer's own state, to go on from."""
         self._plan, self.epoch, self._worker, self._saved = plan, epoch, worker, saved
         self.problems = ProblemLog()
+        self.by_length: ByLength | None = None  # set by a loader, before it reads
         self._stage: Stage | None = None
         self._mark: Callable[[], Mark] = lambda: None
         self._mark_past_next: Callable[[], Mark] = lambda: None
@@ -54,7 +56,12 @@ class ConsumerPass:
         return replace(state, sources=plan.resumption.sources if is_first else state.sources, added=plan.added)
 
     def chunks(self, arrow: bool) -> Iterator[Chunk]:
-        self._stage = self._pipeline.open(self._work, self._pipeline.context.but(arrow=arrow))
+        pipeline, context = self._pipeline, self._pipeline.context.but(arrow=arrow)
+        if self.by_length:
+            how = replace(self.by_length, level=pipeline.level, seed=self.epoch)
+            self._stage = pipeline.open_by_length(self._work, how, context)
+        else:
+            self._stage = pipeline.open(self._work, context)
         try:
             yield from self._stage.chunks()
             self.on_end()
@@ -87,6 +94,10 @@ class ConsumerPass:
             batch = formatter.batch(chunk.data)
             self._mark = partial(chunk.after, len(chunk) - 1)
             yield batch
+
+    def rows_left_in_batch(self) -> int:
+        """Under `by_length`, after the rows that have been given."""
+        return rows_left_in_batch(self._mark())
 
     def state(self) -> dict[str, Any]:
         """What is left after the rows that have been given."""

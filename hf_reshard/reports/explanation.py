@@ -13,6 +13,7 @@ from hf_reshard.formats.columnar import ColumnarReader
 from hf_reshard.reading.plan import ReadPlan
 from hf_reshard.reports.blend import BlendReport, SourceReport, StageReport, blend_report, source_table, stage_table
 from hf_reshard.reports.layout import clipped, html_bars, html_table, html_text, text_table
+from hf_reshard.reports.random_rows import cost_of_a_row
 from hf_reshard.sizes import format_size
 from hf_reshard.source.scan import Scan
 from hf_reshard.stages.context import ReadContext
@@ -62,6 +63,7 @@ class Explanation:
     planned: list[str]  # the steps that really run, in the order in which a row passes them
     stages: list[StageReport]  # of a blend that has a schedule, or no end
     pages: list[str]  # how large row groups are entered in their middle, in some of the files
+    random_row: str | None  # what one row costs under indexed(); before that, only if it is a compressed file's start
 
     @property
     def bytes_read(self) -> int:
@@ -79,6 +81,7 @@ class Explanation:
         lines += [f"planned: {' -> '.join(self.planned)}"] if self.planned != self.steps else []
         lines += [f"scan: {scan}" for scan in self.scans]
         lines += [f"pages: {note}" for note in self.pages]
+        lines += [f"indexed(): {self.random_row}"] if self.random_row else []
         if found := self.sample:
             files = "" if found.files is None else f" in {found.files} files"
             lines.append(f"sample: {found.rows} rows from {found.places} places{files}; method: {found.method}")
@@ -120,7 +123,9 @@ class Explanation:
         return f"<p>{summary}</p>{html_bars(self._bars())}{''.join(self._rest())}{sources}"
 
 
-def explain(plan: ReadPlan, world_size: int, workers: int, measure: bool = True) -> Explanation:
+def explain(
+    plan: ReadPlan, world_size: int, workers: int, measure: bool = True, is_indexed: bool = False
+) -> Explanation:
     """Without `measure`, nothing is counted or drawn."""
     op, context = plan.op, ReadContext(node=plan.node, scan_cache=plan.scan_cache).quietly()
     world_size = plan.node.world_size if world_size == 1 else world_size
@@ -133,7 +138,10 @@ def explain(plan: ReadPlan, world_size: int, workers: int, measure: bool = True)
     sample = next((step for step in reversed(steps) if isinstance(step, Sample) and measure), None)
     drawn = sample and sample.result(context)
     blend = blend_report(trunk(op), context) if measure and not drawn else BlendReport([], [])
+    may_be_costly = any(file.seems_compressed for source in sources for file in source.files.files)
+    cost = cost_of_a_row(op, finds_pages=is_indexed) if is_indexed or measure and may_be_costly else None
     return Explanation(
+        random_row=str(cost) if cost and (is_indexed or cost.advice) else None,
         steps=[_label(step) for step in trunk(op)],
         planned=_planned(steps),
         columns=None if op.features is None else list(op.features),

@@ -8,13 +8,14 @@ from hf_reshard.processes import run_all
 from hf_reshard.progress import progress
 from hf_reshard.schema.shape import Nested
 from hf_reshard.source.files import Files
+from hf_reshard.source.places import places
 from hf_reshard.source.probe import survey
 from hf_reshard.storage.files import SHIFT, File
 from hf_reshard.storage.index import Index
 
 
 def build_index(files: Files, nested: Nested, executor: Executor | None) -> int:
-    """Put counts, seek points and shapes in the index, and give the number of rows. What is there is not redone."""
+    """Put counts, places, seek points and shapes in the index, unless they are there. It gives the number of rows."""
     tasks, rows = [(file, files.options_of(n), files.index) for n, file in enumerate(files.files) if file.size], 0
     with progress("Indexing", files.starts[-1] >> SHIFT) as bar:
         for task, count in zip(tasks, run_all(_index_file, tasks, executor, threads=16 * files.remote), strict=True):
@@ -29,4 +30,6 @@ def build_index(files: Files, nested: Nested, executor: Executor | None) -> int:
 def _index_file(file: File, options: FormatOptions, index: Index) -> int:
     reader = open_reader(file, options, index)
     reader.prepare()
+    if not reader.columnar:
+        sum(map(len, places(reader, options)))
     return reader.advance(0, file.size << SHIFT, None)[1]

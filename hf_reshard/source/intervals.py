@@ -69,6 +69,8 @@ class WantedIntervals:
 
     def is_read_from_start(self, number: int) -> bool:
         """Whether a sample must read this file from its start, as it must a JSON array; or any other reading should."""
+        if self.request.at_rows:
+            return False
         if self.files.go_whole:
             return not self.request.sampling
         return self.request.sampling and bool(self.files.overall.reach and self.files.estimate(number).reach)

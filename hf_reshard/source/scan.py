@@ -38,12 +38,17 @@ class Scan(Space):
     """Reads files through their readers. With `parts`, only the blocks of one split count."""
 
     def __init__(self, files: Files, row_options: RowOptions, parts: Sequence[blocks.Part], request: Request) -> None:
-        self.files, self._row_options, self._parts, self._request = files, row_options, parts, request
+        self.files, self._row_options, self._parts, self.request = files, row_options, parts, request
         self.end, self.is_remote = files.starts[-1], files.remote
         self.countable = not row_options.drop_null and row_options.filters is None and request.on_bad_rows == "error"
         self._wanted = WantedIntervals(files, parts, request)
         media = media_columns(row_options.features)
         self._media = MediaCheck(media, request.on_bad_rows, request.problems, files.hub_tokens) if media else None
+
+    @property
+    def is_plain(self) -> bool:
+        """Whether rows are given just as their readers make them."""
+        return self._row_options.idle and not self._media
 
     def place_of(self, position: int, row: Row) -> str:
         """The file and place of `row`, which lies at `position`, in words."""
@@ -67,23 +72,23 @@ class Scan(Space):
     def _blocks(self, number: int, intervals: list[Interval]) -> Iterator[Block]:
         reader = self.files.reader(number)
         for group in self._wanted.readings(number, intervals):
-            request = self._request if len(group) == 1 else replace(self._request, only=group)
+            request = self.request if len(group) == 1 else replace(self.request, only=group)
             found = reader.read(group[0][0], group[-1][1], request)
             yield from found if len(group) == 1 else map(partial(_within, intervals=group), found)
-        reads_all = intervals == [(0, reader.file.size << SHIFT)] and self._request.prune is None
+        reads_all = intervals == [(0, reader.file.size << SHIFT)] and self.request.prune is None
         if reads_all and self._row_options.columns is None:
             verify(reader.file)
 
     def _blocks_in(self, number: int, content: bytes) -> Iterator[Block]:
-        yield from self.files.reader_of_content(number, content).read(0, len(content) << SHIFT, self._request)
+        yield from self.files.reader_of_content(number, content).read(0, len(content) << SHIFT, self.request)
 
     def _located(self, number: int, found: Iterable[Block]) -> Iterator[Located]:
         file, row_options, base = self.files.files[number], self._row_options, self.files.starts[number]
         partition = partition_of(file, row_options.partitions)
         for block in found:
             if len(block.data):
-                block = row_options.apply(block, file.name, partition, self._request.problems)
-            rows = block.data.shelved() if self._request.held else block.data
+                block = row_options.apply(block, file.name, partition, self.request.problems)
+            rows = block.data.shelved() if self.request.held else block.data
             located = self._with_sound_media(Located(rows, base + block.first, block.offsets))
             del block  # a shuffle has a thousand of these readings open, whose rows must wait shelved
             if len(located.rows):
@@ -93,13 +98,13 @@ class Scan(Space):
         if not self._media:
             return found
         rows, kept = self._media.apply(
-            found.rows, lambda n, row: self.place_of(found.position(n), row), self._request.arrow
+            found.rows, lambda n, row: self.place_of(found.position(n), row), self.request.arrow
         )
         return Located(rows, found.first, found.offsets[kept])
 
     def read(self, intervals: Sequence[Interval]) -> Iterator[Located]:
         (a, _), (_, b), files = intervals[0], intervals[-1], self.files
-        if len(intervals) > 1 and self._request.sampling:
+        if len(intervals) > 1 and self.request.sampling:
             return self._read_windows(intervals)
         if len(intervals) == 1 and a < b and not self._parts and b <= files.starts[(number := files.at(a)) + 1]:
             base = files.starts[number]  # it lies in one file, as most units do
@@ -115,11 +120,11 @@ class Scan(Space):
             found = self._blocks(*work)
             return number, chain(list(islice(found, 1)), found)
 
-        files, every_byte = self.files, self._request.prune is None and self._row_options.columns is None
+        files, every_byte = self.files, self.request.prune is None and self._row_options.columns is None
         depth = 0
         if files.remote and (count := files.at(b - 1) - files.at(a)) > 0:
             # The next files' first requests go out while this one is parsed: more of them when files are small.
-            depth = min(max(32 * MIB * count // max(b - a >> SHIFT, 1), 1), 32) // self._request.streams
+            depth = min(max(32 * MIB * count // max(b - a >> SHIFT, 1), 1), 32) // self.request.streams
         for number, found in gradually_ahead(started, self._wanted.by_file(intervals), depth):
             yield from self._located(number, found)
 
@@ -242,7 +247,7 @@ class Scan(Space):
             elif (huge := size > MOST_SHARES_A_WHOLE_UNIT * policy.size) or abs(
                 nearer - position
             ) > policy.size * NEAR_EDGE:
-                if huge and kind == "columnar" and not self._request.problems.quiet:
+                if huge and kind == "columnar" and not self.request.problems.quiet:
                     self._warn_of_rereading(number, position - base, policy.size)
                 return position
         return (lo, hi)[side] if policy.outward else nearer
@@ -261,8 +266,8 @@ class Scan(Space):
     @cached_property
     def _size_estimate(self) -> SizeEstimate:
         estimate, total = self.files.overall, self.end
-        stored = max(estimate.unit, estimate.reach * self._request.sampling)
-        if self.files.go_whole and not self._request.sampling:
+        stored = max(estimate.unit, estimate.reach * self.request.sampling)
+        if self.files.go_whole and not self.request.sampling:
             stored = (total >> SHIFT) // len(self.files.files)
         row, unit = int(total / max(estimate.rows, 1)), between(0, stored << SHIFT, self._density)
         decoded = estimate.decoded + ROW_OVERHEAD_BYTES * estimate.rows

@@ -28,6 +28,7 @@ class ReadContext:
     streams: int = 1
     sources: int = 1
     sampling: bool = False
+    at_rows: bool = False
     # These keep what is found on the way.
     where: str = ""  # the way through combinations to this chain, which names the results of its scans
     source_name: str | None = None  # in the nearest blend above, for messages
@@ -37,6 +38,7 @@ class ReadContext:
     drawn: Counter[int] = field(default_factory=Counter)  # the rows that a blend has taken from each source
     left_open: dict[Any, Any] = field(default_factory=dict)  # pools, from a group that was read again for what follows
     reads_again: bool = False  # whether this is such a reading
+    tracer: Any = None  # for `indexed()`, which reads its rows' ids; see `access/tracing.py`
 
     def but(self, **changes: Any) -> ReadContext:
         return replace(self, **changes)

@@ -6,7 +6,7 @@ A group that is part way through is saved as the work that it was made of, and h
 from __future__ import annotations
 
 from abc import abstractmethod
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import NamedTuple
@@ -25,6 +25,7 @@ class _Group:
     stop: Mark
     made: int  # how many rows it gives
     after_input: Callable[[int], Mark] | None  # if each of them comes from the row at its own place
+    edges: Sequence[int]  # if they are batches: how many rows there are up to the end of each
 
 
 class GroupMark(NamedTuple):
@@ -47,6 +48,7 @@ class Groups(Stage):
         """`level` is that of the rows that it gives."""
         self.parent, self._level = parent, level
         self.is_aligned = False  # set by `apply`: whether `Excerpt.unread` should be noted of the last group
+        self.edges: Sequence[int] = ()  # set by `apply`, as in `_Group`
 
     @abstractmethod
     def next_group(self, feed: Feed) -> Chunk | None:
@@ -60,11 +62,15 @@ class Groups(Stage):
         """What gives the groups from `number` on, which are made of `work`."""
         return work
 
+    def _work_of_a_group(self, work: Work, number: int) -> Work:
+        return self.whole_groups(work, number)
+
     def chunks(self) -> Iterator[Chunk]:
         feed, start, number = Feed(self.parent.chunks()), None, 0
         while inputs := self.next_group(feed):
             rows = self.apply(inputs, number)
-            group = _Group(number, start, inputs.end, len(rows), inputs.after if self.is_aligned else None)
+            after_input = inputs.after if self.is_aligned else None
+            group = _Group(number, start, inputs.end, len(rows), after_input, self.edges)
             start, number, made = group.stop, number + 1, [Chunk(rows, partial(_mark, group))]
             del inputs, rows
             if group.made:
@@ -83,7 +89,7 @@ class Groups(Stage):
     def _excerpt(self, group: _Group, start: int, stop: int) -> Work:
         if start == stop:
             return ()
-        work = self.whole_groups(self.parent.work(group.start, group.stop), group.number)
+        work = self._work_of_a_group(self.parent.work(group.start, group.stop), group.number)
         unread: Work = ()
         if group.after_input:
             unread = self.parent.work(

@@ -2,7 +2,9 @@
 
 import io
 import os
-from collections.abc import Iterator, Sequence
+import weakref
+from collections.abc import Callable, Iterator, Sequence
+from functools import lru_cache, partial
 from typing import Any
 
 from hf_reshard.sizes import KIB, MIB
@@ -21,6 +23,7 @@ __all__ = [
     "gradually_ahead",
     "read",
     "read_sizes",
+    "reader_of",
     "traffic",
     "verify",
 ]
@@ -41,6 +44,33 @@ def read(file: File, start: int, stop: int) -> bytes:
     return b"".join(remote.read_parts(file, start, stop)) if file.remote else _read_local(file, start, stop)
 
 
+def reader_of(file: File) -> Callable[[int, int], bytes]:
+    """`read` for many small reads of one file. The local files that were used last stay open, which halves the time."""
+    if file.remote or file.member or file.content is not None:
+        return partial(read, file)
+    path, version = file.url, file.version
+
+    def read_kept(start: int, stop: int) -> bytes:
+        try:
+            opened = _kept_open(path, version)
+        except FileNotFoundError:
+            raise changed(file) from None
+        return _read_open(opened.descriptor, file, start, stop)
+
+    return read_kept
+
+
+class _OpenFile:
+    """It is closed once no thread uses it."""
+
+    def __init__(self, path: str, version: str) -> None:
+        self.descriptor = os.open(path, os.O_RDONLY)
+        weakref.finalize(self, os.close, self.descriptor)
+
+
+_kept_open = lru_cache(maxsize=64)(_OpenFile)
+
+
 def verify(file: File) -> None:
     """After all of a file's rows were read: compare its checksum, if it has one that no decompressor has seen."""
     if file.member and file.member.view == "stored":
@@ -53,13 +83,17 @@ def _read_local(file: File, start: int, stop: int) -> bytes:
     except FileNotFoundError:
         raise changed(file) from None
     try:
-        data = os.pread(descriptor, stop - start, start)
-        # One call gives at most 2 GiB.
-        while len(data) < stop - start and (more := os.pread(descriptor, stop - start - len(data), start + len(data))):
-            data += more
-        status = os.fstat(descriptor)
+        return _read_open(descriptor, file, start, stop)
     finally:
         os.close(descriptor)
+
+
+def _read_open(descriptor: int, file: File, start: int, stop: int) -> bytes:
+    data = os.pread(descriptor, stop - start, start)
+    # One call gives at most 2 GiB.
+    while len(data) < stop - start and (more := os.pread(descriptor, stop - start - len(data), start + len(data))):
+        data += more
+    status = os.fstat(descriptor)
     if len(data) < stop - start or status.st_size != file.size or file.version not in (str(status.st_mtime_ns), ""):
         raise changed(file)
     record(len(data))

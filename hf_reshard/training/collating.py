@@ -30,25 +30,31 @@ class Collate:
 
     ragged: frozenset[str]  # columns that `pack` makes of varying length, which stay lists
     has_shifted_labels: bool
+    keeps_lists: bool  # for rows that differ in length
 
     @staticmethod
-    def of(op: Op) -> "Collate":
+    def of(op: Op, keeps_lists: bool) -> "Collate":
         ragged, packs = set[str](), list(packs_of(op))
         for pack, is_mapped in packs:
             ragged.update(pack.keep, ["seq_lengths"] * pack.boundaries)
             if pack.best_fit and not is_mapped:  # a `map` may have padded the tokens
                 ragged.update(pack.hints)
-        return Collate(frozenset(ragged), bool(packs) and all(pack.shift_labels for pack, _ in packs))
+        return Collate(frozenset(ragged), bool(packs) and all(pack.shift_labels for pack, _ in packs), keeps_lists)
 
     def __call__(self, rows: list[Any]) -> Any:
         if not isinstance(rows[0], dict):
             return rows
         columns = {name: [row.get(name) for row in rows] for name in dict.fromkeys(key for row in rows for key in row)}
-        batch = {name: values if name in self.ragged else _stacked(name, values) for name, values in columns.items()}
+        ragged = {*self.ragged, *(name for name, own in columns.items() if self.keeps_lists and _is_list(own[0]))}
+        batch = {name: values if name in ragged else _stacked(name, values) for name, values in columns.items()}
         if self.has_shifted_labels and "labels" in batch:
             # A transformers model shifts `labels` once more, unless it is given this too.
             batch.setdefault("shift_labels", batch["labels"])
         return batch
+
+
+def _is_list(value: Any) -> bool:
+    return isinstance(value, list | tuple) or getattr(value, "ndim", 0) > 0
 
 
 def _stacked(name: str, values: list[Any]) -> Any:

@@ -31,6 +31,7 @@ from hf_reshard.training.rebalancing import OwnBatches, Rebalanced
 from hf_reshard.training.start import Start
 from hf_reshard.training.steps import has_known_steps, rows_by_consumer
 from hf_reshard.training.worker import Batching, Mark, MarkedBatches
+from hf_reshard.work.items import ByLength
 
 _WORKER_OPTIONS = (
     "num_workers",
@@ -59,6 +60,7 @@ class Loader(_compat.PreparedForAccelerate, DataLoader):
         even: str | bool,
         group: Any,
         allow_changes: bool,
+        by_length: ByLength | None,
         options: dict[str, Any],
     ) -> None:
         """`split` gives this rank's plan. It is called late, since a launcher may start the ranks only after this."""
@@ -66,6 +68,7 @@ class Loader(_compat.PreparedForAccelerate, DataLoader):
         super().__init__(dataset, **options)
         self._split, self._formatter, self._first_epoch, self._handle = split, formatter, dataset.epoch, group
         self._even, self._allow_changes, self._hides_length = even, allow_changes, False
+        self._by_length = by_length
         self._known: tuple[bool, Start] | None = None  # whether the ranks had been started, and where the pass begins
         self._groups: dict[str, Group | None] = {}
         self._pass: Pass | None = None
@@ -177,7 +180,9 @@ class Loader(_compat.PreparedForAccelerate, DataLoader):
         keeps_in_step = self._even in ("rebalance", "lockstep") and not start.plan.op.endless
         group = self._group("steps") if keeps_in_step else None
         rebalances = bool(group) and self._even == "rebalance"
-        batching = Batching(self.batch_size, self.drop_last, self.collate_fn, self._formatter, rebalances)
+        batching = Batching(
+            self.batch_size, self.drop_last, self.collate_fn, self._formatter, self._by_length, rebalances
+        )
         options = {name: getattr(self, name) for name in _WORKER_OPTIONS} | {"generator": self._draw_seed()}
         old = self._running.dataset.start if self._running is not None else None
         # Persistent workers have the start that they began with, and are told only the epoch.
@@ -204,6 +209,8 @@ class Loader(_compat.PreparedForAccelerate, DataLoader):
         plan = self._start.plan
         # Lightning would end the resumed epoch after this many steps, counting those of the other layout.
         self._hides_length |= any(map(self._is_from_another_layout, states_that_lightning_will_load()))
+        if self._by_length and self._by_length.max_tokens:
+            raise TypeError("under max_tokens, the number of steps isn't known")
         if self._hides_length or not has_known_steps(plan):
             raise TypeError('the number of steps isn\'t known; it is with even="drop" or "pad", or for a sized blend')
         return self._steps(replace(plan, resumes=()), self.epoch)

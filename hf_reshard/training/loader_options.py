@@ -7,7 +7,7 @@ from typing import Any
 
 from torch.utils.data import DataLoader
 
-_OWN = ("even", "lanes", "group", "allow_changes")
+_OWN = ("even", "lanes", "group", "allow_changes", "length_column", "max_tokens")
 _NO_SAMPLER = (
     "it gives each rank its own rows by itself. Choose rows with the dataset's shuffle(), filter() or take(), and "
     "weigh sources with blend()"

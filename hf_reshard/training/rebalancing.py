@@ -58,7 +58,9 @@ class OwnBatches:
                 taken, self._waiting[worker] = taken + own, rows[len(own) :]
                 last, mark = self._last[worker]
                 if left := len(self._waiting[worker]):
-                    mark = Mark(worker, partial(last.state_before, left, self.start, worker, self.workers))
+                    mark = Mark(
+                        worker, partial(last.state_before, left, self.batching, self.start, worker, self.workers)
+                    )
                 self.place = self.place.after(mark)
         return taken
 

@@ -20,6 +20,7 @@ from hf_reshard.reading.consumer_pass import ConsumerPass
 from hf_reshard.rows.formatter import UNFORMATTED, RowFormatter
 from hf_reshard.state.state import State
 from hf_reshard.training.start import Start
+from hf_reshard.work.items import ByLength
 from hf_reshard.work.scan_cache import worker
 
 
@@ -39,6 +40,7 @@ class Batching:
     drop_last: bool
     collate: Callable[[Any], Any]
     formatter: RowFormatter
+    by_length: ByLength | None
     sends_last_rows: bool  # in place of a short last batch
 
     @property
@@ -47,7 +49,15 @@ class Batching:
         return bool(self.formatter.encoded) and not self.formatter.is_table
 
     def rows_of(self, consumer: ConsumerPass) -> Iterator[Any]:
+        consumer.by_length = self.by_length
         return consumer.rows(UNFORMATTED if self._decodes_late else self.formatter)
+
+    def next_rows(self, consumer: ConsumerPass, rows: Iterator[Any]) -> list[Any]:
+        """Those of one batch. Under `max_tokens`, `size` is 1, and a batch's first row tells how many follow."""
+        found = list(islice(rows, self.size or 1))
+        if found and self.by_length and self.by_length.max_tokens:
+            found += islice(rows, consumer.rows_left_in_batch())
+        return found
 
     def batch_of(self, rows: list[Any]) -> Any:
         rows = list(map(self.formatter.row, rows)) if self._decodes_late else rows
@@ -66,10 +76,10 @@ class LastRows:
         # As bytes, or torch would keep a file open for each tensor.
         return _unpickled_last_rows, (pickle.dumps((self.rows, self.start, self.caught)),)
 
-    def state_before(self, left: int, start: Start, number: int, workers: int) -> dict[str, Any]:
+    def state_before(self, left: int, batching: Batching, start: Start, number: int, workers: int) -> dict[str, Any]:
         """The state of the worker `number` before the last `left` of them. It reads the others again."""
         consumer = _consumer(start, number, workers, self.start, self.caught)
-        deque(islice(consumer.rows(UNFORMATTED), len(self.rows) - left), 0)
+        deque(islice(batching.rows_of(consumer), len(self.rows) - left), 0)
         return consumer.state()
 
 
@@ -125,7 +135,7 @@ class _WorkerPass(Iterator[tuple[Any, Mark]]):
         (consumer, rows), self._reading = self._reading or self._open(), None
         size = self._batching.size
         try:
-            found = list(islice(rows, size or 1))
+            found = self._batching.next_rows(consumer, rows)
         except Exception as error:
             self._prepare_to_go_on(consumer, error)
             raise

@@ -177,6 +177,16 @@ class Buffered(Wrapper):
 
 
 @dataclass(frozen=True)
+class ByLength(Wrapper):
+    """One window of a loader's rows, sorted into batches of like length. It is only ever inside an `Excerpt`."""
+
+    column: str
+    rows: int | None  # the most in a batch
+    max_tokens: int | None
+    seed: int
+
+
+@dataclass(frozen=True)
 class Excerpt(Wrapper):
     """Rows `start` to `stop` of a group that was begun, such as a batched `map`'s, which has `made` rows."""
 

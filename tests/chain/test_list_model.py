@@ -4,6 +4,7 @@ A new operation joins by adding a line to STEPS.
 """
 
 import json
+import pickle
 import random
 from collections import Counter
 from contextlib import contextmanager
@@ -12,7 +13,7 @@ import pytest
 from datasets import concatenate_datasets
 
 import hf_reshard
-from tests.helpers import consume, everything, ids, load, seeds, write
+from tests.helpers import consume, everything, ids, load, seeds, stopped, write
 
 pytestmark = pytest.mark.filterwarnings("ignore::hf_reshard.ReshardWarning")
 
@@ -208,6 +209,20 @@ def test_any_layout_and_epoch_give_the_lists_rows(tmp_path, seed):
             assert everything(dataset, *layout) == found
     if deciding[-1:] == ["shuffle"] and len(bag(rows)) > 50:
         assert list(dataset) != rows  # in another epoch
+
+
+@pytest.mark.parametrize("seed", SEEDS)
+def test_indexed_has_the_lists_rows_at_their_numbers(tmp_path, seed):
+    r, dataset, rows, _ = random_chain(tmp_path, seed + 70_000)
+    indexed = pickle.loads(pickle.dumps(dataset.indexed()))
+    numbers = [r.randrange(-len(rows), len(rows)) for _ in rows[:20]]
+    assert len(indexed) == len(rows) and indexed.__getitems__(range(len(rows))) == rows
+    assert indexed.__getitems__(numbers) == [rows[n] for n in numbers]
+    assert [indexed[n] for n in numbers[:5]] == [rows[n] for n in numbers[:5]]
+    dataset.set_epoch(1)
+    own = dataset.split_by_node(r.randrange(3), 3)
+    for later in own, dataset.resume_from(stopped(dataset, 2, 1, len(rows) // 5)[1]):
+        assert (indexed := later.indexed()).__getitems__(range(len(indexed))) == list(later)
 
 
 def test_a_sample_of_a_shuffled_selection_holds_only_its_rows(tmp_path):

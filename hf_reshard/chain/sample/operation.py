@@ -57,7 +57,7 @@ class Sample(Step, Origin):
         if key not in self._results:
             before = traffic()
             inner = context.alone().but(
-                epoch=0, streams=8, arrow=False, held=False, sampling=True, where=f"{context.where}/sample"
+                epoch=0, streams=8, arrow=False, held=False, sampling=True, where=f"{context.where}/sample", tracer=None
             )
             found = self._draw(self.parent, inner, self.n, derive("sample", self.seed), self.max_bytes)
             order = permutation(derive("order", self.seed), len(found.rows))[: self.n].tolist()

@@ -2,7 +2,7 @@
 
 import io
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import suppress
 from dataclasses import replace
 from itertools import pairwise
@@ -11,11 +11,12 @@ from hf_reshard.formats.base import Probe, Request, suffix_of
 from hf_reshard.formats.framed_text import OpenedText
 from hf_reshard.formats.framing import Framing
 from hf_reshard.formats.json.framing import LooseLines
-from hf_reshard.formats.json.rows import block_bytes, decode_object, parse_objects
+from hf_reshard.formats.json.rows import block_bytes, decode_object, parse_objects, row_decoder
 from hf_reshard.formats.json.shapes import note_single_object, observe_objects
 from hf_reshard.formats.parsed import Parsed
 from hf_reshard.formats.records import RecordRun
 from hf_reshard.formats.textual import LineReader
+from hf_reshard.schema.conform import Row
 from hf_reshard.schema.shape import Nested, Shape
 from hf_reshard.sizes import KIB, MIB
 from hf_reshard.storage import reading
@@ -33,6 +34,10 @@ class JsonLinesReader(LineReader):
 
     def parse(self, run: RecordRun, request: Request) -> Parsed:
         return parse_objects(run, run.ends, self.blank(run), request, self.encoding)
+
+    def row_decoder(self, request: Request) -> Callable[[bytes], Row | None] | None:
+        """For the bytes from one row's start to the next's. It gives None for a row that needs more care."""
+        return row_decoder(request.schema) if self.content.direct and self.encoding.name == "utf-8" else None
 
     def observe(self, found: Iterator[RecordRun], shape: Shape, nested: Nested) -> None:
         self._observe(map(self._texts, found), shape, nested)

@@ -39,7 +39,7 @@ class WebDatasetReader:
 
     def __init__(self, content: Content, options: FormatOptions) -> None:
         self.file, self._content, self._most_bytes = content.file, content, options.max_row_bytes
-        self._dots_in_keys = options.dots_in_keys
+        self._dots_in_keys, self.index = options.dots_in_keys, content.index
         self._samples, self._end = Samples(content, bool(self._dots_in_keys)), content.file.size << SHIFT
 
     @property
@@ -58,7 +58,7 @@ class WebDatasetReader:
         is_all = not schema.closed or schema.features.keys() >= set(schema.shape.fields or [KEY])
         read_size = max(request.read_size(self.file), MIB // request.streams)
         # A user who leaves columns out wants to spare their bytes, even at the cost of more requests.
-        wanted = Wanted(is_wanted, is_all, read_size, request.places, REMOTE_GAP, request.sampling)
+        wanted = Wanted(is_wanted, is_all, read_size, request.places, REMOTE_GAP, request.sampling, request.at_rows)
         some, start = list[Sample](), 0
         try:
             for sample in self._samples.between(lo, hi, wanted):
@@ -202,9 +202,15 @@ class WebDatasetReader:
             start = compression.restart(self.file, codec, self._content.index, lo - (walk << SHIFT))
         return (hi >> SHIFT) - start + (walk if self.file.remote and not codec else 0)
 
-    def prepare(self) -> None:
+    def positions(self) -> Iterator[tuple[int, np.ndarray]]:
+        """As `FramedText.positions`."""
+        return ((sample.position, np.zeros(1, np.uint64)) for sample in self._samples.between(0, self._end))
+
+    def find_seek_points(self) -> None:
         if codec := self._content.codec:
-            compression.build_seek_points(self.file, codec, self._content.index)
+            compression.build_seek_points(self.file, codec, self.index)
+
+    prepare = find_seek_points
 
 
 def _is_stray(field: str, schema: Schema) -> bool:

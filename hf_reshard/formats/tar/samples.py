@@ -47,6 +47,7 @@ class Wanted(NamedTuple):
     offsets: bool = False
     remote_gap: int = MIB  # the fewest bytes that are worth a new request to pass over; one costs about a megabyte
     sparing: bool = False  # whether the walk to the first sample spares bytes rather than requests
+    at_row: bool = False  # whether the interval is known to begin at a sample
 
 
 _NOTHING, _HOPPING = Wanted(), Wanted(remote_gap=REMOTE_GAP)
@@ -69,7 +70,7 @@ class Samples:
 
     def between(self, lo: int, hi: int, wanted: Wanted = _NOTHING) -> Iterator[Sample]:
         """Those whose first header lies in [lo, hi)."""
-        if origin := self._after_a_row(lo):
+        if origin := lo if wanted.at_row else self._after_a_row(lo):
             return self._from(origin, lo, hi, wanted)
         mark = self._mark_before(lo, wanted.sparing)
         return (sample for _, sample in self._numbered(mark, lo, hi, wanted))

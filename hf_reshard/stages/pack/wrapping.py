@@ -57,18 +57,27 @@ class Wrapping(Stage):
         feed, tokens, length = Feed(self._parent.chunks()), Tokens.joined([]), self._shape.seq_len
         before, first, size = None, 0, 8
         while chunk := feed.some(size):
-            documents, trimmed = self._documents(chunk.data), self._trimming(chunk)
-            skipped = trimmed.start if trimmed else 0
-            if trimmed:
-                documents = documents.take(np.zeros(1, int), trimmed.stop)
+            trimmed = self._trimming(chunk)
+            documents, skipped = self._tokens_of(chunk, trimmed), trimmed.start if trimmed else 0
             starts = documents.starts + (len(tokens.ids) - skipped)
             batch = _Batch(first, before, chunk.after, starts, starts + documents.lengths, trimmed)
             tokens = Tokens.joined([tokens, documents.between(skipped, len(documents.ids)) if skipped else documents])
             before, first, size = chunk.end, first + len(chunk), min(4 * size, self._most)
             del chunk
             if ends := range(length, len(tokens.ids) - self._overlap + 1, length):
-                rows, tokens = self._shape.full_rows(tokens), tokens.between(ends[-1], len(tokens.ids))
+                rows, tokens = self._full_rows(tokens, len(ends)), tokens.between(ends[-1], len(tokens.ids))
                 yield Chunk(rows, partial(self._mark, batch, ends))
+
+    def _tokens_of(self, chunk: Chunk, trimmed: Trimmed | None) -> Tokens:
+        return self._trimmed(self._documents(chunk.data), trimmed)
+
+    @staticmethod
+    def _trimmed(tokens: Tokens, trimmed: Trimmed | None) -> Tokens:
+        """Only at its end."""
+        return tokens.take(np.zeros(1, int), trimmed.stop) if trimmed else tokens
+
+    def _full_rows(self, tokens: Tokens, count: int) -> Rows:
+        return self._shape.full_rows(tokens)
 
     def _trimming(self, chunk: Chunk) -> Trimmed | None:
         mark = beneath(chunk.after(0), ItemMark) if len(chunk) == 1 else None

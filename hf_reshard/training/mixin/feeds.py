@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterator
 from functools import partial
 from typing import Any, NamedTuple, Self
 
+from hf_reshard.stages.pack.row_shape import IGNORED_LABEL
 from hf_reshard.training.group import Group
 from hf_reshard.training.mixin.readers import OneReader, own_part
 from hf_reshard.training.steps import filled
@@ -56,7 +57,9 @@ class FromShares(Feed):
         """`options` are the loader's."""
         collate = options.pop("collate_fn", collate)
         options["even"] = options["even"] or "rebalance"  # a trainer's ranks can't take steps of their own
-        if ranks and options["even"] == "lockstep":  # the others end in batches of one size
+        if (
+            ranks and options["even"] == "lockstep" and not options.get("max_tokens")
+        ):  # the others end in batches of one size
             collate = partial(_collate_filled, collate, size)
         super().__init__(dataset.loader(size, collate_fn=collate, **options), to_device)
 
@@ -66,6 +69,12 @@ class FromShares(Feed):
 
 def _collate_filled(collate: Collate, size: int, rows: list[Any]) -> Any:
     return collate(filled(rows, size))
+
+
+def targets_in(batch: Any) -> int:
+    """How many values a loss is the mean of: the batch's labels that count, or without those its rows."""
+    labels = batch.get("shift_labels", batch.get("labels"))
+    return len(next(iter(batch.values()))) if labels is None else int((labels != IGNORED_LABEL).sum())
 
 
 class Repeats(NamedTuple):

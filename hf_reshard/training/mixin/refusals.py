@@ -37,8 +37,14 @@ def require_usable_arguments(trainer: Any) -> None:
 
 def _unusable(trainer: Any) -> Iterator[tuple[str, str]]:
     args, dealing = trainer.args, trainer.args.accelerator_config
-    if args.train_sampling_strategy not in ("random", "sequential"):
+    if args.train_sampling_strategy not in ("random", "sequential", "group_by_length"):
         yield f"train_sampling_strategy={args.train_sampling_strategy!r}", "it needs the length of every row first"
+    has_max_tokens = trainer.loader_options.get("max_tokens") is not None
+    if repeats_prompts(trainer) and (has_max_tokens or args.train_sampling_strategy == "group_by_length"):
+        yield "batches by length in this trainer", "it deals each prompt's copies to the ranks in one order"
+    of_trl = [cls.__name__ for cls in type(trainer).__mro__ if cls.__module__.startswith("trl.")]
+    if has_max_tokens and of_trl and "SFTTrainer" not in of_trl:
+        yield "max_tokens in this trainer", "it gathers a value for each row, so ranks need batches of one size"
     if not getattr(args, "dataloader_in_order", True):
         yield "dataloader_in_order=False", "a resumed run must give the same batches"
     if args.eval_use_gather_object:

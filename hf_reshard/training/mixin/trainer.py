@@ -16,13 +16,13 @@ from hf_reshard.errors import StateError
 from hf_reshard.state.collect import complete_set
 from hf_reshard.training.group import Group, running
 from hf_reshard.training.mixin import _compat, refusals
-from hf_reshard.training.mixin.feeds import Collate, Feed, FromShares, InOrder, Repeats
+from hf_reshard.training.mixin.feeds import Collate, Feed, FromShares, InOrder, Repeats, targets_in
 from hf_reshard.training.mixin.readers import OneReader
 from hf_reshard.training.mixin.shuffling import has_batched_steps, is_small, own_seeds, shuffled
 
 STATE_FILE = "hf_reshard_state.json"
 _WORKER_OPTIONS = ("num_workers", "pin_memory", "persistent_workers", "prefetch_factor", "multiprocessing_context")
-_OPTIONS_OF_SHARES = ("even", "lanes")
+_OPTIONS_OF_SHARES = ("even", "lanes", "length_column", "max_tokens")
 
 
 def _is_ours(dataset: Any) -> bool:
@@ -50,6 +50,7 @@ class TrainerMixin(_compat.TrainerSteps):
     get_cp_size: Callable[[], int]
     _checkpoint: Path | None = None
     _feed: Feed | None = None
+    _loss_divisors: Sequence[float] = ()  # for the batches that are left of this update
 
     def __init_subclass__(cls, **options: Any) -> None:
         super().__init_subclass__(**options)
@@ -139,11 +140,17 @@ class TrainerMixin(_compat.TrainerSteps):
 
     # Training.
 
+    @property
+    def _has_max_tokens(self) -> bool:
+        return self.loader_options.get("max_tokens") is not None
+
     def can_count_steps(self) -> bool:
-        return _is_ours(self.train_dataset) and self.train_dataset._can_be_even()
+        return _is_ours(self.train_dataset) and self.train_dataset._can_be_even() and not self._has_max_tokens
 
     def _counts_rows(self) -> bool:
         """Where the steps depend on it, or where it is quick: the trainer then knows how long an epoch is."""
+        if self._has_max_tokens:
+            return False
         op = self.train_dataset._op
         is_quick = self.train_dataset._is_quick_to_count() and (is_small(op) or not has_batched_steps(op))
         return is_quick or self.args.max_steps <= 0 or self.loader_options.get("even") in ("drop", "pad")
@@ -200,6 +207,8 @@ class TrainerMixin(_compat.TrainerSteps):
         options = self._worker_options()
         seed_workers = partial(seed_worker, num_workers=options["num_workers"], rank=ranks.rank if ranks else 0)
         options |= {"drop_last": args.dataloader_drop_last, "worker_init_fn": seed_workers}
+        if args.train_sampling_strategy == "group_by_length" and "length_column" not in self.loader_options:
+            options["length_column"] = self._length_column(dataset)
         options |= {**chosen, **self.loader_options, "group": self._process_group}
         is_counted = self._counts_rows()
         wants_order = args.train_sampling_strategy == "sequential" and not own_seeds(dataset._op)
@@ -211,11 +220,32 @@ class TrainerMixin(_compat.TrainerSteps):
             repeats = Repeats(size * self._rank_count)
         else:
             options.setdefault("even", is_counted and ("drop" if options["drop_last"] else "pad"))
+            size = 1 if self._has_max_tokens else size
             return FromShares(dataset, size, ranks, self._collator(dataset), self._to_device, options)
         collate = options.pop("collate_fn", None) or self._collator(dataset)
         del options["group"]
         reader = OneReader(dataset, repeats.prompts, ranks, is_counted, **options)
         return InOrder(reader, repeats, ranks, collate, self._to_device)
+
+    def _length_column(self, dataset: Any) -> str:
+        """As `Trainer` chooses it."""
+        if self.args.length_column_name in (dataset._with_features().features or ()):
+            return self.args.length_column_name
+        return getattr(getattr(self, "processing_class", None), "model_input_names", ["input_ids"])[0]
+
+    def get_batch_samples(self, *arguments: Any, **named: Any) -> Any:
+        """Under `max_tokens`, batches differ in size. A model that takes the mean of each needs them weighed."""
+        batches, counted = super().get_batch_samples(*arguments, **named)  # type: ignore[misc]
+        if self._feed is not None and self._has_max_tokens and counted is None and batches:
+            targets = list(map(targets_in, batches))
+            total = self._ranks.total(sum(targets)) if self._ranks else sum(targets)
+            self._loss_divisors = [total / self._rank_count / count if count else math.inf for count in targets]
+        return batches, counted
+
+    def training_step(self, *arguments: Any, **named: Any) -> Any:
+        if self._loss_divisors:
+            self.current_gradient_accumulation_steps, *self._loss_divisors = self._loss_divisors
+        return super().training_step(*arguments, **named)  # type: ignore[misc]
 
     # Checkpoints.
 

@@ -1,0 +1,263 @@
+"""Running a chain on its rows' ids. A reading whose context has a `Tracer` asks it for its spaces and stages.
+
+Pools, blends and limits only move rows about, so they take `Traced` rows as they take any. A step that looks at values
+gets the rows themselves, and the ids travel through it in the marks.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Hashable, Iterator, Sequence
+from contextlib import suppress
+from functools import partial
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from hf_reshard.access.columns import Folder
+from hf_reshard.access.lookups import (
+    CombinedLookup,
+    GroupLookup,
+    IndexLookup,
+    Lookup,
+    PackLookup,
+    StepsLookup,
+    ZipLookup,
+)
+from hf_reshard.access.packing import TracedWrapping
+from hf_reshard.access.sources import FileLookup, NumberLookup
+from hf_reshard.access.traced import Traced
+from hf_reshard.chain.combine import Combination, Zip
+from hf_reshard.chain.function import Calling, index_of
+from hf_reshard.chain.map import BatchedMap
+from hf_reshard.chain.op import Op, Origin, RowStep, Step, unstacked
+from hf_reshard.chain.pack import Pack
+from hf_reshard.chain.pipeline import Pipeline
+from hf_reshard.chain.sources import Source
+from hf_reshard.chain.split_steps import RowBlocks, RowHashes
+from hf_reshard.formats.base import Interval
+from hf_reshard.rows import Rows, concat
+from hf_reshard.source.space import Located, Space
+from hf_reshard.stages.chunk import Chunk, Mark
+from hf_reshard.stages.context import ReadContext
+from hf_reshard.stages.rowwise import Change, Rowwise
+from hf_reshard.stages.stage import Stage
+from hf_reshard.work.items import Work
+
+
+class Tracer:
+    """It also makes each operation's lookup, and notes there what that must know."""
+
+    def __init__(self, context: ReadContext, folder: Folder, has_values: bool) -> None:
+        """`context` is for the lookups. Without `has_values`, no row is read."""
+        self._context, self._folder, self.has_values = context, folder, has_values
+        self._lookups: dict[Op, Any] = {}
+        self._numbered: dict[Op, IndexLookup] = {}
+        self._fixed_rows: dict[Hashable, np.ndarray] = {}
+
+    def lookup(self, op: Op) -> Any:
+        if op not in self._lookups:
+            self._lookups[op] = self._new_lookup(op)
+        return self._lookups[op]
+
+    def _new_lookup(self, op: Op) -> Lookup:
+        context, column = self._context, self._folder.column
+        if isinstance(op, Source):
+            return FileLookup.of(op, context, self._folder)
+        if isinstance(op, Origin):
+            return NumberLookup(context, op)
+        if isinstance(op, Zip):
+            return ZipLookup(context, op, list(map(self.lookup, op.sources)), [column() for _ in op.sources])
+        if isinstance(op, Combination):
+            return CombinedLookup(context, op, dict(enumerate(map(self.lookup, op.all_sources))))
+        if isinstance(op, Pack) and not op.best_fit:
+            return PackLookup(context, self._beneath(op), op, column(), column(), column())
+        if isinstance(op, RowStep) and op.joins_rows:
+            return GroupLookup(context, self._beneath(op), op, column(), column(), column())
+        if isinstance(op, RowStep) and _takes_indices(op):
+            return StepsLookup(context, self._beneath(op), [op])
+        base, steps = unstacked(op, _keeps_ids)
+        changing = [step for step in steps if isinstance(step, RowStep) and not _only_selects(step)]
+        return StepsLookup(context, self.lookup(base), changing) if changing else self.lookup(base)
+
+    def _beneath(self, step: RowStep) -> Lookup:
+        """That of the rows which a step is given."""
+        if not _takes_indices(step):
+            return self.lookup(step.parent)
+        if step not in self._numbered:
+            columns = self._folder.column(), self._folder.column()
+            self._numbered[step] = IndexLookup(self._context, self.lookup(step.parent), *columns)
+        return self._numbered[step]
+
+    # What a reading asks for.
+
+    def space(self, op: Origin, space: Space) -> Any:
+        return _TracedSpace(space, self.lookup(op), self.has_values)
+
+    def rows_in_order(
+        self, name: Hashable, read_all: Callable[[], Iterator[Rows]], start: int, stop: int
+    ) -> Iterator[Rows]:
+        """Without values: some of a fixed run of rows, which is traced just once."""
+        if name not in self._fixed_rows:
+            self._fixed_rows[name] = np.concatenate([Traced.of(rows).ids for rows in read_all()])
+        yield Traced(None, self._fixed_rows[name][start:stop])
+
+    def of_source(self, op: Combination, number: int, stage: Stage) -> Stage:
+        return _with_ids(stage, lambda _, ids: ids * len(op.all_sources) + number)
+
+    def side_by_side(self, op: Zip, sources: list[Stage], join: Callable[[list[Stage]], Stage]) -> Stage:
+        columns = self.lookup(op).source_ids
+
+        def ids_of(chunk: Chunk) -> np.ndarray:
+            marks = [chunk.after(row) for row in range(len(chunk))]
+            for n, column in enumerate(columns):
+                column.extend([mark.marks[n].id if mark.read[n] == max(mark.read) else -1 for mark in marks])
+            return np.arange(len(columns[0]) - len(chunk), len(columns[0]))
+
+        return _Retraced(join(list(map(_Untraced, sources))), ids_of)
+
+    def stage(self, step: RowStep, parent: Stage, pipeline: Pipeline, context: ReadContext, is_endless: bool) -> Stage:
+        def over(stage: Stage) -> Stage:
+            return step.stage(stage, pipeline, context, is_endless)
+
+        if _only_selects(step):
+            return over(parent)
+        if isinstance(numbered := _takes_indices(step) and self._beneath(step), IndexLookup):
+            parent = _with_ids(parent, lambda chunk, ids: numbered.note(ids, index_of(chunk, 0) + np.arange(len(ids))))
+        if isinstance(step, Pack) and not step.best_fit:
+            return TracedWrapping(parent, over(parent), self.lookup(step))
+        if step.joins_rows:
+            inputs = _Untraced(parent, keeps_chunks=True)
+            return _Retraced(over(inputs), _Grouping(self.lookup(step), inputs).ids_of)
+        if not self.has_values:
+            return parent
+        follows_another = isinstance(parent, _Retraced) and parent.ids_of is _ids_in_marks
+        return _Retraced(over(parent.inner if follows_another else _Untraced(parent)), _ids_in_marks)  # type: ignore[attr-defined]
+
+
+def _takes_indices(op: Op) -> bool:
+    return isinstance(op, Calling) and op.call.with_indices
+
+
+def _only_selects(step: Step) -> bool:
+    """Whether it changes no value, and needs none."""
+    return isinstance(step, RowBlocks | RowHashes)
+
+
+def _keeps_ids(op: Op) -> bool:
+    return not op.starts_a_pipeline and not op.joins_rows and not _takes_indices(op)
+
+
+def _with_ids(stage: Stage, new_ids: Callable[[Chunk, np.ndarray], np.ndarray]) -> Stage:
+    def change(chunk: Chunk) -> Chunk:
+        traced = Traced.of(chunk.data)
+        return Chunk(Traced(traced.rows, new_ids(chunk, traced.ids)), chunk.after)
+
+    return Rowwise(stage, Change(change))
+
+
+class _TracedSpace:
+    """As much of a `Space` as stages use."""
+
+    def __init__(self, space: Space, lookup: Any, has_values: bool) -> None:
+        self._space, self._lookup, self._has_values = space, lookup, has_values
+        self.end, self.name_of, self.is_remote = space.end, space.name_of, False  # ids are given by one thread
+
+    def read(self, intervals: Sequence[Interval]) -> Iterator[Located]:
+        if self._has_values or not self._space.countable:
+            for found in self._space.read(intervals):
+                yield found._replace(rows=Traced(found.rows if self._has_values else None, self._lookup.ids_of(found)))
+        else:
+            for ids, first, offsets in self._lookup.ids_in(self._space, intervals):
+                yield Located(Traced(None, ids), first, offsets)
+
+
+class _IdMark(NamedTuple):
+    id: int
+    number: int  # among the rows of the reading
+    after: Callable[[int], Mark]
+    row: int
+
+    @property
+    def inner(self) -> Mark:
+        return self.after(self.row)
+
+
+class _Untraced(Stage):
+    """The rows themselves, with their ids in their marks."""
+
+    def __init__(self, parent: Stage, keeps_chunks: bool = False) -> None:
+        self._parent, self._keeps_chunks = parent, keeps_chunks
+        self.kept: list[Chunk] = []
+
+    def chunks(self) -> Iterator[Chunk]:
+        given = 0
+        for chunk in self._parent.chunks():
+            traced = Traced.of(chunk.data)
+            assert traced.rows is not None
+            own = Chunk(traced.rows, partial(_id_mark, traced.ids, given, chunk.after))
+            self.kept += [own] * self._keeps_chunks
+            given += len(own)
+            yield own
+
+    def work(self, start: Mark, stop: Mark) -> Work:
+        return self._parent.work(start and start.inner, stop and stop.inner)
+
+    def row(self, before: Mark, after: Mark) -> Work:
+        return self._parent.row(before and before.inner, after.inner)
+
+
+def _id_mark(ids: np.ndarray, first: int, after: Callable[[int], Mark], row: int) -> _IdMark:
+    return _IdMark(ids.item(row), first + row, after, row)
+
+
+def _ids_in_marks(chunk: Chunk) -> np.ndarray:
+    return np.array([chunk.after(row).id for row in range(len(chunk))])
+
+
+class _Retraced(Stage):
+    def __init__(self, inner: Stage, ids_of: Callable[[Chunk], np.ndarray]) -> None:
+        self.inner, self.ids_of = inner, ids_of
+
+    def chunks(self) -> Iterator[Chunk]:
+        return (Chunk(Traced(chunk.data, self.ids_of(chunk)), chunk.after) for chunk in self.inner.chunks())
+
+    def work(self, start: Mark, stop: Mark) -> Work:
+        return self.inner.work(start, stop)
+
+    def row(self, before: Mark, after: Mark) -> Work:
+        return self.inner.row(before, after)
+
+
+class _Grouping:
+    """Notes the groups of one reading. Each comes as one chunk."""
+
+    def __init__(self, lookup: GroupLookup, inputs: _Untraced) -> None:
+        self._lookup, self._inputs = lookup, inputs
+        self._may_go_alone = isinstance(lookup.step, BatchedMap)
+
+    def ids_of(self, made: Chunk) -> np.ndarray:
+        group, kept = made.end.group, self._inputs.kept
+        first, stop = group.start.number + 1 if group.start else 0, group.stop.number + 1
+        spans = ((chunk, chunk.after(0).number) for chunk in kept)
+        parts = [chunk.part(max(first - at, 0), stop - at) for chunk, at in spans if first - len(chunk) < at < stop]
+        kept[:] = [chunk for chunk in kept if chunk.end.number >= stop]
+        ids = np.concatenate(list(map(_ids_in_marks, parts)))
+        self._may_go_alone = self._may_go_alone and len(ids) == len(made) and self._is_the_same_alone(parts, made)
+        return 2 * ids if self._may_go_alone else self._lookup.note(ids, len(made))
+
+    def _is_the_same_alone(self, inputs: list[Chunk], made: Chunk) -> bool:
+        """It is under most functions, such as a tokenizer that doesn't pad. Every row is tried."""
+        step = self._lookup.step
+        assert isinstance(step, BatchedMap)
+        with suppress(Exception):  # such a function need not work on one row
+            alone = [step.apply(chunk.part(n, n + 1))[0] for chunk in inputs for n in range(len(chunk))]
+            return {len(rows) for rows in alone} == {1} and _are_equal(list(concat(alone).dicts()), made.dicts())
+        return False
+
+
+def _are_equal(one: Any, other: Any) -> bool:
+    try:
+        return bool(one == other)
+    except (ValueError, RuntimeError):  # they hold arrays or tensors
+        np.testing.assert_equal(one, other)
+        return True

@@ -87,6 +87,14 @@ def jsonl(path: Path, kind: str, megabytes: int) -> None:
         file.writelines(_blocks(block(kind), scaled(megabytes * MB)))
 
 
+@kept(".jsonl")
+def tiny_rows(path: Path, rows: int) -> None:
+    """Rows of 11 bytes, so that a hundred million are 1.1 GB."""
+    thousand = _lines([{"id": 100 + number % 900} for number in range(1000)])
+    with path.open("wb") as file:
+        file.writelines(itertools.repeat(thousand, scaled(rows) // 1000))
+
+
 @kept()
 def quarters(folder: Path, kind: str, megabytes: int, drift: bool) -> None:
     """Four files. With `drift`, one lacks a column, one gains a key, and one has integers where others have floats."""

@@ -5,7 +5,7 @@ from __future__ import annotations
 from bisect import bisect_right
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
-from functools import cached_property
+from functools import cache, cached_property
 from itertools import groupby
 from typing import Any, NamedTuple
 
@@ -21,6 +21,7 @@ from hf_reshard.formats.megatron import MegatronReader
 from hf_reshard.progress import progress
 from hf_reshard.rows import DictRows, Rows, concat
 from hf_reshard.schema.conform import Row
+from hf_reshard.schema.decoder import FAILURES
 from hf_reshard.source.places import places
 from hf_reshard.source.scan import Scan
 from hf_reshard.source.space import Located, Space
@@ -201,8 +202,10 @@ class FileLookup(Lookup):
         return replace(self.op, parts=()).space(self.context.but(sampling=True, at_rows=True))
 
     @cached_property
-    def _row_readers(self) -> dict[int, Callable[[int], Row] | None]:
-        return {}
+    def row_reader(self) -> Callable[[int], Callable[[int], Row] | None]:
+        """For an id: a function that gives the row for any id of the same file, if there is a quick way."""
+        later_firsts, of_file = self._by_id[0][1:], cache(self._row_reader)
+        return lambda id: of_file(bisect_right(later_firsts, id))
 
     def _row_reader(self, place: int) -> Callable[[int], Row] | None:
         """For the file at a place of `_by_id`, if one read of just a row's bytes gives that row."""
@@ -214,25 +217,21 @@ class FileLookup(Lookup):
         edges, shift, read = self._bytes.numbers.data, file.first_byte - file.first_id, reading.reader_of(reader.file)
 
         def row(id: int) -> Row:
-            found = decode(read(edges[id + shift], edges[id + shift + 1]))
-            return next(self._scanned(np.array([id])).dicts()) if found is None else found
+            try:
+                return decode(read(edges[id + shift], edges[id + shift + 1]))
+            except FAILURES:
+                pass  # the way of all reading mends the row, or says what is wrong with it
+            return next(self._scanned(np.array([id])).dicts())
 
         return row
 
-    def row_reader(self, id: int) -> Callable[[int], Row] | None:
-        """A function that gives the row for an id of the same file, if there is a quick way."""
-        place, known = bisect_right(self._by_id[0], id) - 1, self._row_readers
-        if place not in known:
-            known[place] = self._row_reader(place)
-        return known[place]
-
     def rows(self, ids: np.ndarray) -> Rows:
-        readers = [self.row_reader(id) for id in ids.tolist()]
-        if not all(readers):
+        calls: Any = [(self.row_reader(id), id) for id in ids.tolist()]
+        if not all(read for read, _ in calls):
             return in_any_order(ids, self._scanned)
-        depth = _REQUESTS_AT_ONCE * (self.op.files.remote and len(ids) > 1)
-        calls: Any = zip(readers, ids.tolist(), strict=True)
-        return DictRows(list(reading.ahead(lambda call: call[0](call[1]), calls, depth)))
+        if self.op.files.remote and len(ids) > 1:
+            return DictRows(list(reading.ahead(lambda call: call[0](call[1]), calls, _REQUESTS_AT_ONCE)))
+        return DictRows([read(id) for read, id in calls])
 
     def _scanned(self, ids: np.ndarray) -> Rows:
         """For ids that rise. It goes the way of all reading, with an interval for each run of rows."""

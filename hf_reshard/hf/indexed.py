@@ -69,10 +69,10 @@ class IndexedDataset:
         return ConsumerPass(self._plan, self._epoch, (0, 1)).rows(self._formatter)
 
     def __getitem__(self, key: Any) -> Any:
-        if type(key) is int and 0 <= key < self._table.length and self._quickly:
-            # This takes half the time of the way below, on 3 kB of JSON.
-            id_of, row_reader = self._quickly
-            if read := row_reader(id := id_of(key)):
+        if type(key) is int and 0 <= key < self._table.length and (quickly := self._quickly):
+            # The way below takes longer over its arrays than over reading 3 kB of JSON.
+            ids, row_reader = quickly
+            if read := row_reader(id := ids[key]):
                 return read(id)
         if isinstance(key, str):
             raise TypeError(f"an indexed dataset takes numbers of rows; for a column, use [:][{key!r}]")
@@ -89,12 +89,12 @@ class IndexedDataset:
         return list(self._formatter.rows(self._rows(numbers))) if len(numbers) else []
 
     @cached_property
-    def _quickly(self) -> tuple[Callable[[int], int], Callable[[int], Any]] | None:
-        """If rows are given just as they are read: a row's id, and the function that reads it."""
+    def _quickly(self) -> tuple[Sequence[int], Callable[[int], Any]] | None:
+        """If rows are given just as they are read: their ids, and `FileLookup.row_reader`."""
         lookup, ids = self._table.lookup, self._table.ids
         if not isinstance(lookup, FileLookup) or not self._formatter.plain:
             return None
-        return int if ids is None else ids.numbers.data.__getitem__, lookup.row_reader
+        return range(len(self)) if ids is None else ids.numbers.data, lookup.row_reader
 
     def _rows(self, key: Any) -> Rows:
         numbers, length = np.asarray(key), len(self)

@@ -59,9 +59,11 @@ class RowDecoder:
         except Unsupported:
             self._decoder = None
         # `msgspec.to_builtins` copies every list, and a dict display doesn't. Keys enter the source as literals.
-        self._dicts: Callable[[list[Any]], Iterable[Row]] = partial(map, msgspec.to_builtins)
+        self._dict: Callable[[Any], Row] = msgspec.to_builtins
+        self._dicts: Callable[[list[Any]], Iterable[Row]] = partial(map, self._dict)
         if len(sources) <= WIDE:
-            self._dicts = eval(f"lambda rows: ({{{', '.join(sources)}}} for row in rows)")
+            display = f"{{{', '.join(sources)}}}"
+            self._dict, self._dicts = eval(f"lambda row: {display}, lambda rows: ({display} for row in rows)")
         self._rows = self._conformed_dicts if self._remaining else self._dicts
         self.lists_objects = any("list<item: struct<" in str(kind) for kind in schema.arrow.types)
         # orjson reads long lists of integers a fifth faster than msgspec, but knows no types.
@@ -89,8 +91,10 @@ class RowDecoder:
         return self._rows(self._structs_of_text(text, count))
 
     def row(self, text: memoryview) -> Row:
-        [row] = self.rows([text])
-        return row
+        if self._decoder is None or self._remaining:
+            [row] = self.rows([text])
+            return row
+        return self._dict(self._decoder.decode(text))
 
     def row_by_orjson(self, text: memoryview) -> Row:
         """For a decoder that `suits_orjson` and text that `fits_orjson`. What is inside lists comes as written."""

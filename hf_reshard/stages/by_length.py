@@ -21,7 +21,7 @@ from hf_reshard.stages.groups import GroupMark, Groups
 from hf_reshard.stages.stage import Stage, beneath
 from hf_reshard.work.items import ByLength, Excerpt, Work
 
-# A window ends at the first of these. On log-normal lengths, 100 batches of 32 are 90% real tokens, and 256 are 95%.
+# A window ends at the first of these. On log-normal lengths, 256 batches of 32 are 95% real tokens.
 _MOST_BATCHES, _MOST_TOKENS, _MOST_BYTES = 256, 2**23, 128 * MIB
 _ROWS_AT_ONCE = 64
 

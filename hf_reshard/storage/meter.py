@@ -1,9 +1,6 @@
 """Running totals of what this process has read."""
 
-import threading
 from typing import NamedTuple
-
-from hf_reshard.storage.threads import PerProcess
 
 
 class Traffic(NamedTuple):
@@ -11,16 +8,16 @@ class Traffic(NamedTuple):
     requests: int
 
 
-_total = Traffic(0, 0)
-_locks = PerProcess()
+_bytes = _requests = 0
 
 
 def traffic() -> Traffic:
     """Bytes of data read so far, and the requests for them, failed ones too. Listings and the index don't count."""
-    return _total
+    return Traffic(_bytes, _requests)
 
 
 def record(size: int, requests: int = 1) -> None:
-    global _total
-    with _locks.get("total", threading.Lock):
-        _total = Traffic(_total.bytes + size, _total.requests + requests)
+    """It takes no lock: threads switch only at calls and loops, and the totals are only reported."""
+    global _bytes, _requests
+    _bytes += size
+    _requests += requests

@@ -46,16 +46,20 @@ def read(file: File, start: int, stop: int) -> bytes:
 
 def reader_of(file: File) -> Callable[[int, int], bytes]:
     """`read` for many small reads of one file. The local files that were used last stay open, which halves the time."""
-    if file.remote or file.member or file.content is not None:
+    if file.remote or file.member or file.content is not None or not file.version:
         return partial(read, file)
-    path, version = file.url, file.version
+    path, size, modified = file.url, file.size, int(file.version)
 
     def read_kept(start: int, stop: int) -> bytes:
         try:
-            opened = _kept_open(path, version)
+            opened = _kept_open(path, modified)
         except FileNotFoundError:
             raise changed(file) from None
-        return _read_open(opened.descriptor, file, start, stop)
+        data, status = os.pread(opened.descriptor, stop - start, start), os.fstat(opened.descriptor)
+        if len(data) < stop - start or status.st_mtime_ns != modified or status.st_size != size:
+            return read(file, start, stop)  # which reads on, or says that the file has changed
+        record(stop - start)
+        return data
 
     return read_kept
 
@@ -63,7 +67,7 @@ def reader_of(file: File) -> Callable[[int, int], bytes]:
 class _OpenFile:
     """It is closed once no thread uses it."""
 
-    def __init__(self, path: str, version: str) -> None:
+    def __init__(self, path: str, modified: int) -> None:
         self.descriptor = os.open(path, os.O_RDONLY)
         weakref.finalize(self, os.close, self.descriptor)
 
@@ -83,17 +87,13 @@ def _read_local(file: File, start: int, stop: int) -> bytes:
     except FileNotFoundError:
         raise changed(file) from None
     try:
-        return _read_open(descriptor, file, start, stop)
+        data = os.pread(descriptor, stop - start, start)
+        # One call gives at most 2 GiB.
+        while len(data) < stop - start and (more := os.pread(descriptor, stop - start - len(data), start + len(data))):
+            data += more
+        status = os.fstat(descriptor)
     finally:
         os.close(descriptor)
-
-
-def _read_open(descriptor: int, file: File, start: int, stop: int) -> bytes:
-    data = os.pread(descriptor, stop - start, start)
-    # One call gives at most 2 GiB.
-    while len(data) < stop - start and (more := os.pread(descriptor, stop - start - len(data), start + len(data))):
-        data += more
-    status = os.fstat(descriptor)
     if len(data) < stop - start or status.st_size != file.size or file.version not in (str(status.st_mtime_ns), ""):
         raise changed(file)
     record(len(data))

@@ -86,6 +86,11 @@ def test_whole_epochs_on_four_ranks():
 
 
 @pytest.mark.release
+def test_batches_by_length_on_three_ranks():
+    pytest_on_ranks(3, "test_by_length.py")
+
+
+@pytest.mark.release
 def test_the_mixin_on_two_ranks():
     pytest_on_ranks(2, "mixin")
 

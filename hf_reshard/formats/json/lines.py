@@ -35,8 +35,8 @@ class JsonLinesReader(LineReader):
     def parse(self, run: RecordRun, request: Request) -> Parsed:
         return parse_objects(run, run.ends, self.blank(run), request, self.encoding)
 
-    def row_decoder(self, request: Request) -> Callable[[bytes], Row | None] | None:
-        """For the bytes from one row's start to the next's. It gives None for a row that needs more care."""
+    def row_decoder(self, request: Request) -> Callable[[bytes], Row] | None:
+        """For the bytes from one row's start to the next's. It raises for a row that needs more care."""
         return row_decoder(request.schema) if self.content.direct and self.encoding.name == "utf-8" else None
 
     def observe(self, found: Iterator[RecordRun], shape: Shape, nested: Nested) -> None:

@@ -68,17 +68,9 @@ def parse_objects(run: RecordRun, stops: Offsets, blank: Offsets, request: Reque
     return _parse_with_care(texts, numbers, schema, encoding, is_utf8)
 
 
-def row_decoder(schema: Schema) -> Callable[[Any], Row | None]:
-    """For one JSON text. It gives None for any that doesn't plainly fit the schema."""
-    decode = _decoder(schema).row
-
-    def row(text: Any) -> Row | None:
-        try:
-            return decode(text)
-        except FAILURES:
-            return None
-
-    return row
+def row_decoder(schema: Schema) -> Callable[[Any], Row]:
+    """For one JSON text. It raises one of `FAILURES` for any that doesn't plainly fit the schema."""
+    return _decoder(schema).row
 
 
 def parse_values(texts: list[bytes], records: list[int], request: Request, encoding: Encoding) -> Parsed:

@@ -5,6 +5,8 @@ import os
 import random
 import shutil
 from collections import Counter
+from functools import partial
+from statistics import fmean
 from types import SimpleNamespace
 
 import pytest
@@ -16,7 +18,7 @@ from hf_reshard import StateError, TrainerMixin, blend
 from hf_reshard.training.mixin import shuffling
 from hf_reshard.training.mixin.trainer import STATE_FILE
 from tests.helpers import numbered
-from tests.training.mixin.tiny import Numbers, arguments, both, by_step, flat, mixed_in, same_weights
+from tests.training.mixin.tiny import Numbers, arguments, both, by_step, flat, logged, mixed_in, same_weights
 from tests.training.ranks import gathered, rank, rank_count, shared
 
 pytestmark = pytest.mark.filterwarnings("ignore:This DataLoader will create")
@@ -226,7 +228,6 @@ def test_ignore_data_skip_begins_the_epoch_again(folder, data):
 @pytest.mark.parametrize(
     "options",
     [
-        {"train_sampling_strategy": "group_by_length"},
         {"train_sampling_strategy": "batch_rebalance"},
         {"dataloader_in_order": False},
         {"eval_use_gather_object": True},
@@ -292,3 +293,46 @@ def test_under_autotp_neighbouring_ranks_get_the_same_rows(folder, data):
     assert found[rank()] == found[rank() // peers * peers]
     assert Counter(sum(found[::peers], [])).keys() == set(range(101)) and sum(map(len, found[::peers])) <= 102
     assert run.predict(data.map(lambda row: {"labels": 0})).predictions.tolist() == list(range(101))
+
+
+def padded_ids(rows):
+    return {"id": torch.tensor([row["id"] for row in rows])}
+
+
+@pytest.mark.ranks
+@pytest.mark.parametrize("column", ["length", "input_ids"])
+def test_group_by_length(folder, column):
+    rows = [{"id": n, column: n % 10 if column == "length" else [1] * (n % 10)} for n in range(1000, 3000)]
+    trainer = partial(mixed_in(), data_collator=padded_ids)
+    [steps] = trained(
+        folder,
+        shared(folder / "a.jsonl", rows),
+        trainer,
+        train_sampling_strategy="group_by_length",
+        per_device_train_batch_size=10,
+    )
+    kinds = [len({id % 10 for id in batch}) for step in steps for batch in step]
+    assert set(flat(steps)) == set(range(1000, 3000)) and max(kinds) <= 2 and kinds.count(1) > 0.8 * len(kinds)
+
+
+@pytest.mark.ranks
+def test_under_max_tokens_a_mean_loss_is_weighed_by_its_rows(folder):
+    rows = [{"id": n, "length": 30 if n % 7 == 0 else 3} for n in range(70)]
+    model, options = Numbers(), {"max_steps": 2, "gradient_accumulation_steps": 7}
+    trainer = mixed_in(max_tokens=30, length_column="length")
+    run = trainer(model, arguments(folder, **options), train_dataset=shared(folder / "a.jsonl", rows))
+    run.train()
+    first_update = [batch for own in gathered(model.batches[:7]) for batch in own]
+    assert len(set(map(len, first_update))) > 1
+    assert logged(run)[0] == pytest.approx(fmean(sum(first_update, [])), rel=1e-4)
+
+
+@pytest.mark.ranks
+def test_an_indexed_dataset_needs_no_mixin_and_takes_a_distributed_sampler(folder, data):
+    indexed = data.filter(lambda row: row["id"]).indexed()
+    assert set(flat(*trained(folder, indexed, Trainer))) == set(range(1, 101))
+    sampler = torch.utils.data.DistributedSampler(indexed, rank_count(), rank())
+    own = torch.cat([batch["id"] for batch in torch.utils.data.DataLoader(indexed, 8, sampler=sampler, num_workers=2)])
+    assert own.tolist() == [number + 1 for number in sampler] and set(sum(gathered(own.tolist()), [])) == set(
+        range(1, 101)
+    )

@@ -1,6 +1,8 @@
 """TRL's trainers under the mixin, beside the same runs on a stock Dataset."""
 
+import random
 from collections import Counter
+from functools import partial
 
 import pytest
 import trl
@@ -238,3 +240,35 @@ def test_a_trainer_with_a_sampler_that_we_do_not_know_is_refused(folder):
         mixed_in(trl.KTOTrainer)(llama(), llama(), args, train_dataset=data, processing_class=tokenizer())
     with pytest.raises(ValueError, match="leave out split_by_node"):
         generating(mixed_in, "GRPO", folder, data.split_by_node(0, 1))
+
+
+@pytest.mark.ranks
+def test_batches_by_tokens_have_the_loss_of_all_their_rows_together(folder):
+    """One update holds a whole epoch: under the mixin in batches that differ in size, and in stock as one batch."""
+    r, lengths = random.Random(0), ([7] * 8 + [15] * 4 + [31] * 2 + [63]) * rank_count()
+    ours, theirs = both(folder, [{"text": "".join(r.choices("abc", k=length))} for length in lengths])
+    options = {"max_steps": 2, "per_device_train_batch_size": 15}
+    runs = [
+        sft(
+            partial(mixed_in, max_tokens=64),
+            folder,
+            ours,
+            gradient_accumulation_steps=4,
+            train_sampling_strategy="sequential",
+            **options,
+        ),
+        sft(stock, folder, theirs, **options),
+    ]
+    shapes = []
+    runs[0].model.register_forward_pre_hook(
+        lambda _, __, given: shapes.append(given["input_ids"].shape), with_kwargs=True
+    )
+    for run in runs:
+        run.train()
+    assert len(set(shapes)) == 4 and all(shape.numel() <= 64 for shape in shapes)
+    assert logged(runs[0]) == pytest.approx(logged(runs[1]), rel=1e-4) and same_weights(runs[0].model, runs[1].model)
+
+
+def test_max_tokens_is_refused_where_ranks_need_batches_of_one_size(folder):
+    with pytest.raises(ValueError, match="max_tokens in this trainer"):
+        dpo(partial(mixed_in, max_tokens=64), folder, both(folder, pairs(4))[0], max_steps=1)

@@ -217,8 +217,9 @@ class FileLookup(Lookup):
         edges, shift, read = self._bytes.numbers.data, file.first_byte - file.first_id, reading.reader_of(reader.file)
 
         def row(id: int) -> Row:
+            data = read(edges[id + shift], edges[id + shift + 1])
             try:
-                return decode(read(edges[id + shift], edges[id + shift + 1]))
+                return decode(data)
             except FAILURES:
                 pass  # the way of all reading mends the row, or says what is wrong with it
             return next(self._scanned(np.array([id])).dicts())

@@ -1,6 +1,8 @@
 """The exceptions and the warning category that hf_reshard raises."""
 
 import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
 
 
 class ReshardWarning(UserWarning):
@@ -17,6 +19,27 @@ class StateError(ValueError):
 
 class UnsupportedError(ValueError):
     """An input or option that only the stock loader handles."""
+
+
+class NoColumnToPack(DataError):
+    """Its advice, after the last semicolon, doesn't suit a source of a blend."""
+
+
+@contextmanager
+def naming_source(name: str, kinds: type[Exception] = Exception) -> Iterator[None]:
+    """Errors inside are about this source of a blend."""
+    try:
+        yield
+    except kinds as error:
+        message, source = str(error), printable(f"blend source {name!r}")
+        if isinstance(error, NoColumnToPack):
+            advice = 'give this source a rename, as in {"data_files": …, "rename": {"content": "text"}}'
+            message = f"{message.rpartition('; ')[0]}; {advice}"
+        if not message.startswith(source):
+            error.args = (f"{source}: {message}",)
+        if source not in str(error):  # it makes its message of other fields
+            error.add_note(f"in {source}")
+        raise
 
 
 def warn(message: str) -> None:

@@ -7,7 +7,6 @@ gets the rows themselves, and the ids travel through it in the marks.
 from __future__ import annotations
 
 from collections.abc import Callable, Hashable, Iterator, Sequence
-from contextlib import suppress
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -35,7 +34,7 @@ from hf_reshard.chain.pipeline import Pipeline
 from hf_reshard.chain.sources import Source
 from hf_reshard.chain.split_steps import RowBlocks, RowHashes
 from hf_reshard.formats.base import Interval
-from hf_reshard.rows import Rows, concat
+from hf_reshard.rows import Rows
 from hf_reshard.source.space import Located, Space
 from hf_reshard.stages.chunk import Chunk, Mark
 from hf_reshard.stages.context import ReadContext
@@ -242,22 +241,6 @@ class _Grouping:
         parts = [chunk.part(max(first - at, 0), stop - at) for chunk, at in spans if first - len(chunk) < at < stop]
         kept[:] = [chunk for chunk in kept if chunk.end.number >= stop]
         ids = np.concatenate(list(map(_ids_in_marks, parts)))
-        self._may_go_alone = self._may_go_alone and len(ids) == len(made) and self._is_the_same_alone(parts, made)
+        step: Any = self._lookup.step
+        self._may_go_alone = self._may_go_alone and step.is_the_same_alone(parts, made.data)
         return 2 * ids if self._may_go_alone else self._lookup.note(ids, len(made))
-
-    def _is_the_same_alone(self, inputs: list[Chunk], made: Chunk) -> bool:
-        """It is under most functions, such as a tokenizer that doesn't pad. Every row is tried."""
-        step = self._lookup.step
-        assert isinstance(step, BatchedMap)
-        with suppress(Exception):  # such a function need not work on one row
-            alone = [step.apply(chunk.part(n, n + 1))[0] for chunk in inputs for n in range(len(chunk))]
-            return {len(rows) for rows in alone} == {1} and _are_equal(list(concat(alone).dicts()), made.dicts())
-        return False
-
-
-def _are_equal(one: Any, other: Any) -> bool:
-    try:
-        return bool(one == other)
-    except (ValueError, RuntimeError):  # they hold arrays or tensors
-        np.testing.assert_equal(one, other)
-        return True

@@ -9,11 +9,11 @@ from datasets import Features, List
 from hf_reshard.chain.layout import joined_work
 from hf_reshard.chain.op import RowStep, has_a_steady_order, repeats_inside
 from hf_reshard.chain.pipeline import Pipeline
-from hf_reshard.rows import DictRows, Rows
+from hf_reshard.rows import DictRows
 from hf_reshard.schema.convert import columns_from_rows
 from hf_reshard.stages.chunk import Chunk, Feed, joined
 from hf_reshard.stages.context import ReadContext
-from hf_reshard.stages.groups import Groups
+from hf_reshard.stages.groups import Groups, Made
 from hf_reshard.stages.stage import Stage
 from hf_reshard.work.items import Work
 from hf_reshard.work.shares import Share
@@ -34,7 +34,7 @@ class Batch(RowStep):
     runs_in_lanes = False  # its batches are the consumer's own, which lanes fill in turn
 
     def stage(self, parent: Stage, pipeline: Pipeline, context: ReadContext, is_endless: bool) -> Stage:
-        return _Batches(parent, self)
+        return _Batches(parent, self, context)
 
     def parent_context(self, context: ReadContext) -> ReadContext:
         return context.but(arrow=False)
@@ -67,8 +67,8 @@ class Batch(RowStep):
 
 
 class _Batches(Groups):
-    def __init__(self, parent: Stage, op: Batch) -> None:
-        super().__init__(parent, op.level)
+    def __init__(self, parent: Stage, op: Batch, context: ReadContext) -> None:
+        super().__init__(parent, op.level, context)
         self._op = op
 
     def next_group(self, feed: Feed) -> Chunk | None:
@@ -76,8 +76,8 @@ class _Batches(Groups):
         group = self._equal(feed) if op.by else feed.exactly(op.batch_size or 1)
         return None if group and not op.by and op.drop_last and len(group) != op.batch_size else group
 
-    def apply(self, group: Chunk, number: int) -> Rows:
-        return DictRows([columns_from_rows(group.dicts())])
+    def apply(self, group: Chunk, number: int) -> Made:
+        return Made(DictRows([columns_from_rows(group.dicts())]))
 
     def _equal(self, feed: Feed) -> Chunk | None:
         """The next rows that agree in the `by` columns."""

@@ -7,11 +7,12 @@ import sys
 import threading
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
-from functools import lru_cache
+from functools import cached_property, lru_cache
 from typing import Any
 
 from hf_reshard.chain.op import Op, RowStep, repeats_inside
 from hf_reshard.chain.selections import numbered_work
+from hf_reshard.clock import timed
 from hf_reshard.formats.problems import Caught
 from hf_reshard.rows import DictRows
 from hf_reshard.rows.formatter import RowFormatter
@@ -76,7 +77,20 @@ class Call:
         indices = [index_of(chunk, row) for row in range(len(chunk))] if self.with_indices else []
         return self._results([batch], [indices])[0]
 
+    @cached_property
+    def _name(self) -> str:
+        """For `progress()`."""
+        function = getattr(self.function, "func", self.function)
+        name = getattr(function, "__name__", type(function).__name__)
+        if name == "<lambda>":
+            return f"lambda at {os.path.basename(function.__code__.co_filename)}:{function.__code__.co_firstlineno}"
+        return f"{name}()"
+
     def _results(self, inputs: Iterable[Any], indices: Any) -> list[Any]:
+        with timed(self._name):
+            return self._call(inputs, indices)
+
+    def _call(self, inputs: Iterable[Any], indices: Any) -> list[Any]:
         function, columns, kwargs = self.function, self.input_columns, self.kwargs
         if columns is None and not self.with_indices and not kwargs:
             results = [function(item) for item in inputs]  # map() would take a StopIteration for the end of the rows
@@ -130,15 +144,6 @@ def place_of(mark: Mark) -> object:
         return merge.numbers[merge.last], place_of(merge.marks[merge.last])
     origin = beneath(mark, SourceMark)
     return origin and origin.position
-
-
-def origin_of(mark: Mark) -> SourceMark:
-    """Where the row at a mark lies, if no step beneath joins rows."""
-    while merge := beneath(mark, MergeMark):
-        mark = merge.marks[merge.last]
-    origin = beneath(mark, SourceMark)
-    assert origin
-    return origin
 
 
 def past_caught_errors(change: Callable[[Chunk], Chunk], caught: Caught) -> Callable[[Chunk], Chunk]:

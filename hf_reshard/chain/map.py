@@ -1,22 +1,23 @@
 """map: change rows with a function, one at a time or in batches."""
 
 from collections.abc import Mapping
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
+import numpy as np
 import pyarrow as pa
 from datasets import Features
 
 from hf_reshard.chain.function import Calling, past_caught_errors, place_of
 from hf_reshard.chain.pipeline import Pipeline
-from hf_reshard.formats.problems import Caught
-from hf_reshard.rows import ArrowRows, DictRows, Rows
+from hf_reshard.rows import ArrowRows, DictRows, Rows, concat
 from hf_reshard.schema.arrays import concat_tables
 from hf_reshard.schema.convert import columns_from_rows, rows_from_columns
 from hf_reshard.stages.chunk import Chunk, Feed
 from hf_reshard.stages.context import ReadContext
-from hf_reshard.stages.groups import Groups
+from hf_reshard.stages.groups import Groups, Made
 from hf_reshard.stages.rowwise import PacedChange, Rowwise
 from hf_reshard.stages.stage import Stage
 
@@ -92,7 +93,7 @@ class BatchedMap(_Mapping):
     joins_rows = True
 
     def stage(self, parent: Stage, pipeline: Pipeline, context: ReadContext, is_endless: bool) -> Stage:
-        return _Batches(parent, self, context.problems.caught, pipeline.is_blend)
+        return _Batches(parent, self, context)
 
     def settings(self) -> dict[str, Any]:
         return {**super().settings(), "drop_last_batch": self.drop_last}
@@ -113,23 +114,42 @@ class BatchedMap(_Mapping):
         is_aligned = any(columns[name] is kept.get(name) and length == len(group) for name, length in lengths.items())
         return DictRows(rows_from_columns(columns)), is_aligned
 
+    def is_the_same_alone(self, inputs: list[Chunk], made: Rows) -> bool:
+        """Whether each row gives alone what it gave in its batch, as under a tokenizer that doesn't pad."""
+        if sum(map(len, inputs)) == len(made):
+            with suppress(Exception):  # a function need not work on one row
+                alone = [self.apply(chunk.part(n, n + 1))[0] for chunk in inputs for n in range(len(chunk))]
+                return {len(rows) for rows in alone} == {1} and _are_equal(
+                    *(list(r.dicts()) for r in (concat(alone), made))
+                )
+        return False
+
 
 class _Batches(Groups):
-    def __init__(self, parent: Stage, op: BatchedMap, caught: Caught, is_above_a_blend: bool) -> None:
-        super().__init__(parent, op.level)
-        self._op, self._caught, self._is_above_a_blend = op, caught, is_above_a_blend
+    def __init__(self, parent: Stage, op: BatchedMap, context: ReadContext) -> None:
+        super().__init__(parent, op.level, context)
+        self._op, self._caught, self._tries_each_row = op, context.problems.caught, context.origins
 
     def next_group(self, feed: Feed) -> Chunk | None:
         size = self._op.call.batch_size or 1
         group = feed.exactly(size)
         return None if group and self._op.drop_last and len(group) < size else group
 
-    def apply(self, group: Chunk, number: int) -> Rows:
+    def apply(self, group: Chunk, number: int) -> Made:
         try:
             rows, is_aligned = self._op.apply(group)
         except Exception as error:
             if not self._caught.covers(error, place_of(group.end)):
                 raise
-            return DictRows([])
-        self.is_aligned = is_aligned and self._is_above_a_blend
-        return rows
+            return Made(DictRows([]))
+        if not is_aligned and self._tries_each_row and self._op.is_the_same_alone([group], rows):
+            return Made(rows, range(len(rows)))
+        return Made(rows, is_aligned=is_aligned)
+
+
+def _are_equal(one: Any, other: Any) -> bool:
+    try:
+        return bool(one == other)
+    except (ValueError, RuntimeError):  # they hold arrays or tensors
+        np.testing.assert_equal(one, other)
+        return True

@@ -5,13 +5,15 @@ from dataclasses import dataclass
 from functools import cached_property, partial
 from typing import Any
 
+import numpy as np
 from datasets import Features, List, Value
 
 from hf_reshard.chain.layout import joined_work
-from hf_reshard.chain.op import Op, RowStep, has_a_steady_order, without_shuffles
+from hf_reshard.chain.op import Op, RowStep, has_a_steady_order, trunk, without_shuffles
 from hf_reshard.chain.pipeline import Pipeline
 from hf_reshard.chain.sources import hub_token
 from hf_reshard.chain.stall import Stall
+from hf_reshard.errors import NoColumnToPack
 from hf_reshard.rows import Rows, Types
 from hf_reshard.sizes import MIB, names_of, whole_number
 from hf_reshard.stages.context import ReadContext
@@ -56,7 +58,7 @@ class Pack(RowStep):
         if is_endless:
             documents = partial(self._some_documents, Stall(pipeline, "pack() has found no token in"))
         if self.best_fit:
-            return BestFit(parent, self.level, documents, self.row_shape, self.overflow, context.problems)
+            return BestFit(parent, self.level, documents, self.row_shape, self.overflow, context)
         batch_bytes = (2 if self.tokenizer else 8) * MIB
         most = max(min(int(batch_bytes / pipeline.at(self.parent.level).row_bytes()), 1000), 8)
         return Wrapping(parent, documents, self.row_shape, self.parent.level, most)
@@ -119,6 +121,25 @@ class Pack(RowStep):
         return tokens
 
 
+def last_pack(op: Op) -> Pack | None:
+    """The one whose rows a chain gives, if any."""
+    joining = (step for step in reversed(trunk(op)) if step.joins_rows and step.name != "map")
+    return found if isinstance(found := next(joining, None), Pack) else None
+
+
+def padding_counter(op: Op) -> Callable[[Rows], np.ndarray] | None:
+    """If a chain's rows may be shorter than its `pack`: what gives the tokens that some lack, up to each of them."""
+    if not (pack := last_pack(op)) or not pack.best_fit:
+        return None
+    column, length = pack.row_shape.names[0], pack.seq_len
+
+    def padding(rows: Rows) -> np.ndarray:
+        values = (row.get(column) for row in rows.dicts(arrays=True))
+        return np.cumsum([0 if tokens is None else length - len(tokens) for tokens in values])
+
+    return padding
+
+
 def pack(
     parent: Op,
     seq_len: int,
@@ -148,8 +169,9 @@ def pack(
         has_tokens = "input_ids" in columns or known is not None and "input_ids" in known and "text" not in known
         column = "text" if loaded and not has_tokens else "input_ids"
     if known and column not in known:
-        hint = "tokenizer=" if "text" in known and not loaded else "column="
-        raise ValueError(f"pack: no column {column!r} among {list(known)}; pass {hint}")
+        if "text" in known and not loaded:
+            raise ValueError(f"pack: no column {column!r} among {list(known)}; pass tokenizer=")
+        raise NoColumnToPack(f"pack: no column {column!r} among {list(known)}; pass column=")
     if known and (missing := [name for name in columns + keep if name not in known]):
         raise ValueError(f"pack: no column {missing[0]!r} among {list(known)}")
     is_text = isinstance(known[column], Value) if known else bool(loaded) and column not in columns

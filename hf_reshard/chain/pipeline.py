@@ -13,14 +13,17 @@ from itertools import count, groupby
 from typing import Any
 
 from hf_reshard.chain import counting, probes
+from hf_reshard.chain.changed_groups import unread_of
 from hf_reshard.errors import DataError
 from hf_reshard.rows import Rows
-from hf_reshard.source.space import NumberedRows, SizeEstimate, Space
+from hf_reshard.source.space import NumberedRows, Origin, SizeEstimate, Space
 from hf_reshard.stages import orders
 from hf_reshard.stages.by_length import LengthWindows, is_begun_window
+from hf_reshard.stages.chunk import Chunk
 from hf_reshard.stages.context import ReadContext
 from hf_reshard.stages.groups import Buffers
 from hf_reshard.stages.merge import Merge, Phase, Rules
+from hf_reshard.stages.origins import documents_of, origins_of
 from hf_reshard.stages.pool import Pools
 from hf_reshard.stages.sequence import Again, Limit, Sequence, Whole, Wrapped
 from hf_reshard.stages.source import InOrder
@@ -140,20 +143,28 @@ class Pipeline:
         work, rows = grid.rows_of, grid.intervals[-1][1] >> SHIFT
         is_direct = counting.is_direct(self, work)
 
-        def read(start: int, stop: int) -> Iterator[Rows]:
+        def from_row(start: int, stop: int) -> Iterator[Chunk]:
             """Where finding their end would mean making the rows once more, they are counted as they come."""
             found = self.between(work, start, stop if is_direct else None, limit=rows)
             wanted = items.Counted(found, stop - start, level=self.level)
-            return (chunk.data for chunk in self.open((wanted,), context).chunks())
+            return self.open((wanted,), context).chunks()
+
+        def read(start: int, stop: int) -> Iterator[Rows]:
+            return (chunk.data for chunk in from_row(start, stop))
+
+        def origins(numbers: list[int]) -> list[list[Origin]]:
+            return origins_of([documents_of(next(from_row(n, n + 1)).after(0)) for n in numbers])
 
         if context.tracer and not context.tracer.has_values:
             read = partial(context.tracer.rows_in_order, (self.path, work), partial(read, 0, rows))
         row = max(int(self.row_bytes()), 1) << SHIFT
         if is_direct:
             estimate = self.size_estimate()
-            return NumberedRows(rows, read, SizeEstimate(row, estimate.unit, 1.0, estimate.is_heavy, estimate.files))
+            return NumberedRows(
+                rows, read, SizeEstimate(row, estimate.unit, 1.0, estimate.is_heavy, estimate.files), origins
+            )
         unit = max(_FEWEST_REPLAYED_ROWS, rows // counting.MOST_MARKS) * row
-        return NumberedRows(rows, read, SizeEstimate(row, unit, is_heavy=True))
+        return NumberedRows(rows, read, SizeEstimate(row, unit, is_heavy=True), origins)
 
     def count(self, work: Work, limit: int | None = None) -> int:
         return counting.count(self, work, limit)
@@ -183,7 +194,7 @@ class Pipeline:
         def open_part(part: Work) -> Stage:
             if part is begun:
                 return self.open(part, context)
-            return LengthWindows(how, self.open(part, context.but(held=True)), self.row_bytes())
+            return LengthWindows(how, self.open(part, context.but(held=True)), context, self.row_bytes())
 
         return Sequence.of([begun, work[len(begun) :]], open_part)
 
@@ -218,11 +229,14 @@ class Pipeline:
             case items.Limited():
                 return Limit(item, self.open(item.work, context))
             case items.Buffered():
-                return Buffers(item, self.open(item.work, context.but(held=True)))
+                return Buffers(item, self.open(item.work, context.but(held=True)), context)
             case items.ByLength():
-                return LengthWindows(item, self.open(item.work, context.but(held=True)), None)
+                return LengthWindows(item, self.open(item.work, context.but(held=True)), context, None)
             case items.Excerpt():
-                return Again(item, self.open(item.work, context.but(reads_again=True, drawn=Counter())), context.drawn)
+                again = self.open(item.work, context.but(reads_again=True, drawn=Counter()))
+                return Again(item, again, context.drawn, lambda: self.open(unread_of(self, item, context), context))
+            case items.Earlier():
+                return (self.at(self.level - 1) if context.as_earlier else self).open(item.work, context)
             case items.Trimmed():
                 return Whole(item, self.open(item.work, context.but(reads_again=True, drawn=Counter())))
             case items.Padding():

@@ -77,6 +77,11 @@ def unsplit(op: Op) -> list[Op]:
     return [step for step in trunk(op) if not step.splits_by_node]
 
 
+def split_at(op: Op) -> int | None:
+    """How many steps come before split_by_node."""
+    return next((number for number, step in enumerate(trunk(op)) if step.splits_by_node), None)
+
+
 def rebuilt(steps: Sequence[Op], split_at: int | None) -> Op:
     """A chain of `steps`, with its split after `split_at` of them."""
     op = steps[0]

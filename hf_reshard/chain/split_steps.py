@@ -9,7 +9,7 @@ import xxhash
 
 from hf_reshard.chain.blend.operation import Blend
 from hf_reshard.chain.filter import Filter
-from hf_reshard.chain.function import Call, index_of, origin_of
+from hf_reshard.chain.function import Call, index_of
 from hf_reshard.chain.op import Op, RowStep, trunk
 from hf_reshard.chain.pipeline import Pipeline
 from hf_reshard.chain.selections import Slice, numbered_work
@@ -21,6 +21,7 @@ from hf_reshard.seeds import derive, permutation
 from hf_reshard.source.blocks import Part
 from hf_reshard.stages.chunk import Chunk
 from hf_reshard.stages.context import ReadContext
+from hf_reshard.stages.origins import documents_of
 from hf_reshard.stages.rowwise import Change, Rowwise
 from hf_reshard.stages.stage import Stage
 from hf_reshard.work.items import Work
@@ -100,7 +101,7 @@ class RowHashes(RowStep):
         lo, hi = math.ceil(self.part.lo * 2**63), math.ceil(self.part.hi * 2**63)
 
         def keep(chunk: Chunk) -> Chunk:
-            origins = (origin_of(chunk.after(row)) for row in range(len(chunk)))
+            origins = (documents_of(chunk.after(row))[0] for row in range(len(chunk)))
             hashes = (derive(self.part.seed, earlier_splits, one.space.name_of(one.position)) for one in origins)
             return chunk.keep([row for row, value in enumerate(hashes) if lo <= value < hi])
 

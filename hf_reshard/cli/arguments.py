@@ -54,11 +54,13 @@ def _json(text: str) -> Any:
 
 
 def _add_loading(command: argparse.ArgumentParser, writes: bool) -> None:
-    command.add_argument("data", nargs="+", metavar="DATA", help="files, patterns, folders, URLs, or a Hub name")
+    command.add_argument(
+        "data", nargs="+", metavar="DATA", help="files, patterns, folders, URLs, a Hub name, or a YAML file of a blend"
+    )
     command.add_argument("--debug", action="store_true", help="show a traceback on error")
     add = command.add_argument_group("loading").add_argument
     add("--config", help="a Hub dataset's config")
-    add("--split", help="a Hub dataset's split, or a slice such as 'train[:1%%]' (default: train)")
+    add("--split", help="a Hub dataset's or a blend's split, or a slice such as 'train[:1%%]' (default: train)")
     add("--revision", help="a Hub dataset's branch, tag or commit")
     # For `export`, --format is what it writes, as in export(format=).
     flags = ["--input-format"] if writes else ["--format", "--input-format"]

@@ -7,11 +7,9 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
 
-from datasets import Features
-
 from hf_reshard.cli import sampling
 from hf_reshard.cli.inspecting import inspect
-from hf_reshard.cli.loading import budget_of, load, sources_of
+from hf_reshard.cli.loading import budget_of, listed, load, sources_of
 from hf_reshard.errors import printable
 from hf_reshard.hf.dataset import ShardedDataset
 from hf_reshard.processes import pool
@@ -50,17 +48,13 @@ def sample(arguments: Namespace) -> None:
 
 
 def index(arguments: Namespace) -> None:
-    # With no columns declared, loading only lists the files; the schema is found below, in parallel.
-    for name in ("columns", "filters", "rename", "drop_null", "id_column"):
-        setattr(arguments, name, None)
-    dataset = load(arguments, features=Features())
-    groups = [source.files for source in sources_of(dataset)]
+    sources = listed(arguments)
     num_proc = whole_number(arguments.num_proc or min(os.cpu_count() or 1, 16), "--num-proc", 1)
     warnings.filterwarnings("error", "The index at .* can't be written")  # elsewhere that only costs time
     with _executor(arguments) as cluster, pool(num_proc, cluster) as executor:
-        for files in groups:
-            rows, size = build_index(files, dataset._op.nested, executor), sum(file.size for file in files.files)
-            print(f"indexed {len(files.files)} file(s), {format_size(size)}, {rows} rows")
+        for source in sources:
+            rows = build_index(source.files, source.nested, executor)
+            print(f"indexed {len(source.files.files)} file(s), {format_size(source.size)}, {rows} rows")
 
 
 def _prepared(arguments: Namespace, target: str | None, flag: str) -> tuple[ShardedDataset, str]:

@@ -4,6 +4,7 @@ import json
 from argparse import Namespace
 from typing import Any
 
+from hf_reshard.chain.blend.operation import Blend
 from hf_reshard.cli.loading import budget_of, load, sources_of
 from hf_reshard.hf.dataset import ShardedDataset
 from hf_reshard.reports.layout import text_table
@@ -23,8 +24,10 @@ def _rows(dataset: ShardedDataset, count: bool) -> tuple[int, bool]:
         numbers = [number for number, file in enumerate(files.files) if file.size]
         return len(numbers) <= 1000 and all(ahead(lambda n: files.reader(n).counted, numbers, 32 * files.remote))
 
-    countable = all(source.space(ReadContext()).countable for source in sources_of(dataset))
-    if count or dataset._op.size <= PROBE_BYTES or countable and all(map(counted, groups)):
+    op = dataset._op
+    is_sized = isinstance(op, Blend) and op.rows_wanted is not None
+    countable = not op.counting_packs_all and all(one.space(ReadContext()).countable for one in sources_of(dataset))
+    if count or is_sized or op.size <= PROBE_BYTES or countable and all(map(counted, groups)):
         return dataset.count(), True
     return round(sum(files.overall.rows for files in groups)), False
 

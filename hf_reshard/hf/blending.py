@@ -5,16 +5,18 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
-from datasets import Dataset, DatasetInfo, Features
+from datasets import Dataset, DatasetDict, DatasetInfo, Features, IterableDatasetDict
 
 from hf_reshard.chain.blend.spec import BlendSpec, training_split
 from hf_reshard.chain.combine import Concat, Zip
 from hf_reshard.chain.op import Op
 from hf_reshard.chain.sources import Mock, Table
 from hf_reshard.chain.splits import named
+from hf_reshard.errors import naming_source
 from hf_reshard.hf import _compat
 from hf_reshard.hf.dataset import ShardedDataset
 from hf_reshard.hf.dataset_dict import ShardedDatasetDict
+from hf_reshard.hf.load import load_dataset
 from hf_reshard.hf.opening import list_groups, named_sizes, open_sources, patterns_of
 from hf_reshard.hf.options import parse_options
 from hf_reshard.reading.plan import ReadPlan
@@ -37,13 +39,14 @@ def blend(
     source_column: str | None = None,
     seed: int | None = None,
     schedule: Mapping[int, Any] | None = None,
+    ramp: bool = False,
     split_seed: int = 0,
 ) -> Any:
     """Sources merged by weight, in Megatron's order. With `splits`, or `sizes` by split, it gives a dict of datasets.
 
     Args:
-        sources: `ShardedDataset`s, `Dataset`s or file patterns: in a list, in a dict of names, or in a flat list with
-            their weights, such as ["30", a, "70", b].
+        sources: `ShardedDataset`s, `Dataset`s, file patterns, or dicts of arguments for `load_dataset`. They may be in
+            a list, in a dict of names, or in a flat list with their weights, such as ["30", a, "70", b].
         weights: A list, or a dict by name. They count rows. By default, each source's number of rows.
         splits: Weights such as "98,1,1". Each source is split first, so one that repeats never leaks.
         split_by: "blocks" (random, with no scan) or "rows" (in order, after a count).
@@ -58,14 +61,19 @@ def blend(
         seed: Shuffles each source. With none, sources are read in order.
         schedule: {row: weights}. From that row of the whole blend on, those weights hold. 0 pauses a source. Only
             the training split follows it.
+        ramp: Whether the weights move in a straight line from each stage to the next. `weights` are those of row 0.
         split_seed: Chooses the splits' rows.
     """
     spec = BlendSpec(splits, split_by, sizes, mode, margin, pack, stopping_strategy, source_column, seed, schedule)
-    return _blended(replace(spec, split_seed=split_seed), sources, weights)
+    return _blended(replace(spec, split_seed=split_seed, ramp=ramp), sources, weights)
 
 
 def _blended(spec: BlendSpec, sources: Any, weights: Any = None) -> Any:
-    given, weights = _named_sources(sources, weights)
+    given, weights = named_sources(sources, weights)
+    given = {
+        name: load_source(name, one) if isinstance(one, dict) and _is_arguments(one) else one
+        for name, one in given.items()
+    }
     blends = spec.build(_operations(given, spec), weights)
     if not blends and not spec.gives_splits:
         return _like(
@@ -130,7 +138,21 @@ def _is_weights(value: Any) -> bool:
     return value is None or isinstance(value, list | tuple) and all(map(_is_weight, value))
 
 
-def _named_sources(sources: Any, weights: Any) -> tuple[dict[str, Any], Any]:
+def _is_arguments(source: dict[Any, Any]) -> bool:
+    return not isinstance(source, DatasetDict | IterableDatasetDict)
+
+
+def load_source(name: str, arguments: Mapping[str, Any]) -> ShardedDataset:
+    """One that is given as its arguments for `load_dataset`. It needs no `path`, `split` or `streaming`."""
+    with naming_source(name):
+        if "weight" in arguments:
+            raise ValueError("its weight goes in the blend's weights=")
+        dataset = load_dataset(**{"path": "reshard", "split": "train", **arguments, "streaming": True})
+        _operation(dataset)
+        return dataset
+
+
+def named_sources(sources: Any, weights: Any) -> tuple[dict[str, Any], Any]:
     if not isinstance(sources, Mapping):
         listed = list(sources) if isinstance(sources, list | tuple) else [sources]
         if any(map(_is_weight, listed)):
@@ -153,9 +175,12 @@ def _named_sources(sources: Any, weights: Any) -> tuple[dict[str, Any], Any]:
 def _operations(sources: Mapping[str, Any], spec: BlendSpec) -> dict[str, Op]:
     patterns = {name: s for name, s in sources.items() if isinstance(s, str | os.PathLike | list | tuple)}
     options = replace(parse_options({}, None), spec=spec)
-    groups = list_groups(patterns_of(patterns, None, Access()), options, Access())
+    groups = list_groups(patterns_of(patterns, None, Access()), options, Access(), are_sources=True)
     opened = open_sources(groups, options, apart=True) if groups else {}
-    return {name: opened.get(name) or _operation(source) for name, source in sources.items()}
+    for name in sources.keys() - opened.keys():
+        with naming_source(name):
+            opened[name] = _operation(sources[name])
+    return {name: opened[name] for name in sources}
 
 
 def _operation(source: Any) -> Op:
@@ -163,8 +188,8 @@ def _operation(source: Any) -> Op:
         return Table(source.with_format("arrow"))
     if not isinstance(source, ShardedDataset):
         raise TypeError(
-            f"a source must be a ShardedDataset, a Dataset or a file pattern, not {type(source).__name__}; "
-            "load it with hf_reshard.load_dataset(..., split=...)"
+            "a source must be a ShardedDataset, a Dataset, a file pattern or a dict of arguments, not "
+            f"{type(source).__name__}; load it with hf_reshard.load_dataset(..., split=...)"
         )
     if source._plan.resumes:
         raise ValueError("call resume_from() on the combined dataset, not on its sources")

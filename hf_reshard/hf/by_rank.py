@@ -2,18 +2,22 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
 from functools import partial
 from typing import Any, Self
 
 from hf_reshard.chain.layout import EVEN_WORKERS, Lanes, Split
 from hf_reshard.chain.op import Op, trunk
+from hf_reshard.errors import StateError
 from hf_reshard.hf.advice import warn_of_stages_by_rank
 from hf_reshard.hf.chaining import Chaining
 from hf_reshard.hf.distributed import SPLIT_TWICE, node_of
 from hf_reshard.reading.plan import ReadPlan
 from hf_reshard.sizes import whole_number
-from hf_reshard.work.items import ByLength
-from hf_reshard.work.shares import lanes_of, share
+from hf_reshard.state.collect import complete_set
+from hf_reshard.state.job import JOB_KEY, JobOptions, JobState
+from hf_reshard.training.replay import replay
+from hf_reshard.work.shares import Rank, lanes_of, share
 
 
 class ByRank(Chaining):
@@ -74,7 +78,7 @@ class ByRank(Chaining):
                 stops all when the first runs out. With False, the steps may differ.
             lanes: As for `split_by_node`: the same batches on any number of ranks and workers that divides it.
             group: The data-parallel process group, or a `DeviceMesh` of one dimension. By default, all ranks.
-            allow_changes: Whether `load_state_dict` takes the state of a blend with other weights or sources.
+            allow_changes: Whether `load_state_dict` takes a state that had other filters or maps, or another mix.
             length_column: Put rows of like length together, by this column of lists, text or lengths.
             max_tokens: A batch holds as many rows as fit in this when padded to its longest, or at most a
                 `batch_size` above 1. `length_column` is then "input_ids" by default.
@@ -88,6 +92,7 @@ class ByRank(Chaining):
             )
         batch_size = None if batch_size is None else whole_number(batch_size, "batch_size", 1)
         by_length = self._by_length(length_column, max_tokens, batch_size, even, lanes)
+        steps = JobOptions(even, lanes and whole_number(lanes, "lanes", 1), bool(options.get("drop_last")), *by_length)
         batch_size = 1 if max_tokens else batch_size
         options |= {"batch_size": batch_size, "num_workers": whole_number(num_workers, "num_workers")}
         counted = even if even in ("drop", "pad") else False
@@ -104,28 +109,45 @@ class ByRank(Chaining):
             self,
             split,
             self._formatter,
-            even=even,
+            steps=steps,
             group=group,
             allow_changes=bool(allow_changes),
-            by_length=by_length,
             options=options,
         )
 
-    def _by_length(self, column: Any, max_tokens: Any, size: int | None, even: Any, lanes: Any) -> ByLength | None:
+    def replay(self, state: Any, steps: int = 1, *, origins: bool = False) -> list[list[list[Any]]]:
+        """For each of a job's next steps, a list with each rank's rows. It runs in this process alone.
+
+        Args:
+            state: The `state_dict()` of a `loader()` of this dataset.
+            steps: How many. At an epoch's end they go on with the next.
+            origins: Give each row `__origins__`, a list of its documents' "file" and "place".
+        """
+        if not isinstance(state, Mapping) or JOB_KEY not in state:
+            raise StateError("replay() takes the state_dict() of a loader(), which says how the steps were made")
+        job, op = JobState.load(state), self._op
+        ranks, _, even, _ = complete_set(job.consumers)[0].layout
+        if not op.per_rank:
+            op = Lanes(Split(op), job.options.lanes, job.batch_size or 1) if job.options.lanes else Split(op)
+        plan = self._plan.then(op, node=Rank(0, ranks, even))
+        return replay(plan, self._formatter, job, whole_number(steps, "steps"), bool(origins))
+
+    def _by_length(self, column: Any, max_tokens: Any, size: int | None, even: Any, lanes: Any) -> tuple[Any, ...]:
+        """The last three of `JobOptions`, checked."""
         if column is None and max_tokens is None:
-            return None
+            return ()
         [column] = self._known(column or "input_ids", "length_column")
         if lanes is not None or any(isinstance(step, Lanes) for step in trunk(self._op)):
             raise ValueError("batches by length depend on the layout, so they don't go with lanes=; leave one out")
         if max_tokens is None:
             if size is None:
                 raise ValueError("length_column= needs a batch_size or max_tokens")
-            return ByLength((), column, size, None, 0)
+            return column, size, None
         if even in ("drop", "pad"):
             raise ValueError(
                 f"even={even!r} gives ranks equal rows, which under max_tokens aren't equal steps; leave it out"
             )
-        return ByLength((), column, None if size == 1 else size, whole_number(max_tokens, "max_tokens", 1), 0)
+        return column, None if size == 1 else size, whole_number(max_tokens, "max_tokens", 1)
 
     def _plan_of_rank(self, even: Any, lanes: int | None, batch_size: int, workers: int, group: Any) -> ReadPlan:
         if self._op.per_rank:

@@ -2,18 +2,21 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
 from concurrent.futures import Executor
 from typing import Any
 
 from hf_reshard.hf.selecting import Selecting
+from hf_reshard.reading.consumer_pass import ConsumerPass
 from hf_reshard.reading.counting import count_rows
 from hf_reshard.reports.description import Description
 from hf_reshard.reports.explanation import Explanation, explain
 from hf_reshard.reports.preview import SHOWN_ROWS, Preview, is_asked_to_show, is_sample, stored_rows
-from hf_reshard.reports.progress import Progress, progress
+from hf_reshard.reports.progress import Progress, progress, saved_progress, tallies_of
 from hf_reshard.reports.schema import SchemaReport, schema_report
 from hf_reshard.sizes import whole_number
 from hf_reshard.state.collect import complete_set
+from hf_reshard.state.job import JOB_KEY, JobState
 
 
 class Looking(Selecting):
@@ -56,13 +59,22 @@ class Looking(Selecting):
         world_size, workers = whole_number(world_size, "world_size", 1), whole_number(num_workers, "num_workers")
         return explain(self._plan, world_size, max(workers, 1))
 
-    def progress(self, states: Any) -> Progress:
-        """For each source of a blend: the rows given, the passes made, and the share reached beside its weight.
+    def progress(self, states: Any = None) -> Progress:
+        """The rows and tokens given, and for a blend each source's passes, share and weight. It reads nothing.
 
         Args:
-            states: A list of every rank's `state_dict()`, or the state of a `loader()`.
+            states: A list of every rank's `state_dict()`, or the state of a `loader()`. By default it is about what
+                this process has read.
         """
-        return progress(self._plan, complete_set(states))
+        if states is not None:
+            skipped = JobState.load(states).skipped if isinstance(states, Mapping) and JOB_KEY in states else 0
+            return saved_progress(self._plan, complete_set(states), skipped)
+        own = (
+            self._pass
+            if self._pass and not self._loaded
+            else ConsumerPass(self._plan, self.epoch, (0, 1), self._loaded)
+        )
+        return progress(self._plan, own.epoch, tallies_of([own.tallied_at(own.mark())]), bad_rows=own.problems.skipped)
 
     def __repr__(self) -> str:
         features = "Unknown" if self.features is None else list(self.features)

@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Iterator, Mapping
-from contextlib import suppress
+from contextlib import nullcontext, suppress
 from dataclasses import replace
 from fractions import Fraction
 from itertools import chain, islice
@@ -16,6 +16,7 @@ from hf_reshard.chain.combine import Concat
 from hf_reshard.chain.op import Op
 from hf_reshard.chain.selections import Bound, Slice
 from hf_reshard.chain.shuffle import Reshard
+from hf_reshard.errors import naming_source
 from hf_reshard.formats.side_files import SMALL_BYTES, is_side_name
 from hf_reshard.formats.unfinished import refuse_unfinished_folder
 from hf_reshard.hf import _compat
@@ -99,11 +100,19 @@ def index_for(options: Options, access: Access, cache_dir: Any) -> Index:
 
 
 def list_groups(
-    patterns: Patterns, options: Options, access: Access, cache_dir: Any = None, builder: str | None = None
+    patterns: Patterns,
+    options: Options,
+    access: Access,
+    cache_dir: Any = None,
+    builder: str | None = None,
+    are_sources: bool = False,
 ) -> dict[str, Files]:
     """The files of each split or source. `builder` is the stock builder's name that the user gave, if any."""
+    listed = {}
     with listing_once(access) as once:
-        listed = {name: for_builder(group, once, options.format.format, builder) for name, group in patterns.items()}
+        for name, group in patterns.items():
+            with naming_source(name) if are_sources or options.weights is not None else nullcontext():
+                listed[name] = for_builder(group, once, options.format.format, builder)
     return name_groups(listed, options, index_for(options, access, cache_dir), builder)
 
 

@@ -7,6 +7,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
+import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
 from datasets import Features
@@ -32,6 +33,7 @@ _BLEND_OPTIONS = (
     "stopping_strategy",
     "source_column",
     "schedule",
+    "ramp",
 )
 _ALIASES = {"delimiter": "sep", "column_names": "names"}
 # How stock builders buffer their reading; accepted so that scripts keep working, and without effect on rows.
@@ -118,6 +120,16 @@ def _format_options(given: Mapping[str, Any], like_stock: bool) -> FormatOptions
     )
 
 
+def _expression(filters: Any) -> pc.Expression:
+    try:
+        return pq.filters_to_expression(filters)
+    except (ValueError, TypeError, LookupError, pa.ArrowException):
+        raise ValueError(
+            f'filters={filters!r} must be a list of conditions such as [("lang", "==", "en"), ("year", "in", [2023, '
+            "2024])], or a pyarrow expression; the operators are ==, !=, <, <=, >, >=, in and not in"
+        ) from None
+
+
 def _row_options(given: Mapping[str, Any], features: Features | None, like_stock: bool) -> RowOptions:
     rename, filters = given.get("rename", {}), given.get("filters")
     if not isinstance(rename, Mapping) or not all(isinstance(name, str) for pair in rename.items() for name in pair):
@@ -128,10 +140,7 @@ def _row_options(given: Mapping[str, Any], features: Features | None, like_stock
     if features is not None and (stale := set(rename) & set(features)):
         raise ValueError(f"features= describes rows after rename, so it can't hold the old name {min(stale)!r}")
     if filters is not None and not isinstance(filters, pc.Expression):
-        try:
-            filters = pq.filters_to_expression(filters)
-        except (ValueError, TypeError, IndexError) as error:
-            raise ValueError(f"filters={filters!r} must be a pyarrow expression or a list of tuples: {error}") from None
+        filters = _expression(filters)
     columns = tuple(dict.fromkeys(names_of(given["columns"], "columns"))) if "columns" in given else None
     if columns == ():
         raise ValueError("columns=[] leaves nothing to read")

@@ -247,8 +247,8 @@ class Reading(StockView, IterableDataset):
 
         Args:
             states: A list of every rank's `state_dict()`: the dataset's, or its `StatefulDataLoader`'s.
-            allow_changes: Whether a blend's weights, schedule and sources may differ from the saved ones. Sources are
-                matched by name, and each one that is kept goes on with its unread rows.
+            allow_changes: Whether filters and maps, and a blend's weights, schedule and sources, may differ from the
+                saved ones. Sources are matched by name, and each one that is kept goes on with its unread rows.
         """
         saved, allow_changes = complete_set(states), bool(allow_changes)
         plan = self._plan.with_splits_of(saved, allow_changes).resuming(saved, allow_changes)

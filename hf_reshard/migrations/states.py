@@ -25,6 +25,7 @@ from hf_reshard.seeds import derive
 from hf_reshard.state.identity import Identity
 from hf_reshard.state.sources import SavedSource, sources_of
 from hf_reshard.state.state import FORMAT_KEY, Added, Layout, Saved, State
+from hf_reshard.state.tally import Tally
 from hf_reshard.work.shares import share
 
 _FIELDS = {
@@ -96,6 +97,8 @@ class EarlierState(Saved):
     @staticmethod
     def with_present_sources(states: Sequence[EarlierState], op: Op) -> list[State]:
         first = states[0]
+        if not isinstance(unsplit(op)[0], Blend):
+            raise ValueError("these states are from an earlier release, which counted only the rows of a blend")
         if any(state.position.given is None for state in states):
             return EarlierState.in_present_format(states, op, True)
         bare = [replace(state.position, done=()) for state in states]
@@ -141,8 +144,10 @@ def _state(consumer: Consumer, found: Converted | None, match: Match, epoch: int
     sources: tuple[SavedSource, ...] = ()
     if isinstance(blend, Blend):
         given = found.given if found else Counter[str]()
-        dropped = (SavedSource(name, "", "", rows) for name, rows in given.items() if name not in blend.all_names)
-        sources = (*(source._replace(given=given[source.name]) for source in sources_of(blend)), *dropped)
+        dropped = (
+            SavedSource(name, "", "", Tally(rows)) for name, rows in given.items() if name not in blend.all_names
+        )
+        sources = (*(source._replace(given=Tally(given[source.name])) for source in sources_of(blend)), *dropped)
     if match.earlier:
         identity = identity._replace(steps=[_CHANGED_BLEND, *identity.steps[1:]])
     added = Added(position.added_at, position.done)

@@ -12,10 +12,11 @@ from typing import Any
 from hf_reshard.chain.pipeline import Pipeline
 from hf_reshard.formats.problems import ProblemLog
 from hf_reshard.reading.plan import ReadPlan
+from hf_reshard.reading.tallies import Tallied, Tallies
 from hf_reshard.rows.formatter import RowFormatter
 from hf_reshard.stages.by_length import rows_left_in_batch
 from hf_reshard.stages.chunk import Chunk, Feed, Mark
-from hf_reshard.stages.stage import Stage, drawn_until
+from hf_reshard.stages.stage import Stage
 from hf_reshard.state.state import State
 from hf_reshard.work.items import ByLength, Work
 from hf_reshard.work.shares import share
@@ -29,6 +30,7 @@ class ConsumerPass:
         self._plan, self.epoch, self._worker, self._saved = plan, epoch, worker, saved
         self.problems = ProblemLog()
         self.by_length: ByLength | None = None  # set by a loader, before it reads
+        self.finds_origins = False  # likewise
         self._stage: Stage | None = None
         self._mark: Callable[[], Mark] = lambda: None
         self._mark_past_next: Callable[[], Mark] = lambda: None
@@ -37,7 +39,10 @@ class ConsumerPass:
     @cached_property
     def _pipeline(self) -> Pipeline:
         consumers = self._plan.node.world_size * self._worker[1]
-        return self._plan.op.pipeline(self._plan.context(self.epoch, consumers=consumers, problems=self.problems))
+        context = self._plan.context(
+            self.epoch, consumers=consumers, problems=self.problems, origins=self.finds_origins
+        )
+        return self._plan.op.pipeline(context)
 
     @cached_property
     def _work(self) -> Work:
@@ -52,16 +57,22 @@ class ConsumerPass:
         state = self._saved or self._unread(plan.node.rank, worker)
         if self._saved or not plan.resumes_in(self.epoch):
             return state
-        is_first = not plan.node.rank and not worker  # it carries the rows that were given before
-        return replace(state, sources=plan.resumption.sources if is_first else state.sources, added=plan.added)
+        if not plan.node.rank and not worker:  # it carries the rows that were given before
+            state = replace(state, given=plan.resumption.given, sources=plan.resumption.sources)
+        return replace(state, added=plan.added)
+
+    @cached_property
+    def _tallies(self) -> Tallies:
+        return Tallies(self._plan.op, self._pipeline, self._start, self._work)
 
     def chunks(self, arrow: bool) -> Iterator[Chunk]:
         pipeline, context = self._pipeline, self._pipeline.context.but(arrow=arrow)
         if self.by_length:
             how = replace(self.by_length, level=pipeline.level, seed=self.epoch)
-            self._stage = pipeline.open_by_length(self._work, how, context)
+            stage = pipeline.open_by_length(self._work, how, context)
         else:
-            self._stage = pipeline.open(self._work, context)
+            stage = pipeline.open(self._work, context)
+        self._stage = Tallied(stage, self._plan.op)
         try:
             yield from self._stage.chunks()
             self.on_end()
@@ -95,29 +106,34 @@ class ConsumerPass:
             self._mark = partial(chunk.after, len(chunk) - 1)
             yield batch
 
+    def mark(self) -> Mark:
+        """After the rows that have been given."""
+        return self._mark()
+
     def rows_left_in_batch(self) -> int:
         """Under `by_length`, after the rows that have been given."""
         return rows_left_in_batch(self._mark())
 
     def state(self) -> dict[str, Any]:
         """What is left after the rows that have been given."""
-        return self._state_at(self._mark())
-
-    def state_for_later(self) -> Callable[[], dict[str, Any]]:
-        """The present `state`, which is written out only if it is asked for."""
-        return partial(self._state_at, self._mark())
+        return self.state_at(self._mark())
 
     def state_past_error(self) -> dict[str, Any] | None:
         """After an error: what is left beyond the row that could not be decoded. None if the error was another."""
         mark = self._mark_past_next()
-        return None if mark is None else self._state_at(mark)
+        return None if mark is None else self.state_at(mark)
 
-    def _state_at(self, mark: Mark) -> dict[str, Any]:
-        work = self._stage.work(mark, None) if self._stage and mark is not None else self._work
-        start, drawn = self._start, drawn_until(mark)
-        sources = tuple(source._replace(given=source.given + drawn[n]) for n, source in enumerate(start.sources))
-        contents = self._plan.matcher.contents.marks(self._pipeline, work)
-        return replace(start, work=work, sources=sources, contents=contents).dump()
+    def state_at(self, mark: Mark) -> dict[str, Any]:
+        state = self.tallied_at(mark)
+        work = self._work if mark is None else state.work or ()
+        return replace(state, work=work, contents=self._plan.matcher.contents.marks(self._pipeline, work)).dump()
+
+    def tallied_at(self, mark: Mark) -> State:
+        """As much of the state as `progress()` needs. It reads nothing."""
+        if mark is None or self._stage is None:
+            return self._start
+        work = self._stage.work(mark, None)
+        return replace(self._tallies.state_at(mark, work), work=work)
 
     def unread(self, rank: int, worker: int) -> dict[str, Any]:
         """The state that any consumer of the same layout has before a whole epoch. It takes no scan."""

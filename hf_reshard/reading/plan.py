@@ -7,9 +7,9 @@ from functools import cached_property
 from typing import Any
 
 from hf_reshard.chain.layout import Lanes
-from hf_reshard.chain.op import Op, trunk
+from hf_reshard.chain.op import Op
 from hf_reshard.chain.repeat import Repeat
-from hf_reshard.chain.resumed import Left, resumed_chain
+from hf_reshard.chain.resumed import Left, resumed_chain, split_at
 from hf_reshard.chain.selections import Slice
 from hf_reshard.errors import StateError
 from hf_reshard.stages.context import ReadContext
@@ -43,8 +43,7 @@ class ReadPlan:
 
     @cached_property
     def split_at(self) -> int | None:
-        """How many steps come before split_by_node."""
-        return next((number for number, step in enumerate(trunk(self.op)) if step.splits_by_node), None)
+        return split_at(self.op)
 
     def layout(self, workers: int) -> Layout:
         return Layout(self.node.world_size, workers, self.node.even, self.split_at)
@@ -98,7 +97,7 @@ class ReadPlan:
         count, layout = len(first.identity.steps), first.layout
         if layout.even != self.node.even and any(isinstance(step, Lanes) for step in steps[:count]):
             raise StateError(f"the states were saved with even={layout.even!r}, which lanes must keep")
-        given = [source.given for source in resumption.sources] if resumption.is_changed else None
+        given = [source.given.rows for source in resumption.sources] if resumption.is_changed else None
         left = Left([state.work or () for state in states], layout.world_size, layout.workers, given)
         return resumed_chain(steps, count, self.split_at, left)
 

@@ -27,6 +27,7 @@ class StageReport:
     weights: dict[str, float]
     repeats: dict[str, float] | None  # None if it has no end
     rows_a_pass: dict[str, int]  # for each source with a weight: how many of the blend's rows one pass over it lasts
+    ramps: bool  # whether the weights move from these to the next stage's
 
 
 class BlendReport(NamedTuple):
@@ -39,7 +40,7 @@ def blend_report(steps: list[Op], context: ReadContext) -> BlendReport:
     blend, above = steps[0], steps[1:]
     if not isinstance(blend, Blend):
         return BlendReport([], [])
-    found = (pass_length(op, blend.of_source(context, n), may_scan=True) for n, op in enumerate(blend.sources))
+    found = (pass_length(op, blend.of_source(context, n)) for n, op in enumerate(blend.sources))
     lengths = [length or PassLength(0) for length in found]
     rows = [length.rows for length in lengths]
     stages = [schedule.Stage(0, blend.weights or tuple(n / max(sum(rows), 1) for n in rows)), *blend.schedule]
@@ -49,12 +50,12 @@ def blend_report(steps: list[Op], context: ReadContext) -> BlendReport:
     if blend.rows_wanted is not None:
         totals = blend.sized_totals(stages)
     elif is_endless and (taken is not None or blend.schedule):
-        totals = schedule.sized_totals(stages, stages[-1].row if taken is None else taken)
+        totals = schedule.sized_totals(stages, stages[-1].row if taken is None else taken, 0, blend.ramp)
     else:
         totals = (
             [rows]
             if until == "drained" and not blend.schedule
-            else schedule.unsized_totals(stages, rows, until, blend.looks_ahead)
+            else schedule.unsized_totals(stages, rows, until, blend.looks_ahead, blend.ramp)
         )
     totals += [[0] * len(rows)] * (len(stages) - len(totals))
 
@@ -63,7 +64,8 @@ def blend_report(steps: list[Op], context: ReadContext) -> BlendReport:
         has_end = not is_endless or taken is not None or number + 1 < len(stages)
         repeats = {name: used / max(n, 1) for name, used, n in zip(blend.names, totals[number], rows, strict=True)}
         passes = {name: round(n / weight) for name, n, weight in zip(blend.names, rows, weights, strict=True) if weight}
-        return StageReport(row, dict(zip(blend.names, weights, strict=True)), repeats if has_end else None, passes)
+        by_name, ramps = dict(zip(blend.names, weights, strict=True)), blend.ramp and number + 1 < len(stages)
+        return StageReport(row, by_name, repeats if has_end else None, passes, ramps)
 
     columns = zip(blend.names, stages[0].weights, lengths, map(sum, zip(*totals, strict=True)), strict=True)
     sources = [
@@ -89,7 +91,7 @@ def source_table(sources: list[SourceReport]) -> tuple[list[str], list[list[str]
 
 def stage_table(stages: list[StageReport]) -> tuple[list[str], list[list[str]]]:
     def cells(stage: StageReport, name: str) -> list[str]:
-        if not stage.weights[name]:
+        if not stage.weights[name] and not (stage.ramps and stage.repeats and stage.repeats[name]):
             repeats = "paused"
         elif stage.repeats is None:
             repeats = f"once in {stage.rows_a_pass[name]:,} rows"
@@ -97,4 +99,6 @@ def stage_table(stages: list[StageReport]) -> tuple[list[str], list[list[str]]]:
             repeats = f"{stage.repeats[name]:.2f}x"
         return [f"{stage.row:,}", name, f"{stage.weights[name]:.4g}", repeats]
 
-    return ["from row", "source", "weight", "repeats"], [cells(one, name) for one in stages for name in one.weights]
+    return ["at row" if stages and stages[0].ramps else "from row", "source", "weight", "repeats"], [
+        cells(one, name) for one in stages for name in one.weights
+    ]

@@ -13,6 +13,7 @@ from hf_reshard.formats.columnar import ColumnarReader
 from hf_reshard.reading.plan import ReadPlan
 from hf_reshard.reports.blend import BlendReport, SourceReport, StageReport, blend_report, source_table, stage_table
 from hf_reshard.reports.layout import clipped, html_bars, html_table, html_text, text_table
+from hf_reshard.reports.passes import PACKING_SCAN
 from hf_reshard.reports.random_rows import cost_of_a_row
 from hf_reshard.sizes import format_size
 from hf_reshard.source.scan import Scan
@@ -138,6 +139,8 @@ def explain(
     sample = next((step for step in reversed(steps) if isinstance(step, Sample) and measure), None)
     drawn = sample and sample.result(context)
     blend = blend_report(trunk(op), context) if measure and not drawn else BlendReport([], [])
+    if blend.sources and any(source.counting_packs_all for source in steps[0].inputs):
+        scans += [f"explain() {PACKING_SCAN}"]
     may_be_costly = any(file.seems_compressed for source in sources for file in source.files.files)
     cost = cost_of_a_row(op, finds_pages=is_indexed) if is_indexed or measure and may_be_costly else None
     return Explanation(

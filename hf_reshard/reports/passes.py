@@ -19,8 +19,11 @@ class PassLength(NamedTuple):
     is_estimate: bool = False
 
 
-def pass_length(source: Op, context: ReadContext, may_scan: bool = False) -> PassLength | None:
-    """None if it has no end. With `may_scan`, all rows are counted, unless that would mean packing them."""
+PACKING_SCAN = f"packs up to {2 * _PROBES * _PROBE_BYTES // MIB} MiB of each source, to tell its rows"
+
+
+def pass_length(source: Op, context: ReadContext) -> PassLength | None:
+    """None if it has no end. All rows are counted, unless that would mean packing them."""
     op = rebuilt([step for step in unsplit(source) if not (isinstance(step, Repeat) and step.times is None)], None)
     if op.endless:
         return None
@@ -28,7 +31,7 @@ def pass_length(source: Op, context: ReadContext, may_scan: bool = False) -> Pas
     unshuffled, parts = _in_file_order(op), op.size // _PROBE_BYTES
     pipeline = unshuffled.pipeline(context)
     is_cheap = parts <= 2 * _PROBES or counting.is_direct(pipeline, unshuffled.work(context))
-    if is_cheap or may_scan and not op.counting_packs_all:
+    if is_cheap or not op.counting_packs_all:
         return PassLength(op.count(context))
     shares = (share(((2 * number + 1) * parts // (2 * _PROBES), parts)) for number in range(_PROBES))
     return PassLength(sum(pipeline.count(unshuffled.work(context, one)) for one in shares) * parts // _PROBES, True)

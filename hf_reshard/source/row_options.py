@@ -222,8 +222,11 @@ class RowOptions:
         try:
             return table.append_column("\0", pa.array(np.arange(len(table)))).filter(self.filters)["\0"].to_numpy()
         except pa.ArrowException as error:
-            cause = str(error).partition("\n")[0]
-            raise DataError(f"filters={self.filters} doesn't fit the columns {list(self._all)}: {cause}") from None
+            if missing := re.search(r"No match for FieldRef\.\w+\((.*?)\) in", str(error)):
+                raise DataError(f"filters: no column {missing[1]!r} among {list(self._all)}") from None
+            types = ", ".join(f"{column.name!r} holds {column.type}" for column in table.schema)
+            text = expression_text(self.filters).partition(" #")[0]
+            raise DataError(f"filters: {text} needs values of its columns' types, and {types}") from None
 
     def _chosen(self, rows: list[Row]) -> list[Row]:
         if self.columns is None or not rows or len(rows[0]) == len(self.columns):

@@ -13,6 +13,7 @@ import numpy as np
 from hf_reshard.errors import warn
 from hf_reshard.formats.base import Block, Interval, Request
 from hf_reshard.formats.columnar import ColumnarReader
+from hf_reshard.formats.problems import ProblemLog
 from hf_reshard.progress import progress, scan_warning
 from hf_reshard.schema.conform import Row
 from hf_reshard.schema.media import media_columns
@@ -23,7 +24,7 @@ from hf_reshard.source.hive import partition_of
 from hf_reshard.source.intervals import FileIntervals, WantedIntervals
 from hf_reshard.source.media import MediaCheck
 from hf_reshard.source.row_options import RowOptions
-from hf_reshard.source.space import CutPolicy, Located, SizeEstimate, Space, between
+from hf_reshard.source.space import CutPolicy, Located, Origin, SizeEstimate, Space, between
 from hf_reshard.storage.files import SHIFT
 from hf_reshard.storage.reading import ahead, gradually_ahead, read, verify
 
@@ -64,6 +65,24 @@ class Scan(Space):
         number = self.files.at(position)
         file = self.files.files[number]
         return f"{file.location.rpartition('/')[2]} {file.size}", position - self.files.starts[number]
+
+    @property
+    def identity(self) -> int:
+        return id(self.files)
+
+    def origins(self, positions: Sequence[int]) -> dict[int, list[Origin]]:
+        """A place is as `id_column` has it."""
+        request = replace(self.request, places=True, at_rows=True, problems=ProblemLog(quiet=True), on_bad_rows="skip")
+        scan, found = Scan(self.files, self._row_options, (), request), dict[int, list[Origin]]()
+        for number, intervals in scan.by_file([(position, position + 1) for position in positions]):
+            reader, base = self.files.reader(number), self.files.starts[number]
+            if isinstance(reader, ColumnarReader):
+                places = {lo: reader.rows_before(lo) for lo, _ in intervals}
+            else:
+                blocks = scan._blocks(number, intervals)
+                places = {b.first + b.offsets.item(n): b.place(n) for b in blocks for n in range(len(b.data))}
+            found |= {base + lo: [{"file": reader.file.location, "place": int(places[lo])}] for lo, _ in intervals}
+        return found
 
     def by_file(self, intervals: Sequence[Interval]) -> Iterator[FileIntervals]:
         """Each file's number, with what counts of the intervals in it."""

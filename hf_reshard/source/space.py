@@ -5,7 +5,7 @@ from __future__ import annotations
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Sequence
 from fractions import Fraction
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -13,6 +13,8 @@ from hf_reshard.formats.base import Interval
 from hf_reshard.rows import Rows
 from hf_reshard.sizes import MIB
 from hf_reshard.storage.files import SHIFT
+
+Origin = dict[str, Any]  # a document's "file", and its "place" there
 
 
 class CutPolicy(NamedTuple):
@@ -96,6 +98,15 @@ class Space(ABC):
         """Of the row there. It stays the same when other files are added, and splits rest on it."""
         return "", position
 
+    @property
+    def identity(self) -> int:
+        """It is the same for spaces whose `origins` are."""
+        return id(self)
+
+    def origins(self, positions: Sequence[int]) -> dict[int, list[Origin]]:
+        """Of the rows at these positions, which rise."""
+        return {position: [{"file": None, "place": position >> SHIFT}] for position in positions}
+
     def cut(self, lo: int, hi: int, first: Fraction, last: Fraction, policy: CutPolicy) -> Interval:
         """The part of an interval between two fractions of its size."""
         return between(lo, hi, first), between(lo, hi, last)
@@ -108,9 +119,20 @@ class Space(ABC):
 class NumberedRows(Space):
     """Rows that can be had by number: a `Dataset`, mock data, a sample. Row n lies at "byte" n."""
 
-    def __init__(self, count: int, rows: Callable[[int, int], Iterator[Rows]], estimate: SizeEstimate) -> None:
-        """`rows(start, stop)` gives those rows, in any number of parts."""
-        self.end, self._rows, self._estimate = count << SHIFT, rows, estimate
+    def __init__(
+        self,
+        count: int,
+        rows: Callable[[int, int], Iterator[Rows]],
+        estimate: SizeEstimate,
+        origins_of: Callable[[list[int]], list[list[Origin]]] | None = None,
+    ) -> None:
+        """`rows(start, stop)` gives those rows, in any number of parts. `origins_of` is for rows made of files."""
+        self.end, self._rows, self._estimate, self._origins_of = count << SHIFT, rows, estimate, origins_of
+
+    def origins(self, positions: Sequence[int]) -> dict[int, list[Origin]]:
+        if self._origins_of is None:
+            return super().origins(positions)
+        return dict(zip(positions, self._origins_of([position >> SHIFT for position in positions]), strict=True))
 
     @staticmethod
     def in_memory(count: int, rows: Callable[[int, int], Rows], row_bytes: int) -> NumberedRows:

@@ -17,9 +17,10 @@ from hf_reshard.rows import Rows
 from hf_reshard.seeds import derive, permutation
 from hf_reshard.sizes import MIB
 from hf_reshard.stages.chunk import Chunk, Feed, Mark, joined
-from hf_reshard.stages.groups import GroupMark, Groups
+from hf_reshard.stages.context import ReadContext
+from hf_reshard.stages.groups import GroupMark, Groups, Made, hash_of_lengths
 from hf_reshard.stages.stage import Stage, beneath
-from hf_reshard.work.items import ByLength, Excerpt, Work
+from hf_reshard.work.items import ByLength, Earlier, Excerpt, Work, walk
 
 # A window ends at the first of these. On log-normal lengths, 256 batches of 32 are 95% real tokens.
 _MOST_BATCHES, _MOST_TOKENS, _MOST_BYTES = 256, 2**23, 128 * MIB
@@ -27,9 +28,9 @@ _ROWS_AT_ONCE = 64
 
 
 class LengthWindows(Groups):
-    def __init__(self, how: ByLength, parent: Stage, row_bytes: float | None) -> None:
+    def __init__(self, how: ByLength, parent: Stage, context: ReadContext, row_bytes: float | None) -> None:
         """Without `row_bytes`, all the rows are one window."""
-        super().__init__(parent, how.level)
+        super().__init__(parent, how.level, context)
         self._how, self._row_bytes = how, row_bytes
         self._lengths: list[int] = []  # of the rows that have been taken, and not yet sorted
         self._last_rows: Chunk | None = None  # that fill no batch
@@ -67,7 +68,7 @@ class LengthWindows(Groups):
             )
         return lengths
 
-    def apply(self, group: Chunk, number: int) -> Rows:
+    def apply(self, group: Chunk, number: int) -> Made:
         how, lengths = self._how, np.array(self._lengths[: len(group)], np.int64)
         self._lengths = self._lengths[len(group) :]
         order, batches = np.argsort(-lengths, kind="stable"), list[np.ndarray]()
@@ -77,8 +78,8 @@ class LengthWindows(Groups):
             batches.append(batch)
         seed = derive(how.seed, xxhash.xxh64_intdigest(lengths.astype("<i8").tobytes()))
         batches = [batches[n] for n in permutation(seed, len(batches))]
-        self.edges = np.cumsum(list(map(len, batches))).tolist()
-        return group.data.take(np.concatenate(batches))
+        order, edges = np.concatenate(batches), np.cumsum(list(map(len, batches))).tolist()
+        return Made(group.data.take(order), order, edges=edges, check=hash_of_lengths(lengths))
 
     def _work_of_a_group(self, work: Work, number: int) -> Work:
         return (replace(self._how, work=work, lap=work[0].lap),)
@@ -100,6 +101,8 @@ def is_begun_window(work: Work, how: ByLength) -> bool:
     first = work[0] if work else None
     if not isinstance(first, Excerpt) or first.stop < first.made or not isinstance(first.work[0], ByLength):
         return False
+    if any(isinstance(item, Earlier) for item in walk(first.work)):  # the steps have changed since
+        return False
     has_whole_batches = bool(how.max_tokens) or (first.stop - first.start) % (how.rows or 1) == 0
     return has_whole_batches and replace(first.work[0], work=(), lap=0) == how
 
@@ -108,4 +111,5 @@ def rows_left_in_batch(mark: Mark) -> int:
     """After the row at a mark."""
     place = beneath(mark, GroupMark)
     assert place
-    return place.group.edges[bisect_right(place.group.edges, place.given - 1)] - place.given
+    edges = place.group.how.edges
+    return edges[bisect_right(edges, place.given - 1)] - place.given

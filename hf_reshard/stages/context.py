@@ -35,9 +35,11 @@ class ReadContext:
     problems: ProblemLog = field(default_factory=ProblemLog)
     scan_cache: ScanCache = field(default_factory=ScanCache)
     works: dict[Any, Work] = field(default_factory=dict)  # see `once`
-    drawn: Counter[int] = field(default_factory=Counter)  # the rows that a blend has taken from each source
+    drawn: Counter[Any] = field(default_factory=Counter)  # the rows that a blend has taken from each source
     left_open: dict[Any, Any] = field(default_factory=dict)  # pools, from a group that was read again for what follows
     reads_again: bool = False  # whether this is such a reading
+    origins: bool = False  # whether marks must tell just which rows a batched `map` made each row of
+    as_earlier: bool = False  # whether a group is made again as it was, to take its rows apart; see `Earlier`
     tracer: Any = None  # for `indexed()`, which reads its rows' ids; see `access/tracing.py`
 
     def but(self, **changes: Any) -> ReadContext:

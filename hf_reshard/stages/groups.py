@@ -9,13 +9,33 @@ from abc import abstractmethod
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
-from hf_reshard.rows import Rows
+import numpy as np
+import xxhash
+
+from hf_reshard.rows import DictRows, Rows
 from hf_reshard.seeds import permutation
 from hf_reshard.stages.chunk import Chunk, Feed, Mark
+from hf_reshard.stages.context import ReadContext
 from hf_reshard.stages.stage import Drawn, Stage, drawn_until
 from hf_reshard.work.items import Buffered, Excerpt, Work
+
+_NONE = DictRows([])
+
+
+class Made(NamedTuple):
+    """The rows that a group gives."""
+
+    rows: Rows
+    inputs: Any = None  # for each, the numbers of the rows that it was made of; None for all of them
+    is_aligned: bool = False  # whether each is made of the row at its own place
+    edges: Sequence[int] = ()  # if they are batches: how many rows there are up to the end of each
+    check: int = 0  # if their order follows from lengths: a hash of those
+
+
+def hash_of_lengths(lengths: np.ndarray) -> int:
+    return xxhash.xxh32_intdigest(lengths.astype("<i8").tobytes())
 
 
 @dataclass(frozen=True, eq=False)
@@ -24,8 +44,17 @@ class _Group:
     start: Mark  # these two are marks of the stage beneath
     stop: Mark
     made: int  # how many rows it gives
-    after_input: Callable[[int], Mark] | None  # if each of them comes from the row at its own place
-    edges: Sequence[int]  # if they are batches: how many rows there are up to the end of each
+    taken: int  # and is made of
+    after_input: Callable[[int], Mark]
+    how: Made  # without its rows
+
+    def before_input(self, number: int) -> Mark:
+        return self.after_input(number - 1) if number else self.start
+
+    def inputs_of(self, row: int) -> list[int]:
+        if self.how.is_aligned:
+            return [row]
+        return list(range(self.taken)) if self.how.inputs is None else np.ravel(self.how.inputs[row]).tolist()
 
 
 class GroupMark(NamedTuple):
@@ -36,27 +65,27 @@ class GroupMark(NamedTuple):
     def inner(self) -> Mark:
         return self.group.stop
 
+    def made_of(self) -> list[Mark]:
+        return list(map(self.group.after_input, self.group.inputs_of(self.given - 1)))
+
     def drawn(self) -> Drawn:
         """Rows that can't be told apart in the group count once it has been given."""
         if self.given == self.group.made:
             return drawn_until(self.group.stop)
-        return drawn_until(self.group.after_input(self.given - 1) if self.group.after_input else self.group.start)
+        return drawn_until(self.group.before_input(self.given if self.group.how.is_aligned else 0))
 
 
 class Groups(Stage):
-    def __init__(self, parent: Stage, level: int) -> None:
+    def __init__(self, parent: Stage, level: int, context: ReadContext) -> None:
         """`level` is that of the rows that it gives."""
-        self.parent, self._level = parent, level
-        self.is_aligned = False  # set by `apply`: whether `Excerpt.unread` should be noted of the last group
-        self.edges: Sequence[int] = ()  # set by `apply`, as in `_Group`
+        self.parent, self._level, self._takes_apart = parent, level, context.as_earlier
 
     @abstractmethod
     def next_group(self, feed: Feed) -> Chunk | None:
         """The rows that the next group is made of; None at the end."""
 
     @abstractmethod
-    def apply(self, group: Chunk, number: int) -> Rows:
-        """The rows that a group gives."""
+    def apply(self, group: Chunk, number: int) -> Made: ...
 
     def whole_groups(self, work: Work, number: int) -> Work:
         """What gives the groups from `number` on, which are made of `work`."""
@@ -68,11 +97,12 @@ class Groups(Stage):
     def chunks(self) -> Iterator[Chunk]:
         feed, start, number = Feed(self.parent.chunks()), None, 0
         while inputs := self.next_group(feed):
-            rows = self.apply(inputs, number)
-            after_input = inputs.after if self.is_aligned else None
-            group = _Group(number, start, inputs.end, len(rows), after_input, self.edges)
-            start, number, made = group.stop, number + 1, [Chunk(rows, partial(_mark, group))]
-            del inputs, rows
+            how = self.apply(inputs, number)
+            group = _Group(
+                number, start, inputs.end, len(how.rows), len(inputs), inputs.after, how._replace(rows=_NONE)
+            )
+            start, number, made = group.stop, number + 1, [Chunk(how.rows, partial(_mark, group))]
+            del inputs, how
             if group.made:
                 yield made.pop()  # no name here may keep a buffer alive once its reader is done with it
 
@@ -90,12 +120,15 @@ class Groups(Stage):
         if start == stop:
             return ()
         work = self._work_of_a_group(self.parent.work(group.start, group.stop), group.number)
-        unread: Work = ()
-        if group.after_input:
-            unread = self.parent.work(
-                group.after_input(start - 1) if start else group.start, group.after_input(stop - 1)
-            )
-        return (Excerpt(work, start, stop, group.made, unread, level=self._level, lap=work[0].lap),)
+        unread = self.parent.work(group.before_input(start), group.before_input(stop)) if group.how.is_aligned else ()
+        return (Excerpt(work, start, stop, group.made, unread, group.how.check, level=self._level, lap=work[0].lap),)
+
+    def row(self, before: Mark, after: Mark) -> Work:
+        group = after.group
+        if not self._takes_apart or group.made > 1 and group.how.inputs is None and not group.how.is_aligned:
+            return self.work(before, after)
+        marks = ((group.before_input(n), group.after_input(n)) for n in group.inputs_of(after.given - 1))
+        return tuple(item for pair in marks for item in self.parent.row(*pair))
 
 
 def _mark(group: _Group, row: int) -> GroupMark:
@@ -103,15 +136,16 @@ def _mark(group: _Group, row: int) -> GroupMark:
 
 
 class Buffers(Groups):
-    def __init__(self, item: Buffered, parent: Stage) -> None:
-        super().__init__(parent, item.level)
+    def __init__(self, item: Buffered, parent: Stage, context: ReadContext) -> None:
+        super().__init__(parent, item.level, context)
         self._item = item
 
     def next_group(self, feed: Feed) -> Chunk | None:
         return feed.exactly(self._item.rows)
 
-    def apply(self, group: Chunk, number: int) -> Rows:
-        return group.data.take(permutation(self._item.seed + self._item.buffers + number, len(group)))
+    def apply(self, group: Chunk, number: int) -> Made:
+        order = permutation(self._item.seed + self._item.buffers + number, len(group))
+        return Made(group.data.take(order), order)
 
     def whole_groups(self, work: Work, number: int) -> Work:
         return (replace(self._item, work=work, buffers=self._item.buffers + number),) if work else ()

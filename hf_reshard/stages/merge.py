@@ -4,14 +4,15 @@ from __future__ import annotations
 
 from bisect import bisect_left
 from collections import Counter
-from collections.abc import Callable, Generator, Iterator
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Generator, Iterator, Mapping
+from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import NamedTuple
 
 import numpy as np
 
-from hf_reshard.rows import interleave
+from hf_reshard.errors import DataError, naming_source
+from hf_reshard.rows import Rows, interleave
 from hf_reshard.sizes import MIB
 from hf_reshard.stages.chunk import Chunk, Feed, Mark, joined
 from hf_reshard.stages.orders import Order
@@ -48,6 +49,8 @@ class Rules:
     row_bytes: float
     on_shortfall: Callable[[Shortfall], None] = lambda _: None
     stages: tuple[tuple[int, tuple[float, ...]], ...] = ()  # work that has an end keeps them, whatever changes later
+    ramp: bool = False
+    padding_counters: Mapping[int, Callable[[Rows], np.ndarray] | None] = field(default_factory=dict)  # by number
 
 
 class MergeMark(NamedTuple):
@@ -59,11 +62,32 @@ class MergeMark(NamedTuple):
     before: Drawn | None  # what a blend had drawn before this reading; None for lanes
     numbers: list[int]  # the sources' own
     last: int = 0  # the source that gave the row
+    padding: Drawn = Counter()  # in this reading
+
+    def made_of(self) -> list[Mark]:
+        return [self.marks[self.last]]
 
     def drawn(self) -> Drawn:
         if self.before is None:
             return sum(map(drawn_until, self.marks), Counter())
-        return self.before + Counter(dict(zip(self.numbers, self.read, strict=True)))
+        return self.before + Counter(dict(zip(self.numbers, self.read, strict=True))) + self.padding
+
+
+class NamedSource(Stage):
+    """A blend's source, whose errors name it."""
+
+    def __init__(self, inner: Stage, name: str) -> None:
+        self._inner, self._name = inner, name
+
+    def chunks(self) -> Iterator[Chunk]:
+        with naming_source(self._name, DataError):
+            yield from self._inner.chunks()
+
+    def work(self, start: Mark, stop: Mark) -> Work:
+        return self._inner.work(start, stop)
+
+    def row(self, before: Mark, after: Mark) -> Work:
+        return self._inner.row(before, after)
 
 
 class _Source:
@@ -188,11 +212,13 @@ class Merge(Stage):
         parts = {source: self._sources[source].take(count) for source, count in _counts(order).items()}
         places = order if max(parts) == len(parts) - 1 else np.searchsorted(list(parts), order)
         afters = {source: part.after for source, part in parts.items()}
-        chunk = Chunk(
-            interleave([part.data for part in parts.values()], places), partial(_mark, self._at, order, afters)
-        )
+        counters = ((source, self._rules.padding_counters.get(self._at.numbers[source])) for source in parts)
+        paddings = {source: count(parts[source].data) for source, count in counters if count}
+        rows = interleave([part.data for part in parts.values()], places)
+        chunk, before = Chunk(rows, partial(_mark, self._at, order, afters, paddings)), self._at
         self._at = chunk.end
         if self._drawn is not None:
+            self._drawn.update(self._at.padding - before.padding)
             self._drawn.update({self._at.numbers[source]: len(part) for source, part in parts.items()})
         return chunk
 
@@ -216,9 +242,8 @@ class Merge(Stage):
             until = item.until if stop is None else "all"
             item = replace(item, until=until, given=item.given + sum(first.read), stage=first.phase or None)
             if stop is not None and (stages := self._rules.stages):
-                item = replace(
-                    item, weights=stages[0][1], schedule=tuple((row, weights) for row, weights in stages[1:])
-                )
+                schedule = tuple((row, weights) for row, weights in stages[1:])
+                item = replace(item, weights=stages[0][1], schedule=schedule, ramp=self._rules.ramp)
         return (item,)
 
     def row(self, before: Mark, after: Mark) -> Work:
@@ -240,10 +265,19 @@ def _nth(order: np.ndarray, source: int, n: int) -> int:
     return int(np.flatnonzero(order == source)[n])
 
 
-def _mark(before: MergeMark, order: np.ndarray, afters: dict[int, Callable[[int], Mark]], row: int) -> MergeMark:
+def _mark(
+    before: MergeMark,
+    order: np.ndarray,
+    afters: dict[int, Callable[[int], Mark]],
+    paddings: dict[int, np.ndarray],
+    row: int,
+) -> MergeMark:
     marks, read, taken = list(before.marks), list(before.read), list(before.taken)
+    padding = before.padding.copy() if paddings else before.padding
     for source, count in _counts(order[: row + 1]).items():
         marks[source] = afters[source](count - 1)
         read[source] += count
         taken[source] += count
-    return before._replace(marks=marks, read=read, taken=taken, last=order.item(row))
+        if source in paddings:
+            padding["padding", before.numbers[source]] += paddings[source].item(count - 1)
+    return before._replace(marks=marks, read=read, taken=taken, last=order.item(row), padding=padding)

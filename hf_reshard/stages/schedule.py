@@ -1,11 +1,13 @@
 """A blend's weights over time, and over consumers."""
 
 from collections.abc import Sequence
+from itertools import pairwise
 from typing import NamedTuple
 
 import numpy as np
 
 from hf_reshard.stages import orders
+from hf_reshard.stages.ramp import Ramp
 from hf_reshard.work.shares import Turn
 
 Weights = tuple[float, ...]  # one for each source. They add up to 1, and 0 pauses a source.
@@ -16,6 +18,18 @@ class Stage(NamedTuple):
 
     row: int
     weights: Weights
+
+
+def ramps(stages: Sequence[Stage], ramp: bool) -> list[Ramp | None]:
+    """For each stage: how its weights move to the next one's, or None if they hold."""
+    found: list[Ramp | None] = [Ramp(a.weights, b.weights, b.row - a.row) for a, b in pairwise(stages)]
+    return [*found, None] if ramp else [None] * len(stages)
+
+
+def weights_at(stages: Sequence[Stage], ramp: bool, row: int) -> Weights:
+    number = max(number for number, stage in enumerate(stages) if stage.row <= row)
+    moving = ramps(stages, ramp)[number]
+    return moving.weights_at(row - stages[number].row) if moving else stages[number].weights
 
 
 def staggered(weights: Weights, turn: Turn) -> orders.Order:
@@ -47,23 +61,36 @@ def counts_after(weights: Sequence[float], steps: int) -> list[int]:
     return _spread(orders.deficit_counts(own, steps), used, len(weights))
 
 
-def sized_totals(stages: Sequence[Stage], size: int, row: int = 0) -> list[list[int]]:
+def sized_totals(stages: Sequence[Stage], size: int, row: int = 0, ramp: bool = False) -> list[list[int]]:
     """For each stage, how many rows each source gives to a blend of `size` rows, from `row` on."""
-    steps = steps_by_stage(stages, row, size, Turn())
-    return [counts_after(stage.weights, count or 0) for stage, count in zip(stages, steps, strict=True)]
+
+    def of_stage(stage: Stage, moving: Ramp | None, steps: int | None) -> list[int]:
+        if not moving or not steps:
+            return counts_after(stage.weights, steps or 0)
+        start = max(row - stage.row, 0)
+        return (moving.counts(start + steps) - moving.counts(start)).tolist()
+
+    return list(map(of_stage, stages, ramps(stages, ramp), steps_by_stage(stages, row, size, Turn())))
 
 
-def unsized_totals(stages: Sequence[Stage], rows: Sequence[int], until: str, looks_ahead: bool) -> list[list[int]]:
+def unsized_totals(
+    stages: Sequence[Stage], rows: Sequence[int], until: str, looks_ahead: bool, ramp: bool = False
+) -> list[list[int]]:
     """The same for a blend that ends as `Merge` does for `until`, of sources that have `rows` rows."""
     if looks_ahead and until == "first":  # the step that would lack a row, were each source one shorter, is the last
         [before_last] = unsized_totals(stages, [max(count - 1, 0) for count in rows], until, False)
         return [counts_after(stages[0].weights, sum(before_last) + 1)]
-    totals, left = list[list[int]](), list(rows)
+    totals, left, by_stage = list[list[int]](), list(rows), ramps(stages, ramp)
     for number, steps in enumerate(steps_by_stage(stages, 0, None, Turn())):
         weights = stages[number].weights
         later = {source for stage in stages[number + 1 :] for source in _used(stage.weights)[0]}
         is_owed_later = any(left[source] and not weights[source] for source in later)
-        if until == "drained":
+        if moving := by_stage[number]:
+            counts, has_ended = moving.totals(left, until, sorted({*moving.active, *later}))
+            if has_ended:
+                return [*totals, counts]
+            totals.append(counts)
+        elif until == "drained":
             totals.append(_drained(weights, left, steps))
         elif until == "lapped" and is_owed_later:
             totals.append(counts_after(weights, steps or 0))

@@ -8,10 +8,10 @@ from dataclasses import replace
 from functools import partial
 from typing import NamedTuple
 
-from hf_reshard.errors import StateError
 from hf_reshard.stages.chunk import Chunk, Mark, joined
-from hf_reshard.stages.stage import Drawn, Stage, drawn_until
-from hf_reshard.work.items import Counted, Excerpt, Item, Limited, Work, Wrapper
+from hf_reshard.stages.groups import GroupMark
+from hf_reshard.stages.stage import Drawn, Stage, beneath, drawn_until
+from hf_reshard.work.items import Counted, Excerpt, Item, Limited, Work, Wrapper, in_lap
 
 
 class SequenceMark(NamedTuple):
@@ -162,26 +162,40 @@ class _ExcerptMark(NamedTuple):
 class Again(Stage):
     """Makes a group again, and gives the rows of it that are left."""
 
-    def __init__(self, item: Excerpt, inner: Stage, drawn: Drawn) -> None:
-        self._item, self._inner, self._drawn = item, inner, drawn
+    def __init__(self, item: Excerpt, inner: Stage, drawn: Drawn, instead: Callable[[], Stage]) -> None:
+        """`instead` is for when the group has other rows now, since a step beneath it has changed."""
+        self._item, self._inner, self._drawn, self._instead = item, inner, drawn, instead
         self._start: Mark = None
         self._stop: Mark = None
 
     def chunks(self) -> Iterator[Chunk]:
         item, made = self._item, list(self._inner.chunks())
-        if sum(map(len, made)) != item.made:
-            raise StateError(
-                "the batch or buffer that this state lies in now has other rows. Functions must be deterministic; if "
-                "a filter or on_bad_rows was changed, resume from a state that lies between two batches"
-            )
+        if not is_the_same_group(item, made):
+            self._inner = self._instead()
+            yield from self._inner.chunks()
+            return
         group, before = joined(made), Counter(self._drawn)
         self._start, self._stop = group.after(item.start - 1) if item.start else None, group.after(item.stop - 1)
         gone = drawn_until(self._start)
         self._drawn.update(drawn_until(self._stop) - gone)
         yield group.part(item.start, item.stop).marked(lambda _, inner: _ExcerptMark(inner, before, gone))
 
+    def _inner_marks(self, start: Mark, stop: Mark) -> tuple[Mark, Mark]:
+        if self._stop is None:
+            return start, stop
+        return start.inner if start else self._start, stop.inner if stop else self._stop
+
     def work(self, start: Mark, stop: Mark) -> Work:
         if start is None and stop is None:
             return (self._item,)
-        work = self._inner.work(start.inner if start else self._start, stop.inner if stop else self._stop)
-        return tuple(replace(item, lap=self._item.lap) for item in work)
+        return in_lap(self._inner.work(*self._inner_marks(start, stop)), self._item.lap)
+
+    def row(self, before: Mark, after: Mark) -> Work:
+        return in_lap(self._inner.row(*self._inner_marks(before, after)), self._item.lap)
+
+
+def is_the_same_group(item: Excerpt, made: list[Chunk]) -> bool:
+    if sum(map(len, made)) != item.made:
+        return False
+    mark = beneath(made[-1].end, GroupMark) if item.check else None
+    return mark is None or mark.group.how.check == item.check

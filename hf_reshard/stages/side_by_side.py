@@ -17,6 +17,9 @@ class _Mark(NamedTuple):
     marks: list[Mark]  # None for a source that has given no row
     read: list[int]
 
+    def made_of(self) -> list[Mark]:
+        return [mark for mark, read in zip(self.marks, self.read, strict=True) if read == max(self.read)]
+
 
 class SideBySide(Stage):
     """A source that ends early gives nulls."""

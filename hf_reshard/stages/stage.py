@@ -5,13 +5,14 @@ from __future__ import annotations
 from abc import ABC, abstractmethod
 from collections import Counter
 from collections.abc import Iterator
-from typing import TypeVar
+from typing import Any, TypeVar
 
 from hf_reshard.stages.chunk import Chunk, Mark
 from hf_reshard.work.items import Work
 
 M = TypeVar("M")
-Drawn = Counter[int]  # how many rows a blend has taken from each source, by its number
+# How many rows a blend has taken from each source, by its number; and their padding, by ("padding", that number).
+Drawn = Counter[Any]
 
 
 class Stage(ABC):

@@ -6,6 +6,7 @@ import json
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
+from hf_reshard.chain.edits import FUNCTIONS
 from hf_reshard.chain.op import Op, Step, stated, trunk
 from hf_reshard.chain.sources import file_sources
 from hf_reshard.errors import StateError, printable
@@ -49,6 +50,21 @@ class Identity(NamedTuple):
 
 def steps_of(op: Op) -> list[Any]:
     return [_step(step, top=True) for step in trunk(op) if not step.splits_by_node]
+
+
+def outline_of(steps: list[Any]) -> list[str]:
+    """A word for each step. A function that is given indices can't be added or removed, so it is no `FUNCTIONS`."""
+
+    def word(step: Any) -> str:
+        if step.get("with_indices"):
+            return "numbered"
+        return "batched_map" if _name(step) == "map" and "batch_size" in step else _name(step)
+
+    return list(map(word, steps))
+
+
+def without_functions(steps: list[Any]) -> list[Any]:
+    return [step for step, word in zip(steps, outline_of(steps), strict=True) if word not in FUNCTIONS]
 
 
 def described(name: str, settings: dict[str, Any]) -> dict[str, Any]:

@@ -13,6 +13,17 @@ from hf_reshard.errors import StateError
 JOB_KEY, JOB_VERSION = "hf_reshard_loader", 1
 
 
+class JobOptions(NamedTuple):
+    """Those of the loader that decide its steps. `replay` needs them."""
+
+    even: str | bool = "rebalance"
+    lanes: int | None = None
+    drop_last: bool = False
+    length_column: str | None = None
+    most_rows: int | None = None  # in a batch by length
+    max_tokens: int | None = None
+
+
 class JobState(NamedTuple):
     """It is saved as one text under one key. `torch.distributed.checkpoint` flattens dicts, and loads only the keys
     that a new loader has.
@@ -22,9 +33,11 @@ class JobState(NamedTuple):
     batch_size: int | None
     steps: int = 0  # that the epoch has had
     next_workers: list[int] | None = None  # for each rank, whose batch is due; None before an epoch has begun
+    skipped: int = 0  # steps of the whole run that `skip` passed over
+    options: JobOptions = JobOptions()
 
     def dump(self) -> dict[str, str]:
-        fields = {"version": JOB_VERSION, **self._asdict()}
+        fields = {"version": JOB_VERSION, **self._asdict(), "options": self.options._asdict()}
         return {JOB_KEY: json.dumps({**fields, "checksum": _checksum(fields)}, separators=(",", ":"))}
 
     @staticmethod
@@ -35,7 +48,8 @@ class JobState(NamedTuple):
             if version == JOB_VERSION:
                 if checksum != _checksum(fields):
                     raise ValueError("its checksum doesn't match")
-                return JobState(*(fields[name] for name in JobState._fields))
+                del fields["version"]
+                return JobState(**{**fields, "options": JobOptions(**fields.get("options", {}))})
         except (AttributeError, LookupError, TypeError, ValueError) as error:
             raise StateError(f"this loader state is damaged ({type(error).__name__}: {error})") from None
         raise StateError(f"this loader state has format version {version!r}; upgrade hf_reshard to read it")

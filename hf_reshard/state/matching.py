@@ -2,23 +2,27 @@
 
 from __future__ import annotations
 
-from collections import Counter
+import operator
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, reduce
+from itertools import starmap
+from typing import Any, NamedTuple
 
 from hf_reshard.chain.blend.changes import Renumbering
 from hf_reshard.chain.blend.operation import Blend
+from hf_reshard.chain.edits import FUNCTIONS, Edits, length_like, places_in
 from hf_reshard.chain.op import Op
-from hf_reshard.chain.resumed import unsplit
+from hf_reshard.chain.resumed import split_at, unsplit
 from hf_reshard.errors import StateError
 from hf_reshard.state.contents import Contents
-from hf_reshard.state.identity import Identity
+from hf_reshard.state.identity import Identity, outline_of, steps_of, without_functions
 from hf_reshard.state.sources import SavedSource, numbers_by_name, numbers_by_place, sources_of
 from hf_reshard.state.state import Added, Saved, State
+from hf_reshard.state.tally import Tally
 
-CHANGES = "to go on with other weights or sources in a blend, use resume_from(states, allow_changes=True)"
+CHANGES = "to go on with other weights, sources, filters or maps, use resume_from(states, allow_changes=True)"
 
 
 @dataclass(frozen=True)
@@ -27,7 +31,26 @@ class Matched:
 
     states: list[State]
     is_changed: bool  # whether their blend was another
-    sources: tuple[SavedSource, ...]  # with all consumers' rows. After the chain's own come those that it has dropped.
+    is_edited: bool  # whether filters or maps have been added or removed
+
+    @cached_property
+    def given(self) -> Tally:
+        return reduce(Tally.plus, (state.given for state in self.states))
+
+    @cached_property
+    def sources(self) -> tuple[SavedSource, ...]:
+        """With all consumers' rows. After the chain's own come those that it has dropped."""
+        totals: dict[str, SavedSource] = {}
+        for source in (source for state in self.states for source in state.sources):
+            before = totals.get(source.name)
+            totals[source.name] = before._replace(given=before.given.plus(source.given)) if before else source
+        return tuple(totals.values())
+
+
+class _Fit(NamedTuple):
+    numbers: dict[int, int]  # the present number of each saved source
+    is_changed: bool  # whether the blend has been changed
+    length: int  # how many of the chain's steps stand for the saved ones
 
 
 @dataclass(frozen=True, eq=False)
@@ -57,8 +80,9 @@ class Matcher:
         if not saved[0].lacks_steps(self.op):
             states = saved[0].in_present_format(saved, self.op, allow_changes)
             steps, starts = self._saved_steps(states[0]), (states[0].layout.split_at, states[0].added.after)
-            has_all_before = any(start is not None and start <= len(self.steps) for start in starts)
-            self._numbers(states, steps[: len(self.steps)] if has_all_before else steps, allow_changes, False)
+            count = length_like(outline_of(steps), self._outline) if allow_changes else len(self.steps)
+            has_all_before = any(start is not None and start <= count for start in starts)
+            self._fit(states, steps[:count] if has_all_before else steps, allow_changes, False)
 
     def fits(self, saved: Sequence[Saved], allow_changes: bool) -> bool:
         with suppress(StateError):
@@ -70,54 +94,75 @@ class Matcher:
         """With `added`, the chain may have more steps."""
         states = saved[0].in_present_format(saved, self.op, allow_changes)
         first, steps = states[0], self._saved_steps(states[0])
-        numbers, is_changed = self._numbers(states, steps, allow_changes, added)
+        numbers, is_changed, count = self._fit(states, steps, allow_changes, added)
         left_out, names = self._left_out(first), [source.name for source in first.sources if source.files]
         is_renumbered = is_changed or any(numbers.get(old) != old for old in range(len(names)))
+        outlines = self._outline[:count], outline_of(steps)
+        edits, places = self._edits(*outlines, first, numbers), places_in(*outlines)
 
-        def new_number(count: int) -> int:
-            return count - sum(number < count for number in left_out)
+        def new_number(old: int) -> int:
+            """Of the first step that is kept from `old` on."""
+            old -= sum(number < old for number in left_out)
+            return next((new for number, new in sorted(places.items()) if number >= old), count)
+
+        def new_split(old: int) -> int:
+            """A step that was added right at the split may lie on either side."""
+            own, earliest = self._split_at or 0, new_number(old - 1) + 1
+            return own if edits and earliest <= own <= new_number(old) else new_number(old)
 
         def restated(state: State) -> State:
             given = {numbers[old]: source.given for old, source in enumerate(state.sources) if old in numbers}
-            gone = (source for old, source in enumerate(state.sources) if old not in numbers and source.given)
+            gone = (source for old, source in enumerate(state.sources) if old not in numbers and source.given.rows)
             dropped, (after, done) = [SavedSource(one.name, "", "", one.given) for one in gone], state.added
+            work = Renumbering(numbers, names).of(state.work) if state.work and is_renumbered else state.work
             return replace(
                 state,
-                identity=self.identity.first(len(steps)),
-                layout=state.layout._replace(split_at=state.layout.split_at and new_number(state.layout.split_at)),
-                work=Renumbering(numbers, names).of(state.work) if state.work and is_renumbered else state.work,
-                sources=(*(one._replace(given=given.get(n, 0)) for n, one in enumerate(self.sources)), *dropped),
+                identity=self.identity.first(count),
+                layout=state.layout._replace(split_at=state.layout.split_at and new_split(state.layout.split_at)),
+                work=edits.work(work) if work and edits else work,
+                sources=(*(one._replace(given=given.get(n, Tally())) for n, one in enumerate(self.sources)), *dropped),
                 added=Added(after and new_number(after), tuple(new_number(n) for n in done if n not in left_out)),
             )
 
-        matched = list(map(restated, states))
-        kept = (
-            one._replace(given=sum(state.sources[n].given for state in matched)) for n, one in enumerate(self.sources)
-        )
-        totals = Counter[str]()
-        for source in (source for state in matched for source in state.sources[len(self.sources) :]):
-            totals[source.name] += source.given
-        return Matched(
-            matched, is_changed, (*kept, *(SavedSource(name, "", "", rows) for name, rows in totals.items()))
-        )
+        return Matched(list(map(restated, states)), is_changed, bool(edits))
 
-    def given(self, saved: Sequence[Saved]) -> list[SavedSource]:
-        """Each state's sources by their present names, for states of any mix and any later steps."""
+    @cached_property
+    def _outline(self) -> list[str]:
+        return outline_of(self.identity.steps)
+
+    @cached_property
+    def _split_at(self) -> int | None:
+        return split_at(self.op)
+
+    def _edits(self, present: list[str], saved: list[str], state: State, numbers: dict[int, int]) -> Edits | None:
+        """None if no filter or map has been added or removed. The first two arguments are outlines."""
+        of_sources = {}
+        for old, new in numbers.items():
+            if state.sources[old].outline != self.sources[new].outline:
+                source = self.steps[0].all_sources[new]  # type: ignore[attr-defined]
+                own = outline_of(steps_of(source))
+                before = state.sources[old].outline.split() or [word for word in own if word not in FUNCTIONS]
+                of_sources[new] = Edits.of(unsplit(source), own, before)
+        if present[1:] == saved[1:] and not of_sources:
+            return None
+        return replace(Edits.of(self.steps[: len(present)], present, saved), sources=of_sources)
+
+    def with_present_names(self, saved: Sequence[Saved]) -> list[State]:
+        """For a reader of their tallies alone. They may be of any mix, and of any later steps."""
         states = saved[0].with_present_sources(saved, self.op)
         first, blend = states[0], self.steps[0]
-        assert isinstance(blend, Blend)
-        if not first.sources:
-            first.identity.require(self.identity)
+        if not first.sources or not isinstance(blend, Blend):
+            first.identity.first(1).require(self.identity.first(1))
+            return states
         if first.identity.first(1) == self.identity.first(1) and not self._is_reordered(first):
             numbers = numbers_by_place(first.sources, self.sources, len(blend.sources))
         else:
             numbers = numbers_by_name(first.sources, self.sources)
-        return [
-            source._replace(name=self.sources[numbers[old]].name) if old in numbers else source
-            for state in states
-            for old, source in enumerate(state.sources)
-            if source.given
-        ]
+
+        def renamed(old: int, source: SavedSource) -> SavedSource:
+            return source._replace(name=self.sources[numbers[old]].name) if old in numbers else source
+
+        return [replace(state, sources=tuple(starmap(renamed, enumerate(state.sources)))) for state in states]
 
     def _is_reordered(self, state: State) -> bool:
         old_names, names = ([source.name for source in own if source.files] for own in (state.sources, self.sources))
@@ -132,17 +177,22 @@ class Matcher:
                 found.append(number)
         return found
 
-    def _saved_steps(self, state: State) -> list[object]:
+    def _saved_steps(self, state: State) -> list[Any]:
         left_out = self._left_out(state)
         return [step for number, step in enumerate(state.identity.steps) if number not in left_out]
 
-    def _numbers(
-        self, states: Sequence[State], steps: list[object], allow_changes: bool, added: bool
-    ) -> tuple[dict[int, int], bool]:
-        """The present number of each saved source, and whether the blend has been changed. It refuses another chain."""
+    def _fit(self, states: Sequence[State], steps: list[Any], allow_changes: bool, added: bool) -> _Fit:
+        """It refuses another chain."""
         first, blend = states[0], self.steps[0]
         saved, here = Identity(first.identity.files, steps), self.identity.first(len(steps)) if added else self.identity
-        if saved == here and not (allow_changes and self._is_reordered(first)):
+        if saved.steps[1:] != here.steps[1:]:
+            edited = self.identity.first(length_like(self._outline, outline_of(steps))) if added else here
+            if without_functions(steps[1:]) == without_functions(edited.steps[1:]):
+                if not allow_changes:
+                    saved.require(here, CHANGES)
+                saved, here = saved._replace(steps=[steps[0], *edited.steps[1:]]), edited
+        is_same = saved == here or allow_changes and self._has_only_other_functions(first, saved, here)
+        if is_same and not (allow_changes and self._is_reordered(first)):
             used = len(blend.sources) if isinstance(blend, Blend) else 0
             numbers, is_changed = numbers_by_place(first.sources, self.sources, used), False
         else:
@@ -152,4 +202,13 @@ class Matcher:
             Identity(here.files, [here.steps[0], *saved.steps[1:]]).require(here)
             numbers, is_changed = numbers_by_name(first.sources, self.sources), True
         self.contents.require([mark for state in states for mark in state.contents], not is_changed)
-        return numbers, is_changed
+        return _Fit(numbers, is_changed, len(here.steps))
+
+    def _has_only_other_functions(self, state: State, saved: Identity, here: Identity) -> bool:
+        """In its blend's sources. A blend that has a size must then be filled anew, so that counts as changed."""
+        blend = self.steps[0]
+        if not isinstance(blend, Blend) or blend.rows_wanted is not None:
+            return False
+        old, new = (one._replace(steps=[{**one.steps[0], "sources": None}, *one.steps[1:]]) for one in (saved, here))
+        contents = ([source.content for source in own[: len(blend.sources)]] for own in (state.sources, self.sources))
+        return old == new and operator.eq(*contents)

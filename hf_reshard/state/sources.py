@@ -3,21 +3,30 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from hf_reshard.chain.blend.operation import Blend
 from hf_reshard.chain.blend.spec import placed
 from hf_reshard.chain.sources import file_sources
 from hf_reshard.errors import StateError, printable, warn
 from hf_reshard.seeds import small_seed
-from hf_reshard.state.identity import steps_of
+from hf_reshard.state.identity import outline_of, steps_of, without_functions
+from hf_reshard.state.tally import Tally
 
 
 class SavedSource(NamedTuple):
     name: str
     files: str  # a hash of their names and sizes; empty once the source has been dropped
-    steps: str  # and of its steps, whatever its place in the blend
-    given: int = 0  # rows, by this consumer and those that it took over from
+    steps: str  # and of its steps apart from filters and maps, whatever its place in the blend
+    given: Tally = Tally()
+    outline: str = ""  # if it has filters or maps: a word for each of its steps
+
+    def dump(self) -> dict[str, Any]:
+        return {name: value for name, value in {**self._asdict(), "given": self.given.dump()}.items() if value}
+
+    @staticmethod
+    def load(saved: dict[str, Any]) -> SavedSource:
+        return SavedSource(**{"name": "", "files": "", "steps": "", **saved, "given": Tally(**saved.get("given", {}))})
 
     @property
     def content(self) -> tuple[str, str]:
@@ -30,7 +39,9 @@ def sources_of(blend: Blend) -> tuple[SavedSource, ...]:
         # A file's own name grows longer when another source has one like it.
         files = [(file.name.rpartition("/")[2], file.size) for op in file_sources(source) for file in op.files.files]
         steps = steps_of(placed(blend, source, 0))
-        found.append(SavedSource(name, f"{small_seed(files):x}", f"{small_seed(steps):x}"))
+        fixed = without_functions(steps)
+        outline = " ".join(outline_of(steps)) if fixed != steps else ""
+        found.append(SavedSource(name, f"{small_seed(files):x}", f"{small_seed(fixed):x}", outline=outline))
     return tuple(found)
 
 

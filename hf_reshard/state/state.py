@@ -14,11 +14,12 @@ from hf_reshard.chain.op import Op
 from hf_reshard.errors import StateError
 from hf_reshard.state.identity import Identity
 from hf_reshard.state.sources import SavedSource
+from hf_reshard.state.tally import Tally
 from hf_reshard.work.items import Work
 from hf_reshard.work.text import dump_work, load_work
 
 FORMAT_KEY, FORMAT_VERSION = "hf_reshard_state", 3
-_FIELDS = ("files", "contents", "steps", "added", "epoch", "layout", "rank", "worker", "sources", "work")
+_FIELDS = ("files", "contents", "steps", "added", "epoch", "layout", "rank", "worker", "given", "sources", "work")
 
 
 class Layout(NamedTuple):
@@ -85,6 +86,7 @@ class State(Saved):
     contents: Sequence[str] = ()  # see `contents.py`
     sources: tuple[SavedSource, ...] = ()  # of a blend, by the numbers that the work has for them
     added: Added = Added()
+    given: Tally = Tally()
 
     def dump(self) -> dict[str, Any]:
         """Its keys never vary, and all that does is in lists: `torch.distributed.checkpoint` needs that."""
@@ -98,7 +100,8 @@ class State(Saved):
             "layout": self.layout._asdict(),
             "rank": self.rank,
             "worker": self.worker,
-            "sources": [source._asdict() for source in self.sources],
+            "given": [self.given.dump()],
+            "sources": [source.dump() for source in self.sources],
             "work": [{"kind": "unread"}] if self.work is None else dump_work(self.work),
         }
         own = json.loads(json.dumps(fields), parse_float=_number)  # the caller may change its copy
@@ -119,7 +122,8 @@ class State(Saved):
             worker=own["worker"],
             work=None if own["work"] == [{"kind": "unread"}] else load_work(own["work"]),
             contents=own["contents"],
-            sources=tuple(SavedSource(**source) for source in own["sources"]),
+            sources=tuple(map(SavedSource.load, own["sources"])),
+            given=Tally(**own["given"][0]),
             added=Added(own["added"]["after"], tuple(own["added"]["done"])),
         )
 

@@ -8,6 +8,7 @@ output (or from the frame's start) to the end of this cell. Any reader that star
 from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
+from hf_reshard.clock import timed
 from hf_reshard.errors import DataError, printable
 from hf_reshard.sizes import KIB, MIB
 from hf_reshard.storage.codecs import Decoder, decoder
@@ -89,7 +90,8 @@ def drain(frame: Decoder, data: bytes, file: File, codec: str, at: int) -> Itera
     """All that `frame` gives for `data`, in bounded parts."""
     while not frame.eof:
         try:
-            part = frame.decompress(data, _DRAIN)
+            with timed("decompressing"):
+                part = frame.decompress(data, _DRAIN)
         except MemoryError:
             raise
         except Exception as error:  # The four libraries share no base class.

@@ -10,6 +10,7 @@ from collections.abc import Callable
 from functools import lru_cache
 from typing import Any
 
+from hf_reshard.clock import timed
 from hf_reshard.errors import DataError, printable
 from hf_reshard.sizes import KIB, MIB
 from hf_reshard.storage.files import File, Member
@@ -104,7 +105,8 @@ class _Inflated:
         start, decoder = _data_start(self._read, member) + at, decoder.copy()
         stored = self._read(member.archive, start, start + min(self._step, member.stored - at))
         try:
-            data = decoder.decompress(stored, 8 * self._step)
+            with timed("decompressing"):
+                data = decoder.decompress(stored, 8 * self._step)
         except zlib.error as error:
             raise _damaged(member, error) from None
         point = offset + len(data), at + len(stored) - len(decoder.unconsumed_tail), zlib.crc32(data, crc), decoder

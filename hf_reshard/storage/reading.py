@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterator, Sequence
 from functools import lru_cache, partial
 from typing import Any
 
+from hf_reshard.clock import timed
 from hf_reshard.sizes import KIB, MIB
 from hf_reshard.storage import remote
 from hf_reshard.storage.files import File, changed
@@ -41,7 +42,8 @@ def read(file: File, start: int, stop: int) -> bytes:
         return file.content[start:stop]
     if file.member:
         return read_member(read, file.member, start, stop)
-    return b"".join(remote.read_parts(file, start, stop)) if file.remote else _read_local(file, start, stop)
+    with timed("reading"):
+        return b"".join(remote.read_parts(file, start, stop)) if file.remote else _read_local(file, start, stop)
 
 
 def reader_of(file: File) -> Callable[[int, int], bytes]:
@@ -114,7 +116,8 @@ def blocks(file: File, start: int, stop: int, size: int, any_sizes: bool = False
             yield at, (at := min(at + step, stop))
 
     def fetch(span: tuple[int, int]) -> list[bytes]:
-        parts = remote.read_parts(file, *span) if is_fetched and not file.member else [read(file, *span)]
+        with timed("reading"):
+            parts = remote.read_parts(file, *span) if is_fetched and not file.member else [read(file, *span)]
         return parts if any_sizes and len(parts) * _LARGE_PART <= span[1] - span[0] else [b"".join(parts)]
 
     # Large reads mean a lone reading, which can afford several in flight.

@@ -10,6 +10,8 @@ from collections.abc import Callable, Hashable, Iterable, Iterator, MutableMappi
 from itertools import islice
 from typing import Any, Generic, TypeVar
 
+from hf_reshard.clock import Clock, wait_for
+
 T = TypeVar("T")
 R = TypeVar("R")
 
@@ -67,16 +69,18 @@ class _Call(threading.Thread, Generic[T, R]):
         self.caller, self.abandoned = threading.current_thread(), False
         self._results: list[R] = []
         self._error: BaseException | None = None
+        self._clock = Clock()
         self.start()
 
     def run(self) -> None:
         try:
-            self._results.append(self._function(self._item))
+            with self._clock:
+                self._results.append(self._function(self._item))
         except BaseException as error:
             self._error = error
 
     def result(self) -> R:
-        self.join()
+        wait_for(self._clock, self.join)
         if self._error is not None:
             raise self._error
         # There is no result if the process forked while the call ran: threads stay with the parent.

@@ -2,10 +2,13 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 from dataclasses import replace
 from functools import partial
+from itertools import islice
+from time import perf_counter
 from typing import Any
 
 import torch
@@ -16,21 +19,23 @@ from hf_reshard.chain.op import trunk
 from hf_reshard.errors import StateError
 from hf_reshard.reading.plan import ReadPlan
 from hf_reshard.reading.scanning_ahead import scan_for_ranks
-from hf_reshard.reports.progress import Progress, progress
+from hf_reshard.reports.progress import Progress, progress, tallies_of
 from hf_reshard.rows.formatter import RowFormatter
 from hf_reshard.sizes import whole_number
 from hf_reshard.state.collect import complete_set
-from hf_reshard.state.job import JOB_KEY, JobState
+from hf_reshard.state.job import JOB_KEY, JobOptions, JobState
+from hf_reshard.state.tally import Tally
 from hf_reshard.training import _compat
 from hf_reshard.training._compat_callers import lightning_epoch, states_that_lightning_will_load
 from hf_reshard.training.group import Group
 from hf_reshard.training.loader_options import check_options
 from hf_reshard.training.lockstep import InStep
+from hf_reshard.training.marked_batches import MarkedBatches
 from hf_reshard.training.passes import Pass, Place, Placed
 from hf_reshard.training.rebalancing import OwnBatches, Rebalanced
 from hf_reshard.training.start import Start
 from hf_reshard.training.steps import has_known_steps, rows_by_consumer
-from hf_reshard.training.worker import Batching, Mark, MarkedBatches
+from hf_reshard.training.worker import Batching, Mark
 from hf_reshard.work.items import ByLength
 
 _WORKER_OPTIONS = (
@@ -46,7 +51,7 @@ _WORKER_OPTIONS = (
 
 
 class Loader(_compat.PreparedForAccelerate, DataLoader):
-    """Iterating it, `len()`, `state_dict()` and `progress()` must be called on all ranks of its group.
+    """Iterating it, `len()`, `skip()`, `state_dict()` and `progress()` must be called on all ranks of its group.
 
     As a DataLoader it only holds the options. Another one, over `MarkedBatches`, runs the workers.
     """
@@ -57,18 +62,19 @@ class Loader(_compat.PreparedForAccelerate, DataLoader):
         split: Callable[[], ReadPlan],
         formatter: RowFormatter,
         *,
-        even: str | bool,
+        steps: JobOptions,
         group: Any,
         allow_changes: bool,
-        by_length: ByLength | None,
         options: dict[str, Any],
     ) -> None:
         """`split` gives this rank's plan. It is called late, since a launcher may start the ranks only after this."""
         check_options(options)
         super().__init__(dataset, **options)
         self._split, self._formatter, self._first_epoch, self._handle = split, formatter, dataset.epoch, group
-        self._even, self._allow_changes, self._hides_length = even, allow_changes, False
-        self._by_length = by_length
+        self._options, self._even, self._allow_changes, self._hides_length = steps, steps.even, allow_changes, False
+        self._by_length = ByLength.of(steps.length_column, steps.most_rows, steps.max_tokens)
+        self._skipped = 0  # steps
+        self._skipped_to: tuple[Pass, int] | None = None  # a pass and its step, which a new loop goes on from
         self._known: tuple[bool, Start] | None = None  # whether the ranks had been started, and where the pass begins
         self._groups: dict[str, Group | None] = {}
         self._pass: Pass | None = None
@@ -130,7 +136,7 @@ class Loader(_compat.PreparedForAccelerate, DataLoader):
             self._load_what_lightning_left()
         start, last = self._start, self._pass
         is_chosen, self._is_epoch_chosen = self._is_epoch_chosen, False
-        if start.plan.op.endless and last and self._running is not None and not last.has_ended:
+        if last and self._goes_on(last):
             return last
         epoch = start.epoch
         if last and (last.has_ended or last.steps and not is_chosen):
@@ -138,8 +144,32 @@ class Loader(_compat.PreparedForAccelerate, DataLoader):
         if not is_chosen and not (start.plan.op.endless and start.saved):
             epoch = max(epoch, self._first_epoch + lightning_epoch())  # it may ask for a new loader in each epoch
         self._begin_at(start if epoch == start.epoch else start.at(epoch))
-        self._pass = Pass(self._batches(self._start), self._start.first_worker)
+        began = perf_counter()
+        self._pass = Pass(self._batches(self._start), self._start.first_worker, began)
         return self._pass
+
+    def _goes_on(self, last: Pass) -> bool:
+        is_wanted = self._start.plan.op.endless or self._skipped_to == (last, last.steps)
+        return is_wanted and self._running is not None and not last.has_ended
+
+    def skip(self, steps: int) -> None:
+        """Pass over the job's next `steps` steps, before a loop or inside one. Their rows count as given."""
+        left = whole_number(steps, "steps")
+        if self._pass and self._running is not None and not self._pass.has_ended:
+            left -= self._pass_over(self._pass, left)
+            self._skipped_to = self._pass, self._pass.steps
+        while left:  # no loop has these passes, so the next one begins as after a checkpoint
+            is_whole = self._pass is not None or not self._start.saved or not self._start.saved.steps
+            skipped = self._pass_over(iter(self), left)
+            self.load_state_dict(self.state_dict())
+            self.stop_workers()
+            left = 0 if is_whole and not skipped else left - skipped
+
+    def _pass_over(self, batches: Iterator[Any], most: int) -> int:
+        steps, group = sum(1 for _ in islice(batches, most)), self._group("states")
+        steps = max(group.numbers(steps)) if group else steps
+        self._skipped += steps
+        return steps
 
     def _load_what_lightning_left(self) -> None:
         """It loads no loader's state from a checkpoint at an epoch's end, so the epochs would begin again at 0."""
@@ -177,7 +207,9 @@ class Loader(_compat.PreparedForAccelerate, DataLoader):
     def _batches(self, start: Start) -> Iterator[tuple[Any, Place]]:
         if not start.own:
             self._scan(start.plan, start.epoch)
-        keeps_in_step = self._even in ("rebalance", "lockstep") and not start.plan.op.endless
+        # A filter whose body has changed can't be seen, and may have made counted shares unequal.
+        may_differ = self._even in ("rebalance", "lockstep") or self._even and self._allow_changes and start.own
+        keeps_in_step = may_differ and not start.plan.op.endless
         group = self._group("steps") if keeps_in_step else None
         rebalances = bool(group) and self._even == "rebalance"
         batching = Batching(
@@ -268,8 +300,10 @@ class Loader(_compat.PreparedForAccelerate, DataLoader):
         if len(set(epochs)) > 1:
             raise StateError("the ranks are not in the same pass over the data, so the job has no one state")
         if all(are_over):
-            return self._state_before(start.at(start.epoch + 1)).dump()
-        return (self._state_at(place, max(steps)) if any(steps) else self._state_before(start)).dump()
+            job = self._state_before(start.at(start.epoch + 1))
+        else:
+            job = self._state_at(place, max(steps)) if any(steps) else self._state_before(start)
+        return job._replace(skipped=self._skipped, options=job.options if job is start.saved else self._options).dump()
 
     def _state_before(self, start: Start) -> JobState:
         if start.saved:
@@ -291,11 +325,28 @@ class Loader(_compat.PreparedForAccelerate, DataLoader):
 
     def load_state_dict(self, state_dict: Any) -> None:
         """Make the next pass go on from `state_dict`, which any number of ranks and workers saved."""
-        self._begin_at(self._start.loading(state_dict, self._workers, self.batch_size, self._allow_changes))
+        start = self._start.loading(state_dict, self._workers, self.batch_size, self._allow_changes)
+        self._skipped = start.saved.skipped if start.saved else 0
+        self._begin_at(start)
 
     def progress(self) -> Progress:
-        """As the dataset's `progress`, for the batches that were handed out."""
-        return progress(self._start.plan, complete_set(self.state_dict()))
+        """What the whole job has been handed in the latest epoch, and where its time went. It reads nothing."""
+        start, current, group = self._start, self._pass, self._group("states")
+        place = current.place if current else Place()
+        tallies = [(name, tuple(tally)) for name, tally in tallies_of(place.tallied(start, self._workers))]
+        own: Any = [tallies, [(meters.bad_rows, meters.seconds) for meters in place.meters()]]
+        by_rank, seconds = group.gather(own) if group else [own], Counter[str]()
+        for _, spent in (one for _, meters in by_rank for one in meters):
+            seconds.update(spent)
+        return progress(
+            start.plan,
+            start.epoch,
+            ((name, Tally(*tally)) for tallies, _ in by_rank for name, tally in tallies),
+            skipped_steps=self._skipped,
+            bad_rows=sum(bad_rows for _, meters in by_rank for bad_rows, _ in meters),
+            waiting_share=current.waiting_share if current else 0.0,
+            seconds=dict(seconds.most_common()),
+        )
 
 
 def _data_loader(start: Start, batching: Batching, options: dict[str, Any]) -> DataLoader:

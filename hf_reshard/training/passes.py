@@ -5,11 +5,13 @@ from __future__ import annotations
 from collections import deque
 from collections.abc import Iterator, Mapping
 from itertools import islice
+from time import perf_counter
 from typing import Any, NamedTuple
 
+from hf_reshard.state.state import State
 from hf_reshard.training._compat_callers import lightning_fetcher
 from hf_reshard.training.start import Start
-from hf_reshard.training.worker import Mark
+from hf_reshard.training.worker import Mark, Meters
 
 _MOST_HELD = 8  # batches that a framework may have taken, and not yet trained on
 
@@ -19,9 +21,21 @@ class Place(NamedTuple):
 
     marks: Mapping[int, Mark] = {}  # of those that have given a batch
     next_worker: int = 0
+    earlier: tuple[Meters, ...] = ()  # of the workers that these took over from
 
     def after(self, mark: Mark) -> Place:
-        return Place({**self.marks, mark.worker: mark}, mark.worker + 1)
+        return Place({**self.marks, mark.worker: mark}, mark.worker + 1, self.earlier)
+
+    def meters(self) -> tuple[Meters, ...]:
+        return *self.earlier, *(mark.meters for mark in self.marks.values())
+
+    def tallied(self, start: Start, workers: int) -> Iterator[State]:
+        """As much of each worker's state as `progress()` needs."""
+        for number in range(workers):
+            if mark := self.marks.get(number):
+                yield mark.tallied() if mark.tallied else State.load(mark.state())
+            else:
+                yield start.consumer(number, workers).tallied_at(None)
 
     def states(self, start: Start, workers: int) -> list[dict[str, Any]]:
         """Each worker's."""
@@ -43,8 +57,10 @@ class Placed(Iterator[tuple[Any, Place]]):
 class Pass(Iterator[Any]):
     """Only a batch that is handed out moves its place, so one that was being made when an error came is not lost."""
 
-    def __init__(self, batches: Iterator[tuple[Any, Place]], first_worker: int) -> None:
-        self._batches = batches
+    def __init__(self, batches: Iterator[tuple[Any, Place]], first_worker: int, began: float) -> None:
+        """It `began` before its scans and the start of its workers, which the caller waited for too."""
+        self._batches, self._began, self._answered = batches, began, perf_counter()
+        self._waited = self._answered - began
         self._waiting: list[tuple[Any, Place]] = []  # a batch that was fetched to see whether there is one
         self._places = deque([Place(next_worker=first_worker)], maxlen=_MOST_HELD)  # after each of the last batches
         self._given = 0
@@ -61,9 +77,16 @@ class Pass(Iterator[Any]):
 
     def has_more(self) -> bool:
         if not self._waiting and not self.has_ended:
+            asked = perf_counter()
             self._waiting = list(islice(self._batches, 1))
+            self._answered = perf_counter()
+            self._waited += self._answered - asked
             self.has_ended = not self._waiting
         return not self.has_ended
+
+    @property
+    def waiting_share(self) -> float:
+        return self._waited / ((self._answered if self.has_ended else perf_counter()) - self._began)
 
     def stop(self) -> None:
         self._batches = iter(())

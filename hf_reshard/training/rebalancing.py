@@ -58,9 +58,8 @@ class OwnBatches:
                 taken, self._waiting[worker] = taken + own, rows[len(own) :]
                 last, mark = self._last[worker]
                 if left := len(self._waiting[worker]):
-                    mark = Mark(
-                        worker, partial(last.state_before, left, self.batching, self.start, worker, self.workers)
-                    )
+                    state = partial(last.state_before, left, self.batching, self.start, worker, self.workers)
+                    mark = Mark(worker, state, mark.meters)
                 self.place = self.place.after(mark)
         return taken
 
@@ -74,7 +73,8 @@ class OwnBatches:
     def go_on_from(self, start: Start, run_workers: RunWorkers) -> None:
         self._items = iter(())  # the old workers end before the new ones begin
         self.start, self._last, self._waiting, self._items = start, {}, {}, run_workers(start)
-        self.place = Place(marks={state.worker: Mark(state.worker, state.dump) for state in start.own})
+        marks = {state.worker: Mark(state.worker, state.dump) for state in start.own}
+        self.place = Place(marks, earlier=self.place.meters())
 
 
 @dataclass(frozen=True)

@@ -37,10 +37,11 @@ class Start:
         else:
             job = JobState([state.dump() for state in states], batch_size, 0, [0] * states[0].layout.world_size)
         first, rank = states[0], plan.node.rank
-        if job.next_workers is not None and first.layout == plan.layout(workers):
+        if job.next_workers is not None and first.layout[:3] == plan.layout(workers)[:3]:
             with suppress(StateError):  # `resuming` says what differs, or allows it
                 matched = plan.matcher.matched(states, allow_changes)
-                if not matched.is_changed:
+                needs_dealing = matched.is_changed or matched.is_edited and plan.node.even
+                if not needs_dealing and matched.states[0].layout == plan.layout(workers):
                     mine = tuple(matched.states[rank * workers : (rank + 1) * workers])
                     return Start(plan, first.epoch, mine, job.next_workers[rank], job)
         resumed = plan.resuming(states, allow_changes)

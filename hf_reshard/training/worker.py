@@ -5,23 +5,29 @@ from __future__ import annotations
 import pickle
 from collections import deque
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from functools import partial
 from itertools import islice
 from typing import Any
 
-import torch
-
 from hf_reshard.chain.function import Calling
 from hf_reshard.chain.op import Op
+from hf_reshard.clock import Clock, timed
 from hf_reshard.errors import DataError, warn
 from hf_reshard.formats.problems import Caught
-from hf_reshard.processes import Portable
 from hf_reshard.reading.consumer_pass import ConsumerPass
 from hf_reshard.rows.formatter import UNFORMATTED, RowFormatter
 from hf_reshard.state.state import State
 from hf_reshard.training.start import Start
 from hf_reshard.work.items import ByLength
-from hf_reshard.work.scan_cache import worker
+
+
+@dataclass
+class Meters:
+    """What a worker has met in its pass."""
+
+    seconds: dict[str, float] = field(default_factory=dict)
+    bad_rows: int = 0
 
 
 @dataclass(frozen=True)
@@ -30,6 +36,8 @@ class Mark:
 
     worker: int
     state: Callable[[], dict[str, Any]]
+    meters: Meters = field(default_factory=Meters)
+    tallied: Callable[[], State] | None = None  # where `state` would first read a few bytes of the files
 
 
 @dataclass(frozen=True)
@@ -87,26 +95,7 @@ def _unpickled_last_rows(data: bytes) -> LastRows:
     return LastRows(*pickle.loads(data))
 
 
-class MarkedBatches(torch.utils.data.IterableDataset):
-    """What the DataLoader that runs the workers is given. Its items are (batch, `Mark`), or (`LastRows`, `Mark`)."""
-
-    def __init__(self, start: Start, batching: Batching) -> None:
-        self.start, self._batching = start, batching
-        self.epoch = torch.tensor(start.epoch).share_memory_()  # persistent workers see this change
-
-    def __getstate__(self) -> dict[str, Any]:
-        return {**vars(self), "start": Portable(self.start)}
-
-    def __setstate__(self, state: dict[str, Any]) -> None:
-        self.__dict__ = {**state, "start": state["start"].value}
-
-    def __iter__(self) -> Iterator[tuple[Any, Mark]]:
-        epoch = int(self.epoch)
-        start = self.start if epoch == self.start.epoch else self.start.at(epoch)
-        return _WorkerPass(start, self._batching)
-
-
-class _WorkerPass(Iterator[tuple[Any, Mark]]):
+class WorkerPass(Iterator[tuple[Any, Mark]]):
     """One worker's batches. Its caller may catch an error and go on, as with a DataLoader over a list:
 
     an error in                   costs
@@ -117,10 +106,12 @@ class _WorkerPass(Iterator[tuple[Any, Mark]]):
     the same place twice          the rest of this worker's share, which stays in the saved state
     """
 
-    def __init__(self, start: Start, batching: Batching) -> None:
+    def __init__(self, start: Start, batching: Batching, index: int, count: int) -> None:
+        """`count` is that of the workers, or 0 for a rank that reads by itself."""
         self._start, self._batching = start, batching
-        index, count = worker()
-        self._workers, self._is_a_process = count or 1, bool(count)
+        self._workers, self._writes_states = count or 1, bool(count)
+        self._clock = Clock()
+        self._meters, self._earlier_bad_rows = Meters(self._clock.seconds), 0
         self._number = (index + start.first_worker) % self._workers  # workers swap shares, so batches keep their order
         self._state: Callable[[], dict[str, Any]] | None = None  # after the last batch
         self._reading: tuple[ConsumerPass, Iterator[Any]] | None = None  # None at first, and after an error
@@ -131,6 +122,14 @@ class _WorkerPass(Iterator[tuple[Any, Mark]]):
     def __next__(self) -> tuple[Any, Mark]:
         if self._has_ended:
             raise StopIteration
+        with self._clock:
+            return self._next()
+
+    def close(self) -> None:
+        """Let go of the rows in hand. It can still go on."""
+        self._reading = None
+
+    def _next(self) -> tuple[Any, Mark]:
         # While a batch is being made there is no reading to go on with, so whatever interrupts it loses no row.
         (consumer, rows), self._reading = self._reading or self._open(), None
         size = self._batching.size
@@ -139,25 +138,33 @@ class _WorkerPass(Iterator[tuple[Any, Mark]]):
         except Exception as error:
             self._prepare_to_go_on(consumer, error)
             raise
-        state, is_short = consumer.state_for_later(), len(found) < (size or 1)
+        self._meters.bad_rows = self._earlier_bad_rows + consumer.problems.skipped
+        mark, is_short = self._mark(consumer), len(found) < (size or 1)
         if is_short and self._batching.sends_last_rows:
             self._has_ended = True
-            return LastRows(found, self._state and self._state(), consumer.problems.caught), self._mark(state)
+            return LastRows(found, self._state and self._state(), consumer.problems.caught), mark
         if not found or is_short and self._batching.drop_last:
             self._has_ended = True
             raise StopIteration
         try:
-            batch = self._batching.batch_of(found)
+            with timed("collating"):
+                batch = self._batching.batch_of(found)
         except Exception:
-            self._reading, self._state = (consumer, rows), state
+            self._reading, self._state = (consumer, rows), mark.state
             raise
-        self._reading, self._state, self._last_error = (consumer, rows), state, None
-        return batch, self._mark(state)
+        self._reading, self._state, self._last_error = (consumer, rows), mark.state, None
+        return batch, mark
 
-    def _mark(self, state: Callable[[], dict[str, Any]]) -> Mark:
-        return Mark(self._number, state().copy if self._is_a_process else state)
+    def _mark(self, consumer: ConsumerPass) -> Mark:
+        """A rank that reads by itself works the state out only if it is asked for."""
+        at, meters = consumer.mark(), self._meters
+        if not self._writes_states:
+            return Mark(self._number, partial(consumer.state_at, at), meters, partial(consumer.tallied_at, at))
+        with timed("noting the state"):
+            return Mark(self._number, consumer.state_at(at).copy, Meters(dict(meters.seconds), meters.bad_rows))
 
     def _open(self) -> tuple[ConsumerPass, Iterator[Any]]:
+        self._earlier_bad_rows = self._meters.bad_rows
         consumer = _consumer(self._start, self._number, self._workers, self._state and self._state(), self._caught)
         return consumer, self._batching.rows_of(consumer)
 

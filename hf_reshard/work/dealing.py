@@ -252,5 +252,14 @@ def _share_of_pass(finder: Finder, item: Passes, number: int) -> Work:
     return in_lap(deal(finder, work, share_in_pass(item.share, number)), number)
 
 
+def readers_of_a_pass(finder: Finder, item: Passes) -> int:
+    """How many consumers share each of the passes."""
+    consumers = Turn.of(item.share).consumers
+    each_reads_all = (
+        item.stop is None and item.rows is None and item.share and _has_few_rows(finder, item.work, consumers)
+    )
+    return 1 if each_reads_all else consumers
+
+
 def _has_few_rows(finder: Finder, work: Work, consumers: int) -> bool:
     return by_size.size_of(finder, work) < _FEWEST_ROWS_A_SHARE * consumers * finder.size_estimate().row

@@ -58,7 +58,7 @@ def _family(item: Item) -> Hashable:
         case Shuffled():
             return item.grid
         case Mix():
-            return item.until, item.weights, item.schedule
+            return item.until, item.weights, item.schedule, item.ramp
         case Inside():
             return item.source
         case Even() | Quota():

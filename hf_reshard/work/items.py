@@ -103,6 +103,7 @@ class Mix(Item):
     stage: int | None = None  # of the schedule; None for the one that `row` lies in
     weights: tuple[float, ...] = ()  # if given, they hold in place of the blend's weights and schedule
     schedule: tuple[tuple[int, tuple[float, ...]], ...] = ()  # that follows those `weights`
+    ramp: bool = False  # of that schedule
     looks_ahead: bool = False  # whether "first" ends right after a source's last row
 
 
@@ -185,6 +186,11 @@ class ByLength(Wrapper):
     max_tokens: int | None
     seed: int
 
+    @staticmethod
+    def of(column: str | None, rows: int | None, max_tokens: int | None) -> ByLength | None:
+        """How a loader sorts, if it does."""
+        return ByLength((), column, rows, max_tokens, 0) if column else None
+
 
 @dataclass(frozen=True)
 class Excerpt(Wrapper):
@@ -193,7 +199,13 @@ class Excerpt(Wrapper):
     start: int
     stop: int
     made: int
-    unread: Work = ()  # above a blend, if it made one row of each: the rows that those came from
+    unread: Work = ()  # if it made one row of each: the rows that those came from
+    check: int = 0  # if the order of its rows follows from lengths: a hash of those
+
+
+@dataclass(frozen=True)
+class Earlier(Wrapper):
+    """Inside an `Excerpt`: rows whose group was made before the step at this level was added to the chain."""
 
 
 @dataclass(frozen=True)

@@ -54,14 +54,19 @@ def share_in_pass(levels: Share, lap: int) -> Share:
     A step by the golden ratio leaves a stretch of shares with few rows sooner than a step to the next share would.
     """
     number, consumers = Turn.of(levels)
-    step = (math.isqrt(5 * consumers**2) - consumers) // 2
-    while math.gcd(step, consumers) != 1:
-        step += 1
-    number, moved = (number + lap * step) % consumers, []
+    number, moved = (number + lap * golden_step(consumers)) % consumers, []
     for _, count in levels:
         number, index = divmod(number, count)
         moved.append((index, count))
     return tuple(moved)
+
+
+def golden_step(count: int) -> int:
+    """Steps of this size around `count` places reach them all, and any few in a row land far apart."""
+    step = (math.isqrt(5 * count**2) - count) // 2
+    while math.gcd(step, count) != 1:
+        step += 1
+    return step
 
 
 def lanes_of(lanes: int, levels: Share) -> range:

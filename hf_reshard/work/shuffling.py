@@ -17,6 +17,7 @@ from hf_reshard.work.finder import Finder
 from hf_reshard.work.items import (
     Buffered,
     Counted,
+    Earlier,
     Even,
     Excerpt,
     Grid,
@@ -198,7 +199,7 @@ def _reseeded(top: Finder, item: Item, number: int) -> Work:
             return (replace(item, work=reseeded(finder.source(item.source), item.work, number)),)
         case Passes():  # the number is hashed, or pass 2 of epoch 1 would be pass 1 of epoch 2
             return (replace(item, work=reseeded(finder, item.work, small_seed("passes", number))),)
-        case Even():
+        case Even() | Earlier():
             return (replace(item, work=reseeded(finder, item.work, number)),)
         case Buffered():
             return (replace(item, work=reseeded(finder, item.work, number), seed=small_seed(item.seed, number)),)

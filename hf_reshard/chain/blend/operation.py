@@ -14,11 +14,12 @@ from hf_reshard.chain.blend.ending import warn_of
 from hf_reshard.chain.blend.sized import MOST_SCANNED_TOKENS, Portion, portion_of, sized_work
 from hf_reshard.chain.combine import Combination, share_files
 from hf_reshard.chain.op import Op
+from hf_reshard.chain.pack import padding_counter
 from hf_reshard.chain.pipeline import Pipeline, no_rows
 from hf_reshard.source.blocks import Part
 from hf_reshard.stages import orders, schedule
 from hf_reshard.stages.context import ReadContext
-from hf_reshard.stages.merge import Merge, Phase, Rules, Shortfall
+from hf_reshard.stages.merge import Merge, NamedSource, Phase, Rules, Shortfall
 from hf_reshard.stages.schedule import Stage as ScheduleStage
 from hf_reshard.stages.schedule import Weights
 from hf_reshard.stages.stage import Stage
@@ -45,6 +46,7 @@ class Blend(Combination):
     margin: float | None = None
     shares: tuple[Fraction, ...] | None = None  # the weights, exactly
     schedule: tuple[ScheduleStage, ...] = ()  # the stages after the first
+    ramp: bool = False  # whether the weights move in a straight line from each stage to the next
     idle: tuple[tuple[str, Op], ...] = ()  # sources that never have a weight, by name. A resumed run keeps their place.
     listed: tuple[str, ...] = ()  # the names of all sources, in the order in which they were given
     seed: int | None = None  # with which it has shuffled the sources
@@ -58,7 +60,7 @@ class Blend(Combination):
         """Without the sources' names, which may be paths on one machine."""
         end = {"stopping_strategy": self.strategy} if self.rows_wanted is None else {"size": self.rows_wanted}
         found = {"weights": self.weights, "in_sequence": self.in_sequence, **end, "margin": self.margin}
-        return {**found, "schedule": dict(self.schedule)}
+        return {**found, "ramp" if self.ramp else "schedule": dict(self.schedule)}
 
     @cached_property
     def counting_packs_all(self) -> bool:
@@ -160,7 +162,7 @@ class Blend(Combination):
                 return rows
             if until != "drained" and 0 in rows:
                 raise no_rows(self.of_source(context, rows.index(0)))
-            by_stage = schedule.unsized_totals(self.stages(context), rows, until, self.looks_ahead)
+            by_stage = schedule.unsized_totals(self.stages(context), rows, until, self.looks_ahead, self.ramp)
         return list(map(sum, zip(*by_stage, strict=True)))
 
     def sized_totals(self, stages: list[ScheduleStage], row: int = 0) -> list[list[int]]:
@@ -172,7 +174,7 @@ class Blend(Combination):
             if not row:
                 return [totals]
             size = sum(totals)
-        return schedule.sized_totals(stages, size, row)
+        return schedule.sized_totals(stages, size, row, self.ramp)
 
     def count(self, context: ReadContext, limit: int | None = None) -> int:
         if self.rows_wanted is None and limit is not None:
@@ -242,23 +244,33 @@ class Blend(Combination):
         def open_supply(number: int, work: Work) -> Stage:
             weights = (stage.weights[number] for stage in stages if number < len(stage.weights))
             own = self.of_source(context.shared_by(readings, max(weights, default=1.0) or 1 / readings), number)
-            return self.labelled(pipeline.source(number).open(work, own), number, context)
+            stage = NamedSource(pipeline.source(number).open(work, own), self.all_names[number])
+            return self.labelled(stage, number, context)
 
         on_shortfall = partial(self._on_shortfall, item, pipeline, context)
-        rules = Rules(self._phases(item, stages), pipeline.row_bytes(), on_shortfall, tuple(stages))
+        ramp = item.ramp if item.weights else self.ramp
+        phases, counters = self._phases(item, stages, ramp), dict(enumerate(map(padding_counter, self.all_sources)))
+        rules = Rules(phases, pipeline.row_bytes(), on_shortfall, tuple(stages), ramp, counters)
         return Merge(item, rules, open_supply, context.drawn)
 
-    def _phases(self, item: Mix, stages: list[ScheduleStage]) -> list[Phase]:
+    def _phases(self, item: Mix, stages: list[ScheduleStage], ramp: bool) -> list[Phase]:
         """The stages that are left. Under "all", a last one gives whatever they have left over."""
         numbers, everyone, phases = [source.number for source in item.sources], list(range(len(item.sources))), []
         if not stages:
             active = [n for n in everyone if numbers[n] < len(self.sources) or item.until == "all"]
             return [Phase(0, orders.in_sequence, active, None)]
-        for number, steps in enumerate(schedule.steps_by_stage(stages, item.row, None, item.turn)):
-            known = stages[number].weights
-            weights = tuple(known[source] if source < len(known) else 0.0 for source in numbers)
-            active = [n for n in everyone if weights[n]]
-            order = schedule.staggered(weights, item.turn) if active and steps != 0 else orders.in_sequence
+        stages = [
+            ScheduleStage(row, tuple(known[n] if n < len(known) else 0.0 for n in numbers)) for row, known in stages
+        ]
+        ramps, turn = schedule.ramps(stages, ramp), item.turn
+        for number, steps in enumerate(schedule.steps_by_stage(stages, item.row, None, turn)):
+            row, weights = stages[number]
+            if moving := ramps[number]:
+                start, active = max(item.row, row), moving.active
+                order = moving.order(start - row, (item.row + turn.number - start) % turn.consumers, turn.consumers)
+            else:
+                active = [n for n in everyone if weights[n]]
+                order = schedule.staggered(weights, turn) if active and steps != 0 else orders.in_sequence
             phases.append(Phase(number, order, active, steps))
         if item.until == "all":
             phases.append(Phase(len(phases), orders.turns(1), everyone, None))

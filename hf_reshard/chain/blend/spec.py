@@ -17,6 +17,7 @@ from hf_reshard.chain.pack import pack
 from hf_reshard.chain.shuffle import Shuffle
 from hf_reshard.chain.sources import hub_token
 from hf_reshard.chain.splits import SPLIT_NAMES, exact_weights, named, parts_of, split_sources
+from hf_reshard.errors import naming_source
 from hf_reshard.seeds import derive
 from hf_reshard.sizes import whole_number
 from hf_reshard.source.blocks import Part
@@ -42,6 +43,7 @@ class BlendSpec:
     seed: int | None = None
     schedule: Mapping[int, Any] | None = None
     split_seed: int = 0
+    ramp: bool = False
     is_held_out: bool = False  # whether it is for one split of `blend_per_split`, and not the one to train on
 
     def __post_init__(self) -> None:
@@ -64,6 +66,8 @@ class BlendSpec:
             raise ValueError("schedule= takes a dict from a row to the weights that begin there, as in {1000: [3, 7]}")
         if self.schedule and (self.margin is not None or self.mode != "weighted"):
             raise ValueError('schedule= needs mode="weighted", and goes without margin=')
+        if self.ramp not in (True, False) or self.ramp and not self.schedule:
+            raise ValueError(f"ramp={self.ramp!r} must be True or False, and needs the stages to reach in schedule=")
         self.split_sizes()
 
     def split_sizes(self) -> dict[str, int | None]:
@@ -136,16 +140,17 @@ class BlendSpec:
             raise ValueError(f"mode={self.mode!r} gives every source the same share, so its weights must be equal")
         if self.source_column and any(self.source_column in op.hints for op in used.values()) and not self.pack:
             raise ValueError(f"source_column={self.source_column!r} is already a column of a source")
-        ops, idle = tuple(self._prepared(op, n, packing) for n, op in enumerate(used.values())), []
+        ops, idle = tuple(self._prepared(name, op, n, packing) for n, (name, op) in enumerate(used.items())), []
         for name in (name for name in sources if name not in used):
             with suppress(ValueError):  # one that is never read need not be fit to pack
-                idle.append((name, self._prepared(sources[name], 0, packing)))
+                idle.append((name, self._prepared(name, sources[name], 0, packing)))
         return replace(self._blend(ops, tuple(used), stages, shares, size), idle=tuple(idle), listed=tuple(sources))
 
-    def _prepared(self, op: Op, number: int, packing: dict[str, Any]) -> Op:
+    def _prepared(self, name: str, op: Op, number: int, packing: dict[str, Any]) -> Op:
         if self.seed is not None:
             op = Shuffle(op, derive(int(self.seed), number))
-        return pack(op, **packing) if packing else op
+        with naming_source(name, ValueError):
+            return pack(op, **packing) if packing else op
 
     def _blend(
         self,
@@ -172,6 +177,7 @@ class BlendSpec:
             margin=self.margin,
             shares=tuple(shares) if shares else None,
             schedule=tuple(stages[1:]),
+            ramp=bool(self.ramp and stages[1:]),
             seed=None if self.seed is None else int(self.seed),
             packs=bool(self.pack),
         )
@@ -216,6 +222,7 @@ def placed(blend: Blend, source: Op, number: int) -> Op:
 def _listed(weights: Any, names: list[str], option: str) -> list[Any]:
     """One for each source, checked."""
     if isinstance(weights, Mapping):
+        weights = {str(name): weight for name, weight in weights.items()}
         if set(weights) != set(names):
             raise ValueError(f"{option} name {list(weights)}, but the sources are {names}")
         weights = [weights[name] for name in names]

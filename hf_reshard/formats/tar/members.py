@@ -10,6 +10,7 @@ import numpy as np
 import pyarrow as pa
 from datasets.packaged_modules.webdataset.webdataset import WebDataset
 
+from hf_reshard.clock import timed
 from hf_reshard.schema import jsontext
 from hf_reshard.schema.arrays import shape_of_table
 from hf_reshard.schema.shape import Nested, Shape
@@ -34,7 +35,8 @@ class Kind(NamedTuple):
             parts, size = [], 0
             while data and size <= most_bytes:
                 frame = decoder(self.codec, "a member")
-                parts.append(frame.decompress(data, most_bytes + 1 - size))
+                with timed("decompressing"):
+                    parts.append(frame.decompress(data, most_bytes + 1 - size))
                 data, size = frame.unused_data, size + len(parts[-1])
                 if not frame.eof:
                     raise ValueError("it is cut short, or over max_row_bytes once decompressed")

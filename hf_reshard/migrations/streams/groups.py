@@ -196,7 +196,7 @@ class Regrouped(Grouped):
         return self._stage.next_group(feed)
 
     def apply(self, group: Chunk, start: Cursor) -> Rows:
-        return self._stage.apply(self._shown(group) if self._shown else group, 0)
+        return self._stage.apply(self._shown(group) if self._shown else group, 0).rows
 
     def work_in(self, place: GroupCursor, lo: int, hi: int, in_order: bool) -> Work:
         return self.excerpt(self.parent.work(place.start, place.end, True), place, lo, hi)

@@ -6,10 +6,10 @@ from collections.abc import Callable
 import numpy as np
 
 from hf_reshard.errors import DataError, printable
-from hf_reshard.formats.problems import ProblemLog
 from hf_reshard.rows import DictRows, Rows
 from hf_reshard.stages.chunk import Chunk, Feed, joined
-from hf_reshard.stages.groups import Groups
+from hf_reshard.stages.context import ReadContext
+from hf_reshard.stages.groups import Groups, Made, hash_of_lengths
 from hf_reshard.stages.pack.row_shape import RowShape
 from hf_reshard.stages.pack.tokens import Tokens
 from hf_reshard.stages.stage import Stage
@@ -30,11 +30,11 @@ class BestFit(Groups):
         documents: Callable[[Rows], Tokens],
         shape: RowShape,
         overflow: str | None,
-        problems: ProblemLog,
+        context: ReadContext,
     ) -> None:
         """`documents` gives the tokens of some rows."""
-        super().__init__(parent, level)
-        self._documents, self._shape, self._overflow, self._problems = documents, shape, overflow, problems
+        super().__init__(parent, level, context)
+        self._documents, self._shape, self._overflow, self._problems = documents, shape, overflow, context.problems
         self._tokenised: list[Tokens] = []  # of the window that `next_group` gave last
 
     def next_group(self, feed: Feed) -> Chunk | None:
@@ -48,19 +48,21 @@ class BestFit(Groups):
         self._tokenised = parts
         return joined(chunks) if chunks else None
 
-    def apply(self, group: Chunk, number: int) -> Rows:
-        tokens, self._tokenised = self._fitting(Tokens.joined(self._tokenised)), []
+    def apply(self, group: Chunk, number: int) -> Made:
+        whole, self._tokenised = Tokens.joined(self._tokenised), []
+        tokens, owners = self._fitting(whole)
         if not (rows := fitted(tokens.lengths.tolist(), self._shape.seq_len)):
-            return DictRows([])
-        tokens = tokens.take(np.concatenate(rows))
-        ends = np.cumsum(tokens.lengths)[np.cumsum(list(map(len, rows))) - 1]
-        return self._shape.whole_documents(tokens, np.insert(ends, 0, 0))
+            return Made(DictRows([]))
+        order, counts = np.concatenate(rows), np.cumsum(list(map(len, rows)))
+        tokens = tokens.take(order)
+        made = self._shape.whole_documents(tokens, np.insert(np.cumsum(tokens.lengths)[counts - 1], 0, 0))
+        return Made(made, np.split(owners[order], counts[:-1]), check=hash_of_lengths(whole.lengths))
 
-    def _fitting(self, tokens: Tokens) -> Tokens:
-        """With no document that is longer than a row."""
+    def _fitting(self, tokens: Tokens) -> tuple[Tokens, np.ndarray]:
+        """With no document that is longer than a row; and for each, the number of the one that it is from."""
         room, lengths = self._shape.seq_len, tokens.lengths
         if not len(long := np.flatnonzero(lengths > room)):
-            return tokens
+            return tokens, np.arange(len(lengths))
         if self._overflow is None:
             which = "" if tokens.kept is None else f" {tokens.kept.slice(long[0], 1).to_pylist()[0]}"[:200]
             raise DataError(
@@ -74,8 +76,10 @@ class BestFit(Groups):
         if self._overflow == "split":
             starts = tokens.starts
             cuts = [np.arange(starts[n], starts[n] + lengths[n], room) for n in long]
-            return tokens.cut_at(np.concatenate([[0], *cuts, [len(tokens.ids)]]))
-        return tokens.take(np.flatnonzero((lengths <= room) | (self._overflow == "truncate")), room)
+            parts = tokens.cut_at(np.concatenate([[0], *cuts, [len(tokens.ids)]]))
+            return parts, np.searchsorted(starts + lengths, parts.starts, "right")
+        kept = np.flatnonzero((lengths <= room) | (self._overflow == "truncate"))
+        return tokens.take(kept, room), kept
 
 
 def fitted(lengths: list[int], room: int) -> list[list[int]]:

@@ -8,7 +8,8 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from hf_reshard.errors import DataError
+from hf_reshard.clock import timed
+from hf_reshard.errors import DataError, NoColumnToPack
 from hf_reshard.rows import Rows, Types
 from hf_reshard.schema.arrays import Misfit, values_of
 from hf_reshard.schema.conform import Row
@@ -59,7 +60,7 @@ class DocumentReader:
                 return [row[name] for row in rows]
             except KeyError:
                 option = "column" if name == self.column else "keep" if name in self.keep else "columns"
-                raise DataError(f"pack: no column {name!r} among {list(rows[0])}; pass {option}=") from None
+                raise NoColumnToPack(f"pack: no column {name!r} among {list(rows[0])}; pass {option}=") from None
 
         columns = [self._of_values(name, values(name)) for name in (self.column, *self.others)]
         return self._together(columns, list(map(values, self.keep)))
@@ -69,7 +70,8 @@ class DocumentReader:
         if NoneType in kinds:
             raise DataError(f"pack: column {name!r} holds a null; load with drop_null=[{name!r}]")
         if tokenizer and all(issubclass(kind, str) for kind in kinds):
-            return tokenizer.encode(values)
+            with timed("tokenising"):
+                return tokenizer.encode(values)
         with suppress(ValueError, TypeError, OverflowError):
             if not tokenizer:
                 return Tokens.of_lists(values)

@@ -27,12 +27,22 @@ class _Batch:
     starts: np.ndarray  # where each would begin among the tokens in hand, were none of it trimmed
     ends: np.ndarray
     trimmed: Trimmed | None
+    carried: tuple[tuple[Callable[[int], Mark], np.ndarray], ...]  # of earlier batches: documents with tokens in hand
+
+    def within(self, start: int, stop: int) -> np.ndarray:
+        """Its documents that have tokens in a range of those in hand."""
+        return np.flatnonzero(np.maximum(self.starts, start) < np.minimum(self.ends, stop))
 
 
 class PackMark(NamedTuple):
     batch: _Batch
     document: int  # in the batch: the one that holds the row's last token
     gone: int  # of its tokens
+    tokens: tuple[int, int]  # the row's, among those in hand
+
+    def made_of(self) -> list[Mark]:
+        parts = [*(() if self.tokens[0] else self.batch.carried), (self.batch.after, self.batch.within(*self.tokens))]
+        return [after(document) for after, documents in parts for document in documents.tolist()]
 
     @property
     def inner(self) -> Mark:
@@ -55,16 +65,20 @@ class Wrapping(Stage):
 
     def chunks(self) -> Iterator[Chunk]:
         feed, tokens, length = Feed(self._parent.chunks()), Tokens.joined([]), self._shape.seq_len
-        before, first, size = None, 0, 8
+        before, first, size, carried = None, 0, 8, list[tuple[Callable[[int], Mark], np.ndarray]]()
         while chunk := feed.some(size):
             trimmed = self._trimming(chunk)
-            documents, skipped = self._tokens_of(chunk, trimmed), trimmed.start if trimmed else 0
+            documents = self._tokens_of(chunk, trimmed)
+            skipped = min(trimmed.start, len(documents.ids)) if trimmed else 0  # a new map() may have shortened it
             starts = documents.starts + (len(tokens.ids) - skipped)
-            batch = _Batch(first, before, chunk.after, starts, starts + documents.lengths, trimmed)
+            batch = _Batch(first, before, chunk.after, starts, starts + documents.lengths, trimmed, tuple(carried))
             tokens = Tokens.joined([tokens, documents.between(skipped, len(documents.ids)) if skipped else documents])
             before, first, size = chunk.end, first + len(chunk), min(4 * size, self._most)
             del chunk
-            if ends := range(length, len(tokens.ids) - self._overlap + 1, length):
+            ends = range(length, len(tokens.ids) - self._overlap + 1, length)
+            waiting = batch.within(len(ends) * length, len(tokens.ids))
+            carried = ([] if ends else carried) + [(batch.after, waiting)] * bool(len(waiting))
+            if ends:
                 rows, tokens = self._full_rows(tokens, len(ends)), tokens.between(ends[-1], len(tokens.ids))
                 yield Chunk(rows, partial(self._mark, batch, ends))
 
@@ -85,7 +99,8 @@ class Wrapping(Stage):
 
     def _mark(self, batch: _Batch, ends: range, row: int) -> PackMark:
         document = bisect_right(batch.starts, ends[row] + self._overlap - 1) - 1
-        return PackMark(batch, document, ends[row] - batch.starts.item(document))
+        tokens = ends[row] - self._shape.seq_len, ends[row] + self._overlap
+        return PackMark(batch, document, ends[row] - batch.starts.item(document), tokens)
 
     def work(self, start: Mark, stop: Mark) -> Work:
         if start and stop and start.number == stop.number:

@@ -24,6 +24,8 @@ class TrainerSteps:
     """Gives names of ours to the private steps of `Trainer`."""
 
     args: Any
+    control: Any
+    note_progress: Callable[[], None]
     check_data: Callable[[], None]
     can_count_steps: Callable[[], bool]
     save_data_state: Callable[[str], None]
@@ -47,6 +49,12 @@ class TrainerSteps:
             processor, args, packing, *others = arguments
             arguments = (processor, self.arguments_to_prepare(dataset, args, packing), packing, *others)
         return super()._prepare_dataset(dataset, *arguments, **named)  # type: ignore[misc]
+
+    def _maybe_log_save_evaluate(self, *arguments: Any, **named: Any) -> Any:
+        """Every rank calls this after each update. A callback may call `log` on one rank alone."""
+        if self.control.should_log:
+            self.note_progress()
+        return super()._maybe_log_save_evaluate(*arguments, **named)  # type: ignore[misc]
 
     def _save_rng_state(self, output_dir: str) -> None:
         """Every rank calls this, before a checkpoint is pushed or older ones are removed."""

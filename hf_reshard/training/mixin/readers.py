@@ -96,6 +96,9 @@ class OneReader:
     def load_state_dict(self, state_dict: Any) -> None:
         self._loader.load_state_dict(state_dict)
 
+    def skip(self, steps: int) -> None:
+        self._told(partial(self._loader.skip, steps))
+
     def progress(self) -> Any:
         return self._told(self._loader.progress)
 

@@ -50,6 +50,7 @@ class TrainerMixin(_compat.TrainerSteps):
     get_cp_size: Callable[[], int]
     _checkpoint: Path | None = None
     _feed: Feed | None = None
+    _progress: Mapping[str, float] = {}
     _loss_divisors: Sequence[float] = ()  # for the batches that are left of this update
 
     def __init_subclass__(cls, **options: Any) -> None:
@@ -246,6 +247,14 @@ class TrainerMixin(_compat.TrainerSteps):
         if self._loss_divisors:
             self.current_gradient_accumulation_steps, *self._loss_divisors = self._loss_divisors
         return super().training_step(*arguments, **named)  # type: ignore[misc]
+
+    def note_progress(self) -> None:
+        self._progress = {} if self.train_loader is None else self.train_loader.progress().to_logs()
+
+    def log(self, logs: dict[str, float], *arguments: Any, **named: Any) -> None:
+        if "loss" in logs:
+            logs.update(self._progress)
+        super().log(logs, *arguments, **named)  # type: ignore[misc]
 
     # Checkpoints.
 

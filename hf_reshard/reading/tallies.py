@@ -1,0 +1,83 @@
+"""Keeping count of what one consumer's pass has given, for `progress()`."""
+
+from collections import Counter
+from collections.abc import Callable, Iterator
+from dataclasses import replace
+from functools import cached_property
+from typing import NamedTuple
+
+from hf_reshard.chain.op import Op, trunk
+from hf_reshard.chain.pack import padding_counter
+from hf_reshard.chain.pipeline import Pipeline
+from hf_reshard.chain.used_bytes import pass_bytes, unread_bytes
+from hf_reshard.stages.chunk import Chunk, Mark
+from hf_reshard.stages.stage import Stage, drawn_until
+from hf_reshard.state.state import State
+from hf_reshard.state.tally import Tally
+from hf_reshard.work.items import Work
+
+
+class TallyMark(NamedTuple):
+    rows: int
+    padding: int
+    inner: Mark
+
+
+class Tallied(Stage):
+    """The top stage of a pass."""
+
+    def __init__(self, inner: Stage, op: Op) -> None:
+        self._inner, self._padding_in = inner, padding_counter(op)
+        self._rows = self._padding = 0
+
+    def chunks(self) -> Iterator[Chunk]:
+        return map(self._marked, self._inner.chunks())
+
+    def _marked(self, chunk: Chunk) -> Chunk:
+        rows, before = self._rows, self._padding
+        padding: Callable[[int], int] = self._padding_in(chunk.data).item if self._padding_in else lambda _: 0
+        self._rows, self._padding = rows + len(chunk), before + padding(len(chunk) - 1)
+        return chunk.marked(lambda row, inner: TallyMark(rows + row + 1, before + padding(row), inner))
+
+    def work(self, start: Mark, stop: Mark) -> Work:
+        return self._inner.work(start and start.inner, stop and stop.inner)
+
+
+class Tallies:
+    """For a pass that begins with the state `start`, which has `work`."""
+
+    def __init__(self, op: Op, pipeline: Pipeline, start: State, work: Work) -> None:
+        self._op, self._pipeline, self._start, self._work = op, pipeline, start, work
+        self._pass_bytes: dict[int | None, int] = {}
+        # A selection's rows would take an estimate, and so a look at the files, which a blend has had already.
+        self._measures = pipeline.is_blend or not any(step.depends_on_order for step in trunk(op))
+
+    def state_at(self, mark: TallyMark, left: Work) -> State:
+        """The `start`, with what has been given up to a mark, after which the work `left` remains."""
+        drawn, used = drawn_until(mark), Counter(self._unread_at_first)
+        used.subtract(self._unread(left))
+        sources = tuple(
+            source._replace(given=self._added(source.given, Tally(drawn[n], drawn["padding", n], used[n]), n))
+            for n, source in enumerate(self._start.sources)
+        )
+        given = self._added(self._start.given, Tally(mark.rows, mark.padding, used[None]), None)
+        return replace(self._start, given=given, sources=sources)
+
+    def _unread(self, work: Work) -> Counter[int | None]:
+        return unread_bytes(self._pipeline, work) if self._measures else Counter()
+
+    @cached_property
+    def _unread_at_first(self) -> Counter[int | None]:
+        return self._unread(self._work)
+
+    def _added(self, before: Tally, more: Tally, source: int | None) -> Tally:
+        if not more.rows or not self._measures or source is None and self._pipeline.is_blend:
+            return before.plus(more._replace(bytes=0))
+        if source not in self._pass_bytes:
+            op = self._op if source is None else self._pipeline.root.all_sources[source]
+            self._pass_bytes[source] = pass_bytes(
+                op, self._pipeline if source is None else self._pipeline.source(source)
+            )
+        if not before.pass_bytes:  # rows that were never measured are taken to be like these
+            before = before._replace(bytes=before.rows * more.bytes // more.rows)
+        return before.plus(more._replace(pass_bytes=self._pass_bytes[source]))

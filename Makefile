@@ -16,7 +16,7 @@ test: lint
 	$(BIN)/pytest -q -n 2 --dist worksteal -m "not release"
 
 # The slow checks: jobs on several ranks, the docs' examples, notebooks, earlier releases' runs, and more seeds.
-test-release: $(VENV)/.dev test-oldest
+test-release: $(VENV)/.dev $(VENV)/.axolotl $(VENV)/.torchtitan test-oldest
 	$(BIN)/pytest -q -n 2 --dist worksteal -m release
 
 # The stock interface, on the oldest versions that pyproject.toml allows. No one fsspec suits both buckets' oldest clients.
@@ -54,6 +54,12 @@ $(VENV)/.dev: $(VENV)/.base .ci/constraints.txt
 $(VENV)/.oldest: $(VENV)/.base .ci/oldest.txt
 	rm -rf $(VENV)/oldest
 	$(BIN)/pip install -q --no-warn-conflicts --target $(VENV)/oldest -r .ci/oldest.txt
+	touch $@
+
+# Trainers that the examples are for, without their GPU libraries. axolotl asks for Python 3.12, and runs on 3.11 too.
+$(VENV)/.axolotl $(VENV)/.torchtitan: $(VENV)/.%: $(VENV)/.base .ci/%.txt
+	rm -rf $(VENV)/$*
+	$(BIN)/pip install -q --no-deps --ignore-requires-python --target $(VENV)/$* -r .ci/$*.txt
 	touch $@
 
 .venv-bench/.ready: pyproject.toml benchmarks/requirements.txt .ci/constraints.txt

@@ -65,11 +65,13 @@ class TextualReader(FramedText):
         return request.parse_size
 
     def _blocks(self, parsed: Parsed, run: RecordRun, request: Request) -> Iterator[Block]:
-        """The good rows as one block, if there are any. The bad ones are reported after it."""
+        """The good rows as one block, if there are any."""
         for path in parsed.drift:
             request.problems.drift(self.file.name, path)
         data, kept, places = parsed.data, parsed.kept, run.places
-        if parsed.bad and request.on_bad_rows == "error":
+        if request.on_bad_rows != "error":
+            self._report_bad_rows(parsed, run, request)  # now, since a reading may be left part way through the block
+        elif parsed.bad:
             # The rows before a bad one are good, and a take() may need no more.
             assert kept is not None
             data = data.slice(0, bisect_left(kept, parsed.bad[0][0]))
@@ -77,10 +79,14 @@ class TextualReader(FramedText):
             yield Block(data, places.first, places.offsets(), places.place)
         elif len(data):
             yield Block(data, places.first, places.offsets()[kept[: len(data)]], partial(_via, places.place, kept))
+        if request.on_bad_rows == "error":
+            self._report_bad_rows(parsed, run, request)
+
+    def _report_bad_rows(self, parsed: Parsed, run: RecordRun, request: Request) -> None:
         for record, cause in parsed.bad:
             policy, lines = request.on_bad_rows, run.part(record, record + 1).data.rstrip().count(b"\n") + 1
             others_good = policy != "error" or bool(len(parsed.data)) or self._has_good_rows(request)
-            where = f"{self.file.name}, {places.describe(record)}" + (f" ({lines} lines)" if lines > 1 else "")
+            where = f"{self.file.name}, {run.places.describe(record)}" + (f" ({lines} lines)" if lines > 1 else "")
             request.problems.bad_row(where, cause, policy, others_good, lines)
 
     def probe(self, probe: Probe) -> Shape:

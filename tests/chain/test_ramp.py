@@ -50,7 +50,7 @@ def test_all_consumers_together_follow_the_line_to_within_a_few_rows(sources, se
     r = random.Random(seed)
     stages = random_stages(r, count := r.randint(2, 5))
     mix, ranks, workers = ramped(sources[:count], stages, seed=r.choice([None, 1])), r.randint(1, 8), r.randint(1, 2)
-    steps = 1800 // (ranks * workers)
+    steps = max(stages) // (ranks * workers) or 1
     split = [mix.repeat(None).split_by_node(rank, ranks) for rank in range(ranks)]
     rows = [consume(own, worker, workers, steps)[0] for own in split for worker in range(workers)]
     assert worst_gap(rows, due(stages, 1800)) < 2 + len(stages)

@@ -1,7 +1,5 @@
 """A blend's sources as dicts of arguments, as a YAML file gives them."""
 
-import json
-
 import pytest
 import yaml
 
@@ -63,8 +61,8 @@ def test_a_source_may_name_a_stock_builder_or_a_folder():
         ({"data_files": "missing.jsonl"}, "missing.jsonl"),
         ({"data_files": "books.csv", "filters": "id > 3"}, "filters='id > 3' must be a list of conditions"),
         ({"data_files": "books.csv", "filters": [["id", "~", 3]]}, "the operators are"),
-        ({"data_files": "books.csv", "filters": [["lang", "==", "en"]]}, "filters=.*'lang'"),
-        ({"data_files": "books.csv", "filters": [["id", "==", "one"]]}, "filters="),
+        ({"data_files": "books.csv", "filters": [["lang", "==", "en"]]}, "filters: no column 'lang'"),
+        ({"data_files": "books.csv", "filters": [["id", "==", "one"]]}, "needs values of its columns' types"),
         ({"data_files": "books.csv", "renam": {}}, "renam"),
         ({"data_files": "books.csv", "weight": 3}, "goes in the blend's weights="),
         (7j, "a dict of arguments"),
@@ -78,10 +76,10 @@ def test_an_error_names_its_source(source, cause):
 
 
 def test_an_error_in_mid_read_names_its_source(tmp_path):
-    with open(write(tmp_path / "bad.jsonl", numbered(60_000)), "a") as file:
-        file.write("{broken\n" + json.dumps({"id": 0, "text": "t" * 2_000_000}))
-    with pytest.raises(DataError, match="blend source 'odd': .*bad.jsonl"):
-        list(blend({"good": "books.csv", "odd": "bad.jsonl"}))
+    path = write(tmp_path / "cut.jsonl.gz", numbered(200_000))
+    path.write_bytes(path.read_bytes()[:-100])
+    with pytest.raises(DataError, match="blend source 'odd': .*cut.jsonl.gz"):
+        list(blend({"good": "books.csv", "odd": "cut.jsonl.gz"}))
 
 
 def test_the_command_takes_the_file(capsys):

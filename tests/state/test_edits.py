@@ -93,7 +93,7 @@ def test_a_filter_on_a_source_of_a_packed_blend_blocks_documents(sources, option
     blocked = {token for n in range(2, 600, 5) for token in tokens({"id": n})["input_ids"]}
     wanted = {token for source in sources.values() for row in source for token in tokens(row)["input_ids"]} - blocked
     assert set((early + late).values()) == {1} and not blocked & set(late)
-    assert len(wanted - set(early + late)) < 2 * 16  # less than a row at each source's end
+    assert len(wanted - set(early + late)) < 2 * 2 * 16  # less than a row at the end of each source's two shares
 
 
 def test_a_loader_goes_on_with_the_same_batches_up_to_the_blocked_row(sources):
@@ -102,7 +102,9 @@ def test_a_loader_goes_on_with_the_same_batches_up_to_the_blocked_row(sources):
         return mix.loader(4, collate_fn=ids, allow_changes=True)
 
     first = loader(lambda d: d)
-    batches, states = zip(*((batch, first.state_dict()) for _, batch in zip(range(40), first, strict=False)), strict=True)
+    batches, states = zip(
+        *((batch, first.state_dict()) for _, batch in zip(range(40), first, strict=False)), strict=True
+    )
     bad = min(batches[20])
     resumed = loader(lambda d: d.filter(lambda row: row["id"] != bad))
     resumed.load_state_dict(states[9])

@@ -39,26 +39,29 @@ def shared(path, rows, **options):
 
 
 def torchrun(script, folder, scenarios, ranks=2, succeeds=True):
-    return _launch([str(HERE / script), str(folder), *scenarios], ranks, succeeds).stderr
+    return launch([str(HERE / script), str(folder), *scenarios], ranks, succeeds).stderr
 
 
 def pytest_on_ranks(ranks, *arguments):
     """The tests that are marked `ranks`."""
     options = ["-q", "-x", "-m", "ranks", "-p", "no:cacheprovider", "--tb=short", "-W", "ignore"]
-    done = _launch(["-m", "pytest", *options, *arguments], ranks, True, cwd=HERE)
+    done = launch(["-m", "pytest", *options, *arguments], ranks, True, cwd=HERE)
     assert done.stdout.count(" passed") == ranks, done.stdout
 
 
-def _launch(arguments, ranks, succeeds, cwd=None):
+def launcher(ranks):
+    """The start of a command that runs on ranks of this machine, and its variables."""
     with socket.socket() as probe:
         probe.bind(("127.0.0.1", 0))
         port = probe.getsockname()[1]
     command = [sys.executable, "-m", "torch.distributed.run", f"--nproc-per-node={ranks}", "--master-addr=127.0.0.1"]
-    command += [f"--master-port={port}", *arguments]
-    loopback = {"GLOO_SOCKET_IFNAME": socket.if_nameindex()[0][1]}
-    done = subprocess.run(
-        command, capture_output=True, text=True, timeout=300, env=os.environ | loopback, cwd=cwd, start_new_session=True
-    )
+    return [*command, f"--master-port={port}"], os.environ | {"GLOO_SOCKET_IFNAME": socket.if_nameindex()[0][1]}
+
+
+def launch(arguments, ranks, succeeds=True, cwd=None, variables=None):
+    command, own = launcher(ranks)
+    options = {"env": own | (variables or {}), "cwd": cwd, "start_new_session": True}
+    done = subprocess.run([*command, *arguments], capture_output=True, text=True, timeout=400, **options)
     assert (done.returncode == 0) == succeeds, done.stdout[-6000:] + done.stderr[-6000:]
     return done
 

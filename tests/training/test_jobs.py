@@ -76,8 +76,14 @@ def test_the_loader_on_two_ranks():
     pytest_on_ranks(2, "test_loader_on_ranks.py")
 
 
+@pytest.mark.release
 def test_whole_epochs_on_three_ranks():
     pytest_on_ranks(3, "test_rebalancing.py", "-k", "language and 2 or take_over")
+
+
+@pytest.mark.release
+def test_replay_and_skip_on_three_ranks():
+    pytest_on_ranks(3, "test_replay.py")
 
 
 @pytest.mark.release

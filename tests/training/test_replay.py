@@ -73,7 +73,7 @@ def test_replay_of_random_chains_with_origins(tmp_path, seed):
     start = r.randint(0, len(steps))
     replayed = dataset.replay(states[start], len(steps) - start, origins=True)
     for row in (row for step in replayed for batch in step for row in batch):
-        assert all(one["file"] and one["place"] for one in row.pop("__origins__"))
+        assert all(one["file"] and one["place"] >= 0 for one in row.pop("__origins__"))
     assert replayed == steps[start:]
 
 

@@ -16,6 +16,7 @@ from hf_reshard.chain.combine import Combination, share_files
 from hf_reshard.chain.op import Op
 from hf_reshard.chain.pack import padding_counter
 from hf_reshard.chain.pipeline import Pipeline, no_rows
+from hf_reshard.errors import DataError, naming_source
 from hf_reshard.source.blocks import Part
 from hf_reshard.stages import orders, schedule
 from hf_reshard.stages.context import ReadContext
@@ -142,7 +143,8 @@ class Blend(Combination):
 
     def rows(self, context: ReadContext, number: int, limit: int | None = None) -> int:
         """In one pass over a source."""
-        return self.sources[number].count(self.of_source(context, number).but(epoch=0), limit)
+        with naming_source(self.names[number], DataError):
+            return self.sources[number].count(self.of_source(context, number).but(epoch=0), limit)
 
     def stages(self, context: ReadContext) -> list[ScheduleStage]:
         """All of them, from row 0. Without weights, finding the first counts every source's rows."""

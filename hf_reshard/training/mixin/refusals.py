@@ -5,11 +5,17 @@ from typing import Any
 
 # Their samplers repeat prompts, which `Repeats` does in their place.
 _REPEATING = ("GRPOTrainer", "RLOOTrainer", "DistillationTrainer")
+_AXOLOTL_SAMPLING = ("sample_packing", "curriculum_sampling", "balance_labels")
 _OR_IN_MEMORY = "or load a Dataset, without streaming=True"
 
 
 def _repeats_prompts(cls: type) -> bool:
     return cls.__name__ in _REPEATING and cls.__module__.startswith("trl.")
+
+
+def _is_axolotls(cls: type) -> bool:
+    """Its loaders are the stock ones, but under the arguments in `_AXOLOTL_SAMPLING`."""
+    return cls.__name__ == "AxolotlTrainer" and cls.__module__.startswith("axolotl.")
 
 
 def repeats_prompts(trainer: Any) -> bool:
@@ -20,7 +26,7 @@ def require_stock_loaders(trainer: Any, mixin: type, methods: Sequence[str]) -> 
     """The `mixin` replaces the first of `methods`, so only a class before it can override that one to any effect."""
     classes = type(trainer).__mro__
     for number, cls in enumerate(classes):
-        if cls is mixin or cls.__module__ == "transformers.trainer" or _repeats_prompts(cls):
+        if cls is mixin or cls.__module__ == "transformers.trainer" or _repeats_prompts(cls) or _is_axolotls(cls):
             continue
         ignored = methods[1:] if number < classes.index(mixin) else methods
         if name := next((name for name in ignored if name in vars(cls)), None):
@@ -39,6 +45,8 @@ def _unusable(trainer: Any) -> Iterator[tuple[str, str]]:
     args, dealing = trainer.args, trainer.args.accelerator_config
     if args.train_sampling_strategy not in ("random", "sequential", "group_by_length"):
         yield f"train_sampling_strategy={args.train_sampling_strategy!r}", "it needs the length of every row first"
+    for name in (name for name in _AXOLOTL_SAMPLING if getattr(args, name, False)):
+        yield f"{name}=True", "axolotl's samplers need rows by number; pack() and shuffle() stand in for them"
     has_max_tokens = trainer.loader_options.get("max_tokens") is not None
     if repeats_prompts(trainer) and (has_max_tokens or args.train_sampling_strategy == "group_by_length"):
         yield "batches by length in this trainer", "it deals each prompt's copies to the ranks in one order"

@@ -14,7 +14,7 @@ from tests.servers.hub import serve_hub
 
 SUITES = [
     *("rows", "formats", "peers", "schema", "shares", "shuffle", "training", "pages", "memory"),
-    *("chains", "resume", "epochs", "indexed", "files", "remote", "tars", "sample", "export", "scale"),
+    *("chains", "resume", "epochs", "progress", "indexed", "files", "remote", "tars", "sample", "export", "scale"),
 ]
 
 

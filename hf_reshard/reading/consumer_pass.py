@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Callable, Generator, Iterator
 from dataclasses import replace
 from functools import cached_property, partial
@@ -12,11 +13,11 @@ from typing import Any
 from hf_reshard.chain.pipeline import Pipeline
 from hf_reshard.formats.problems import ProblemLog
 from hf_reshard.reading.plan import ReadPlan
-from hf_reshard.reading.tallies import Tallied, Tallies
+from hf_reshard.reading.tallies import Reached, Tallied, Tallies
 from hf_reshard.rows.formatter import RowFormatter
 from hf_reshard.stages.by_length import rows_left_in_batch
 from hf_reshard.stages.chunk import Chunk, Feed, Mark
-from hf_reshard.stages.stage import Stage
+from hf_reshard.stages.stage import Stage, drawn_until
 from hf_reshard.state.state import State
 from hf_reshard.work.items import ByLength, Work
 from hf_reshard.work.shares import share
@@ -63,7 +64,11 @@ class ConsumerPass:
 
     @cached_property
     def _tallies(self) -> Tallies:
-        return Tallies(self._plan.op, self._pipeline, self._start, self._work)
+        return Tallies(self._plan.op, self._pipeline)
+
+    @cached_property
+    def _unread_at_first(self) -> Counter[int | None]:
+        return self._tallies.unread(self._work)
 
     def chunks(self, arrow: bool) -> Iterator[Chunk]:
         pipeline, context = self._pipeline, self._pipeline.context.but(arrow=arrow)
@@ -124,16 +129,23 @@ class ConsumerPass:
         return None if mark is None else self.state_at(mark)
 
     def state_at(self, mark: Mark) -> dict[str, Any]:
-        state = self.tallied_at(mark)
-        work = self._work if mark is None else state.work or ()
-        return replace(state, work=work, contents=self._plan.matcher.contents.marks(self._pipeline, work)).dump()
+        return self.state_of(self.reached(mark)).dump()
 
     def tallied_at(self, mark: Mark) -> State:
         """As much of the state as `progress()` needs. It reads nothing."""
-        if mark is None or self._stage is None:
-            return self._start
-        work = self._stage.work(mark, None)
-        return replace(self._tallies.state_at(mark, work), work=work)
+        return self._start if mark is None else self.state_of(self.reached(mark, with_contents=False))
+
+    def reached(self, mark: Mark, with_contents: bool = True) -> Reached:
+        """All that a state needs of this reading. Any pass over the chain, in any process, can finish it."""
+        work = self._stage.work(mark, None) if mark and self._stage else self._work
+        contents = self._plan.matcher.contents.marks(self._pipeline, work) if with_contents else ()
+        state = replace(self._start, work=work, contents=contents)
+        if mark is None:
+            return Reached(state, Counter(), 0, 0, Counter())
+        return Reached(state, self._unread_at_first, mark.rows, mark.padding, drawn_until(mark))
+
+    def state_of(self, reached: Reached) -> State:
+        return self._tallies.state_of(reached) if reached.rows else reached.state
 
     def unread(self, rank: int, worker: int) -> dict[str, Any]:
         """The state that any consumer of the same layout has before a whole epoch. It takes no scan."""

@@ -3,15 +3,14 @@
 from collections import Counter
 from collections.abc import Callable, Iterator
 from dataclasses import replace
-from functools import cached_property
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from hf_reshard.chain.op import Op, trunk
 from hf_reshard.chain.pack import padding_counter
 from hf_reshard.chain.pipeline import Pipeline
 from hf_reshard.chain.used_bytes import pass_bytes, unread_bytes
 from hf_reshard.stages.chunk import Chunk, Mark
-from hf_reshard.stages.stage import Stage, drawn_until
+from hf_reshard.stages.stage import Stage
 from hf_reshard.state.state import State
 from hf_reshard.state.tally import Tally
 from hf_reshard.work.items import Work
@@ -43,32 +42,37 @@ class Tallied(Stage):
         return self._inner.work(start and start.inner, stop and stop.inner)
 
 
-class Tallies:
-    """For a pass that begins with the state `start`, which has `work`."""
+class Reached(NamedTuple):
+    """A state whose tallies are not worked out yet. That took a worker 5% of its time, and dumping the state 12%."""
 
-    def __init__(self, op: Op, pipeline: Pipeline, start: State, work: Work) -> None:
-        self._op, self._pipeline, self._start, self._work = op, pipeline, start, work
+    state: State  # with the tallies that the pass began with
+    unread_at_first: Counter[int | None]
+    rows: int
+    padding: int
+    drawn: Counter[Any]
+
+
+class Tallies:
+    """For the passes over one chain."""
+
+    def __init__(self, op: Op, pipeline: Pipeline) -> None:
+        self._op, self._pipeline = op, pipeline
         self._pass_bytes: dict[int | None, int] = {}
         # A selection's rows would take an estimate, and so a look at the files, which a blend has had already.
         self._measures = pipeline.is_blend or not any(step.depends_on_order for step in trunk(op))
 
-    def state_at(self, mark: TallyMark, left: Work) -> State:
-        """The `start`, with what has been given up to a mark, after which the work `left` remains."""
-        drawn, used = drawn_until(mark), Counter(self._unread_at_first)
-        used.subtract(self._unread(left))
+    def state_of(self, reached: Reached) -> State:
+        state, drawn, used = reached.state, reached.drawn, Counter(reached.unread_at_first)
+        used.subtract(self.unread(state.work or ()))
         sources = tuple(
             source._replace(given=self._added(source.given, Tally(drawn[n], drawn["padding", n], used[n]), n))
-            for n, source in enumerate(self._start.sources)
+            for n, source in enumerate(state.sources)
         )
-        given = self._added(self._start.given, Tally(mark.rows, mark.padding, used[None]), None)
-        return replace(self._start, given=given, sources=sources)
+        given = self._added(state.given, Tally(reached.rows, reached.padding, used[None]), None)
+        return replace(state, given=given, sources=sources)
 
-    def _unread(self, work: Work) -> Counter[int | None]:
+    def unread(self, work: Work) -> Counter[int | None]:
         return unread_bytes(self._pipeline, work) if self._measures else Counter()
-
-    @cached_property
-    def _unread_at_first(self) -> Counter[int | None]:
-        return self._unread(self._work)
 
     def _added(self, before: Tally, more: Tally, source: int | None) -> Tally:
         if not more.rows or not self._measures or source is None and self._pipeline.is_blend:

@@ -39,12 +39,15 @@ def _check(url: str, response: Any) -> None:
 
 def _may_pass(error: BaseException) -> bool:
     """Whether a refresh of the token failed on the way. gcsfs calls every such failure "Invalid Credentials"."""
-    from gcsfs.retry import HttpError, NonRetryableError
+    from gcsfs.retry import HttpError
+    from google.auth.exceptions import GoogleAuthError
 
+    if not isinstance(error, HttpError | GoogleAuthError):
+        return False
     cause = error.__cause__ if isinstance(error, HttpError) and error.__cause__ else error
     # A refusal comes as JSON. google-auth marks a gateway's page of HTML as final too, which it is not.
     is_refusal = any(isinstance(part, dict) for part in cause.args) or "Reauthentication" in str(cause)
-    return not isinstance(error, NonRetryableError) and (getattr(cause, "retryable", False) or not is_refusal)
+    return getattr(cause, "retryable", False) or not is_refusal
 
 
 class GcsStore:
@@ -54,12 +57,9 @@ class GcsStore:
         self._route = Route.of(options | (options.get("session_kwargs") or {}) | (options.get("requests_kwargs") or {}))
 
     def _get(self, url: str, api: str, headers: dict[str, str], **query: str) -> AbstractContextManager[Any]:
-        from gcsfs.retry import HttpError, NonRetryableError
-        from google.auth.exceptions import GoogleAuthError
-
         try:
             self._fs.credentials.apply(headers)
-        except (GoogleAuthError, HttpError, NonRetryableError) as error:
+        except Exception as error:  # its kind differs between releases of gcsfs
             if _may_pass(error):
                 raise Transient("the credentials could not be refreshed", unreachable=True) from None
             raise PermissionError(f"{location_of(url)}: the credentials were refused; {_LOGIN}") from None

@@ -31,15 +31,15 @@ class Place(NamedTuple):
 
     def tallied(self, start: Start, workers: int) -> Iterator[State]:
         """As much of each worker's state as `progress()` needs."""
+        finish = start.consumer(0, workers).state_of
         for number in range(workers):
-            if mark := self.marks.get(number):
-                yield mark.tallied() if mark.tallied else State.load(mark.state())
-            else:
-                yield start.consumer(number, workers).tallied_at(None)
+            mark = self.marks.get(number)
+            yield mark.tallied(finish) if mark else start.consumer(number, workers).tallied_at(None)
 
     def states(self, start: Start, workers: int) -> list[dict[str, Any]]:
         """Each worker's."""
-        return [(self.marks.get(number) or start.consumer(number, workers)).state() for number in range(workers)]
+        finish, marks = start.consumer(0, workers).state_of, self.marks
+        return [marks[n].state(finish) if n in marks else start.consumer(n, workers).state() for n in range(workers)]
 
 
 class Placed(Iterator[tuple[Any, Place]]):

@@ -16,6 +16,7 @@ from hf_reshard.clock import Clock, timed
 from hf_reshard.errors import DataError, warn
 from hf_reshard.formats.problems import Caught
 from hf_reshard.reading.consumer_pass import ConsumerPass
+from hf_reshard.reading.tallies import Reached
 from hf_reshard.rows.formatter import UNFORMATTED, RowFormatter
 from hf_reshard.state.state import State
 from hf_reshard.training.start import Start
@@ -35,9 +36,18 @@ class Mark:
     """Where one worker is after a batch."""
 
     worker: int
-    state: Callable[[], dict[str, Any]]
+    at: Reached | Callable[[], dict[str, Any]]  # as a worker sends it, or what gives the state in this process
     meters: Meters = field(default_factory=Meters)
-    tallied: Callable[[], State] | None = None  # where `state` would first read a few bytes of the files
+    tallies: Callable[[], State] | None = None  # where giving the state would first read a few bytes of the files
+
+    def state(self, finish: Callable[[Reached], State]) -> dict[str, Any]:
+        return finish(self.at).dump() if isinstance(self.at, Reached) else self.at()
+
+    def tallied(self, finish: Callable[[Reached], State]) -> State:
+        """As much of the state as `progress()` needs."""
+        if isinstance(self.at, Reached):
+            return finish(self.at)
+        return self.tallies() if self.tallies else State.load(self.at())
 
 
 @dataclass(frozen=True)
@@ -113,6 +123,7 @@ class WorkerPass(Iterator[tuple[Any, Mark]]):
         self._clock = Clock()
         self._meters, self._earlier_bad_rows = Meters(self._clock.seconds), 0
         self._number = (index + start.first_worker) % self._workers  # workers swap shares, so batches keep their order
+        self._finish = start.consumer(self._number, self._workers).state_of
         self._state: Callable[[], dict[str, Any]] | None = None  # after the last batch
         self._reading: tuple[ConsumerPass, Iterator[Any]] | None = None  # None at first, and after an error
         self._caught = Caught()
@@ -146,13 +157,14 @@ class WorkerPass(Iterator[tuple[Any, Mark]]):
         if not found or is_short and self._batching.drop_last:
             self._has_ended = True
             raise StopIteration
+        state = partial(mark.state, self._finish)
         try:
             with timed("collating"):
                 batch = self._batching.batch_of(found)
         except Exception:
-            self._reading, self._state = (consumer, rows), mark.state
+            self._reading, self._state = (consumer, rows), state
             raise
-        self._reading, self._state, self._last_error = (consumer, rows), mark.state, None
+        self._reading, self._state, self._last_error = (consumer, rows), state, None
         return batch, mark
 
     def _mark(self, consumer: ConsumerPass) -> Mark:
@@ -161,7 +173,7 @@ class WorkerPass(Iterator[tuple[Any, Mark]]):
         if not self._writes_states:
             return Mark(self._number, partial(consumer.state_at, at), meters, partial(consumer.tallied_at, at))
         with timed("noting the state"):
-            return Mark(self._number, consumer.state_at(at).copy, Meters(dict(meters.seconds), meters.bad_rows))
+            return Mark(self._number, consumer.reached(at), Meters(dict(meters.seconds), meters.bad_rows))
 
     def _open(self) -> tuple[ConsumerPass, Iterator[Any]]:
         self._earlier_bad_rows = self._meters.bad_rows

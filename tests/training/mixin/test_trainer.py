@@ -336,3 +336,13 @@ def test_an_indexed_dataset_needs_no_mixin_and_takes_a_distributed_sampler(folde
     assert own.tolist() == [number + 1 for number in sampler] and set(sum(gathered(own.tolist()), [])) == set(
         range(1, 101)
     )
+
+
+@pytest.mark.ranks
+def test_it_logs_the_jobs_progress(folder, data):
+    mix = blend({"web": data, "code": data.take(50)}, [3, 1], seed=0).repeat(None)
+    options = arguments(folder, max_steps=3, per_device_train_batch_size=4)
+    (trainer := mixed_in()(Numbers(), options, train_dataset=mix)).train()
+    assert logged(trainer, "data/web/rows") == [3 * step * rank_count() for step in (1, 2, 3)]
+    assert [0 < share < 1 for share in logged(trainer, "data/waiting_share")] == [True] * 3
+    assert len(logged(trainer, "data/seconds/reading")) == 3

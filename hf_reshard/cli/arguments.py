@@ -25,7 +25,7 @@ _SUMMARIES = {
 }
 LOADER_OPTIONS = (
     *("format", "columns", "filters", "id_column", "drop_null", "schema", "nested", "partitioning", "on_bad_rows"),
-    *("max_row_bytes", "index_dir", "field", "sep", "names", "skiprows", "decimal", "encoding"),
+    *("max_row_bytes", "index_dir", "cache", "cache_size", "field", "sep", "names", "skiprows", "decimal", "encoding"),
     *("quoting", "escapechar", "comment"),
 )
 
@@ -76,6 +76,8 @@ def _add_loading(command: argparse.ArgumentParser, writes: bool) -> None:
     add("--on-bad-rows", choices=["error", "warn", "skip"])
     add("--max-row-bytes", metavar="SIZE")
     add("--index-dir", metavar="URL")
+    add("--cache", metavar="FOLDER", help="keep the remote bytes that are read")
+    add("--cache-size", metavar="SIZE")
     add("--storage-options", type=_json, metavar="JSON", help="for fsspec, such as an S3 endpoint_url")
     add("--field", help="the key of a .json file that holds the rows")
     add("--sep", "--delimiter")

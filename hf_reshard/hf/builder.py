@@ -13,10 +13,9 @@ from hf_reshard.hf import _compat, materialise
 from hf_reshard.hf.dataset import ShardedDataset
 from hf_reshard.hf.exact_json import decode_exactly
 from hf_reshard.hf.offline import Built, CacheNote
-from hf_reshard.hf.opening import list_groups, open_splits
+from hf_reshard.hf.opening import access_for, list_groups, open_splits
 from hf_reshard.hf.options import parse_options
 from hf_reshard.hf.request import Found, found_or_built
-from hf_reshard.storage.files import Access
 from hf_reshard.storage.hub_client import Offline
 
 _BUILDER_ARGUMENTS = (
@@ -41,7 +40,7 @@ class Reshard(_compat.BuilderSteps, datasets.GeneratorBasedBuilder):
         if found is None:
             features, cache_dir = arguments.pop("features", None), arguments.get("cache_dir")
             options = parse_options(given, features)
-            access = Access(arguments.get("storage_options") or {}, arguments.get("token"))
+            access = access_for(arguments.get("storage_options"), arguments.get("token"), given)
             patterns = {str(split): list(map(str, group)) for split, group in data_files.items()}
             found = found_or_built(
                 lambda: Found(list_groups(data_files, options, access, cache_dir), options, datasets.DatasetInfo()),

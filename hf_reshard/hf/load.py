@@ -77,6 +77,8 @@ def load_dataset(
         dots_in_keys: For tars. True if only a member's last ending is its column; False if all after the first dot is.
         num_shards, shard_size: As in `ShardedDataset.reshard`.
         index_dir: A folder or URL to keep counts, schemas and seek points in. It changes only speed.
+        cache: A local folder that keeps the remote bytes that are read, for all ranks and runs on this machine.
+        cache_size: Its limit, such as "100GB". By default, half of the disk's free space.
 
     With `weights`, the keys of `data_files` name the sources of a `blend`, whose other options are taken too.
     """

@@ -7,7 +7,7 @@ from datasets import Features
 from datasets.fingerprint import Hasher
 
 from hf_reshard.chain.op import Op
-from hf_reshard.hf.options import Options
+from hf_reshard.hf.options import LOCAL_OPTIONS, Options
 from hf_reshard.schema.arrays import Misfit, conform_table, widened
 from hf_reshard.schema.shape import merged
 from hf_reshard.schema.unify import unify
@@ -24,7 +24,7 @@ class Wider(Exception):
 def digest(groups: Mapping[str, Files], options: Options) -> str:
     """Names the cache folder: it changes with the files' versions and with the options."""
     files = [(name, [(f.location, f.size, f.version) for f in group.files]) for name, group in groups.items()]
-    settings = {name: value for name, value in sorted(options.given.items()) if name != "index_dir"}
+    settings = {name: value for name, value in sorted(options.given.items()) if name not in LOCAL_OPTIONS}
     return f"{derive(files, Hasher.hash((settings, repr(options.format), options.row_options.declared))):016x}"
 
 

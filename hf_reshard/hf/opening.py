@@ -25,6 +25,7 @@ from hf_reshard.hf.choosing import BUILDERS, Optional, for_builder, refuse_split
 from hf_reshard.hf.options import Options
 from hf_reshard.hf.probing import sources, sources_apart
 from hf_reshard.source.files import Files
+from hf_reshard.storage.cache import Cache, without_fsspec_cache
 from hf_reshard.storage.files import Access, File, location_of, named
 from hf_reshard.storage.globs import without_braces
 from hf_reshard.storage.index import Index
@@ -54,8 +55,9 @@ def patterns_of(data_files: Any, data_dir: Any, access: Access) -> Patterns:
 
 def stock_patterns_of(data_files: Any, data_dir: Any, download: DownloadConfig | None) -> Patterns:
     """The same, as the stock loader asks for it."""
-    with listing_once(Access(download.storage_options, download.token) if download else Access()) as access:
-        return patterns_of(data_files, data_dir, access)
+    access = Access(download.storage_options, download.token) if download else Access()
+    with listing_once(access, Index()) as once:
+        return patterns_of(data_files, data_dir, once)
 
 
 def _guessed_patterns(base: str, access: Access) -> Patterns:
@@ -86,6 +88,7 @@ def _files_of(patterns: Patterns, base: str, access: Access) -> Iterator[File]:
 
 
 def _absolute(base: str, pattern: str) -> str:
+    pattern = without_fsspec_cache(pattern)
     return pattern if "://" in pattern else os.path.join(base, os.path.expanduser(pattern))
 
 
@@ -95,8 +98,14 @@ def _as_text(value: Any) -> Any:
     return os.fspath(value) if isinstance(value, str | os.PathLike) else [_as_text(item) for item in value]
 
 
-def index_for(options: Options, access: Access, cache_dir: Any) -> Index:
-    return Index(options.index_dir or (cache_dir and os.path.join(cache_dir, "reshard-index")), access)
+def access_for(storage_options: Mapping[str, Any] | None, token: Any, given: Mapping[str, Any]) -> Access:
+    """`given` are the loader's options."""
+    storage_options = dict(storage_options or {})
+    return Access(storage_options, token, cache=Cache.of(given.get("cache"), given.get("cache_size"), storage_options))
+
+
+def index_for(index_dir: Any, access: Access, cache_dir: Any) -> Index:
+    return Index(str(index_dir) if index_dir else cache_dir and os.path.join(cache_dir, "reshard-index"), access)
 
 
 def list_groups(
@@ -108,12 +117,12 @@ def list_groups(
     are_sources: bool = False,
 ) -> dict[str, Files]:
     """The files of each split or source. `builder` is the stock builder's name that the user gave, if any."""
-    listed = {}
-    with listing_once(access) as once:
+    listed, index = {}, index_for(options.index_dir, access, cache_dir)
+    with listing_once(access, index) as once:
         for name, group in patterns.items():
             with naming_source(name) if are_sources or options.weights is not None else nullcontext():
                 listed[name] = for_builder(group, once, options.format.format, builder)
-    return name_groups(listed, options, index_for(options, access, cache_dir), builder)
+    return name_groups(listed, options, index, builder)
 
 
 def name_groups(

@@ -42,8 +42,10 @@ _OWN = (
     *("format", "num_shards", "shard_size", "columns", "filters", "rename", "id_column", "drop_null", "schema"),
     *("partitioning", "on_bad_rows", "max_row_bytes", "index_dir", "weights", "field", "sep", "header", "names"),
     *("skiprows", "quotechar", "decimal", "encoding", "keep_linebreaks", "nested", "quoting", "escapechar", "comment"),
-    "dots_in_keys",
+    *("dots_in_keys", "cache", "cache_size"),
 )
+# Where this machine keeps things. They change no row, and a dataset's card has no say in them.
+LOCAL_OPTIONS = ("index_dir", "cache", "cache_size")
 OUR_OPTIONS = (*_OWN, *_BLEND_OPTIONS, *_ALIASES, *_IGNORED)
 
 

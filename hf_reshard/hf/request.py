@@ -20,8 +20,8 @@ from hf_reshard.formats.table import SUFFIXES
 from hf_reshard.hf import _compat
 from hf_reshard.hf.choosing import BUILDERS
 from hf_reshard.hf.offline import Built, CacheNote
-from hf_reshard.hf.opening import index_for, list_groups, name_groups, patterns_of
-from hf_reshard.hf.options import Options, parse_options
+from hf_reshard.hf.opening import access_for, index_for, list_groups, name_groups, patterns_of
+from hf_reshard.hf.options import LOCAL_OPTIONS, Options, parse_options
 from hf_reshard.hf.repository import open_repository
 from hf_reshard.source.files import Files
 from hf_reshard.storage.files import Access
@@ -119,7 +119,8 @@ class LoadRequest:
             features,
             dict(sorted(self.options.items())),
         )
-        with listing_once(self._access) as access:
+        index = index_for(self.options.get("index_dir"), self._access, self.cache_dir)
+        with listing_once(self._access, index) as access:
             find = partial(self._find, features, access)
             return find() if self.streaming else found_or_built(find, CacheNote(self.cache_dir, call))
 
@@ -127,7 +128,7 @@ class LoadRequest:
     def _access(self) -> Access:
         config = self.download_config or DownloadConfig()
         token = config.token if self.token is None else self.token
-        return Access({**config.storage_options, **(self.storage_options or {})}, token)
+        return access_for({**config.storage_options, **(self.storage_options or {})}, token, self.options)
 
     def _find(self, features: Features | None, access: Access) -> Found:
         path = self.path
@@ -158,11 +159,11 @@ class LoadRequest:
 
     def _find_in_repository(self, features: Features | None, access: Access) -> Found:
         repository = open_repository(self.path, self.name, self.data_dir, self.data_files, self.revision, access)
-        given = {**repository.options, **self.options}
+        given = {name: value for name, value in repository.options.items() if name not in LOCAL_OPTIONS} | self.options
         # A card's features describe the files, which rename= would contradict.
         features = features or (None if given.get("rename") or given.get("partitioning") else repository.features)
         options = parse_options(given, features, like_stock=True)
-        index = index_for(options, access, self.cache_dir)
+        index = index_for(options.index_dir, access, self.cache_dir)
         groups = name_groups(repository.files, options, index, repository.info.builder_name)
         tokens = {repository.repo_id: access.token} if repository.repo_id else {}
         return Found(groups, options, repository.info, tokens)

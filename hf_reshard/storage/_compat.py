@@ -17,6 +17,16 @@ def path_in_url(file_system_class: Any, url: str) -> str:
     return file_system_class._strip_protocol(url)
 
 
+def is_hub_host(url: str) -> bool:
+    """Whether huggingface_hub would send the login there, after a mirror's redirect."""
+    from huggingface_hub import constants
+    from huggingface_hub.utils import _http
+
+    # Older releases compare no port or scheme, and would take any server on the endpoint's host for the Hub.
+    is_exact = hasattr(_http, "_HUB_ORIGINS")
+    return (is_exact or url.startswith("https://")) and _http._is_same_or_hub_host(constants.ENDPOINT, url)
+
+
 def hub_client_factory() -> Callable[[], Any] | None:
     """What the user gave to `huggingface_hub.set_client_factory`, if anything."""
     from huggingface_hub.utils import _http

@@ -25,6 +25,7 @@ class Access:
     storage_options: dict[str, Any] = field(default_factory=dict, repr=False, hash=False)
     token: str | bool | None = field(default=None, repr=False)
     listings: ListingMemory | None = field(default=None, repr=False, compare=False)
+    cache: Any = field(default=None, compare=False)  # the `Cache` that keeps the remote bytes read
     patient: bool = False  # the address is known to be right, so look-ups wait out an outage as reads do
 
 

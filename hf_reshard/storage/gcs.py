@@ -5,12 +5,12 @@ ignore `Retry-After`, and start a range over.
 """
 
 from collections.abc import Iterator
-from contextlib import AbstractContextManager
+from contextlib import contextmanager, suppress
 from functools import partial
 from typing import Any
-from urllib.parse import quote
+from urllib.parse import quote, urlencode
 
-from hf_reshard.storage.clients import Route
+from hf_reshard.storage.clients import Response, Route
 from hf_reshard.storage.files import Access, File, changed, location_of
 from hf_reshard.storage.filesystems import filesystem, options_for
 from hf_reshard.storage.listing_memory import Entry, Scope
@@ -22,6 +22,7 @@ _LOGIN = (
     'run `gcloud auth application-default login`, or pass storage_options={"token": "key.json"} '
     '({"token": "anon"} for a public bucket)'
 )
+_MOST_RENEWALS = 2
 
 
 def open_store(url: str, access: Access) -> Store:
@@ -33,7 +34,7 @@ def _split(url: str) -> tuple[str, str]:
     return bucket, key
 
 
-def _check(url: str, response: Any) -> None:
+def _check(url: str, response: Response) -> None:
     check_status(url, response, _LOGIN)
 
 
@@ -56,16 +57,33 @@ class GcsStore:
         options = options_for(url, access)
         self._route = Route.of(options | (options.get("session_kwargs") or {}) | (options.get("requests_kwargs") or {}))
 
-    def _get(self, url: str, api: str, headers: dict[str, str], **query: str) -> AbstractContextManager[Any]:
+    @contextmanager
+    def _get(self, url: str, api: str, headers: dict[str, str], **query: str) -> Iterator[Response]:
+        """GCS may refuse a token that hasn't expired by our clock. Its advice is to get a new one."""
+        if payer := self._fs.requester_pays:
+            query["userProject"] = payer if isinstance(payer, str) else self._fs.project
+        api = f"{api}?{urlencode(query)}" if query else api
+        for renewals in range(_MOST_RENEWALS + 1):
+            login = self._login(url, renews=bool(renewals))
+            with request("GET", api, self._route, headers | login) as response:
+                if response.status_code != 401 or not login or renewals == _MOST_RENEWALS:
+                    yield response
+                    return
+
+    def _login(self, url: str, renews: bool) -> dict[str, str]:
+        from google.auth.transport.requests import Request
+
+        headers, holder = dict[str, str](), self._fs.credentials
+        if renews:
+            with suppress(Exception), holder.lock:  # a bare token can't be renewed, and may still be taken this time
+                holder.credentials.refresh(Request())
         try:
-            self._fs.credentials.apply(headers)
+            holder.apply(headers)
         except Exception as error:  # its kind differs between releases of gcsfs
             if _may_pass(error):
                 raise Transient("the credentials could not be refreshed", unreachable=True) from None
             raise PermissionError(f"{location_of(url)}: the credentials were refused; {_LOGIN}") from None
-        if payer := self._fs.requester_pays:
-            query["userProject"] = payer if isinstance(payer, str) else self._fs.project
-        return request("GET", api, self._route, headers, query=query)
+        return headers
 
     def stat(self, url: str) -> Entry | None:
         bucket, key = _split(url)

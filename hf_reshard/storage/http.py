@@ -1,13 +1,13 @@
 """Files at http:// and https:// addresses."""
 
+import netrc
 import os
 from collections.abc import Iterator
 from contextlib import AbstractContextManager
 from functools import cache, partial
-from typing import Any
+from urllib.parse import urlsplit
 
-from hf_reshard.storage._compat import httpx
-from hf_reshard.storage.clients import Route
+from hf_reshard.storage.clients import Response, Route
 from hf_reshard.storage.files import Access, File, changed, location_of
 from hf_reshard.storage.filesystems import hub_endpoint, options_for
 from hf_reshard.storage.hub_address import Address
@@ -16,7 +16,16 @@ from hf_reshard.storage.listing_memory import Entry, Scope
 from hf_reshard.storage.remote import Local, Store
 from hf_reshard.storage.retry import Transient
 from hf_reshard.storage.spool import Spool, is_spooled, spooled, warn_of_whole_downloads
-from hf_reshard.storage.transport import RangeIgnored, body, check_status, content_range, paced, range_header, request
+from hf_reshard.storage.transport import (
+    RangeIgnored,
+    basic_login,
+    body,
+    check_status,
+    content_range,
+    paced,
+    range_header,
+    request,
+)
 from hf_reshard.storage.validators import is_unchanged, settled_date, version_in
 
 _LOGIN = 'pass storage_options={"headers": {"Authorization": ...}} or {"auth": (user, password)}, or renew the link'
@@ -36,16 +45,16 @@ class HttpStore:
         self._headers = authorization(url, access) | dict(options.get("headers") or {})
         if cookies := options.get("cookies"):
             self._headers["Cookie"] = "; ".join(f"{name}={value}" for name, value in cookies.items())
-        self._auth = tuple(options["auth"])[:2] if options.get("auth") else None
-        has_login = self._auth or "authorization" in map(str.lower, self._headers) or "@" in url.split("/")[2]
-        if not has_login and self._route.trust_env:
-            self._auth = _netrc(os.environ.get("NETRC") or os.path.expanduser("~/.netrc"))
+        if auth := options.get("auth"):
+            self._headers |= basic_login(*tuple(auth)[:2])
+        self._login = partial(_netrc_login, url) if self._route.trust_env else None
 
-    def _get(self, url: str, headers: dict[str, str]) -> AbstractContextManager[Any]:
-        return request("GET", url, self._route, self._headers | headers, auth=self._auth)
+    def _get(self, url: str, headers: dict[str, str]) -> AbstractContextManager[Response]:
+        return request("GET", url, self._route, self._headers | headers, self._login)
 
-    def _check(self, url: str, response: Any) -> None:
-        check_status(url, response, _LOGIN)
+    def _check(self, url: str, response: Response) -> None:
+        is_unread = self._login and response.status_code == 401 and _logins() is None
+        check_status(url, response, f"{_netrc_path()} can't be parsed; mend it, or {_LOGIN}" if is_unread else _LOGIN)
 
     def stat(self, url: str) -> Entry | None:
         # Not HEAD: a signed link is valid for one method only.
@@ -57,7 +66,6 @@ class HttpStore:
             self._check(url, response)
             if response.status_code == 206:
                 size = content_range(response.headers.get("content-range", ""))[1]
-                response.read()  # So that the connection can be used again.
             else:
                 size = int(length) if (length := response.headers.get("content-length")) else None
             return self._measure(url) if size is None else _entry(size, response)
@@ -66,7 +74,7 @@ class HttpStore:
         warn_of_whole_downloads(location_of(url))
         with self._get(url, {}) as response:
             self._check(url, response)
-            spool = Spool(paced(response, response.iter_raw()))
+            spool = Spool(paced(response))
         entry = _entry(spool.size, response)
         # Without chunks, a broken connection looks like the end; reading then downloads again, and compares.
         if "chunked" in response.headers.get("transfer-encoding", "") and entry.version:
@@ -98,7 +106,7 @@ class HttpStore:
             raise changed(file)
         return spool
 
-    def _check_version(self, file: File, response: Any) -> None:
+    def _check_version(self, file: File, response: Response) -> None:
         self._check(file.url, response)
         if not is_unchanged(file, response.headers):
             raise changed(file)
@@ -109,12 +117,12 @@ class HubWebStore(HttpStore):
 
     def __init__(self, url: str, access: Access, address: Address) -> None:
         super().__init__(url, access)
-        self._client, self._address = HubClient(access, self._route, self._headers, self._auth), address
+        self._client, self._address = HubClient(access, self._route, self._headers, self._login), address
 
-    def _get(self, url: str, headers: dict[str, str]) -> AbstractContextManager[Any]:
+    def _get(self, url: str, headers: dict[str, str]) -> AbstractContextManager[Response]:
         return self._client.get_file(self._address, "", headers)
 
-    def _check(self, url: str, response: Any) -> None:
+    def _check(self, url: str, response: Response) -> None:
         self._client.check(self._address, response)
 
     def stat(self, url: str) -> Entry | None:
@@ -122,11 +130,31 @@ class HubWebStore(HttpStore):
         return super().stat(url)
 
 
-def _entry(size: int, response: Any) -> Entry:
+def _entry(size: int, response: Response) -> Entry:
     return Entry("", size, version_in(response.headers), settled_date(response.headers))
 
 
+def _netrc_login(first: str, url: str) -> dict[str, str]:
+    """Each login goes to its own host. The default one goes only to the host that the user named."""
+    logins, host = _logins() or {}, urlsplit(url).hostname or ""
+    found = logins.get(host) or host == urlsplit(first).hostname and logins.get("default")
+    return basic_login(found[0], found[2]) if found and found[2] else {}
+
+
+def _netrc_path() -> str:
+    return os.environ.get("NETRC") or os.path.expanduser("~/.netrc")
+
+
+def _logins() -> dict[str, tuple[str, str, str]] | None:
+    """By host. None if Python can't parse the file, which must not keep anyone from public files."""
+    return _parsed(_netrc_path())
+
+
 @cache
-def _netrc(path: str) -> Any:
-    """The logins in a `.netrc` file, each of which goes to its own host."""
-    return httpx.NetRCAuth(path) if os.path.isfile(path) else None
+def _parsed(path: str) -> dict[str, tuple[str, str, str]] | None:
+    try:
+        return netrc.netrc(path).hosts
+    except OSError:
+        return {}
+    except (netrc.NetrcParseError, UnicodeError):
+        return None

@@ -6,13 +6,14 @@ from functools import partial
 from typing import Any
 from urllib.parse import quote
 
+from hf_reshard.storage.clients import Response
 from hf_reshard.storage.files import Access, File, changed
 from hf_reshard.storage.hub_address import Address
 from hf_reshard.storage.hub_client import HubClient
 from hf_reshard.storage.listing_memory import Entry, Scope
 from hf_reshard.storage.remote import Store
 from hf_reshard.storage.retry import retrying
-from hf_reshard.storage.transport import body, content_of, json_of, range_header
+from hf_reshard.storage.transport import body, content_of, json_of, next_page, range_header
 
 _COMMIT = re.compile(r"[0-9a-f]{40}")
 
@@ -53,8 +54,7 @@ class HubStore:
     def commit(self, address: Address) -> str:
         """Any answer about a file names the commit, even "not found", and such requests have the larger ration."""
         client = self._client
-        with client.send("HEAD", client.url_of(address._replace(path="README.md")), follow=False) as head:
-            head.read()
+        with client.send("HEAD", client.url_of(address._replace(path="README.md")), to_the_file=False) as head:
             if _COMMIT.fullmatch(commit := head.headers.get("x-repo-commit", "")):
                 return commit
         with client.send("GET", f"{client.endpoint}/{address.api('revision')}?expand=sha") as response:
@@ -77,42 +77,49 @@ class HubStore:
         address = Address.of(url)
         folder = address.path.strip("/")
         inside = f"{folder}/" if folder else ""
-        for item in self._tree(address, folder, recursive=scope.depth != 1):
-            # A bucket is listed by prefix, so `data` also brings `data2/`.
-            if item["type"] == "file" and item["path"].startswith(inside):
-                version, in_git = item.get("oid") or item["xetHash"], not item.keys() & {"lfs", "xetHash"}
-                yield Entry(item["path"][len(inside) :], item["size"], version, direct=in_git)
+        for path, size, version, is_in_git in self._tree(address, folder, recursive=scope.depth != 1):
+            if path.startswith(inside):  # a bucket is listed by prefix, so `data` also brings `data2/`
+                yield Entry(path[len(inside) :], size, version, direct=is_in_git)
 
-    def _tree(self, address: Address, path: str, recursive: bool) -> Iterator[dict[str, Any]]:
-        def next_page(page: str) -> tuple[list[dict[str, Any]], str | None]:
-            with self._client.send("GET", page) as response:
-                if response.headers.get("x-error-code") == "EntryNotFound":
-                    return [], None
-                self._client.check(address, response)
-                return json_of(response), response.links.get("next", {}).get("url")
-
+    def _tree(self, address: Address, path: str, recursive: bool) -> Iterator[list[Any]]:
+        """Its files. A commit never changes, so the index keeps its pages, and ranks that share one list it once."""
         tree = f"{self._client.endpoint}/{address.api('tree')}/{quote(path, safe='')}".rstrip("/")
         page: str | None = f"{tree}?recursive={str(recursive).lower()}"
+        index = self._access.listings and self._access.listings.index
         while page:
-            items, page = retrying(address.url, partial(next_page, page), self._access.patient)
-            yield from items
+            ask = partial(retrying, address.url, partial(self._page, address, page), self._access.patient)
+            if index and not address.in_bucket and _COMMIT.fullmatch(address.revision):
+                files, page = index.once(File(page, 0, address.revision, "listing"), "listing", ask)
+            else:
+                files, page = ask()
+            yield from files
+
+    def _page(self, address: Address, url: str) -> tuple[list[list[Any]], str | None]:
+        """Each file's path, size, version and whether it is in git; and the address of the next page."""
+        with self._client.send("GET", url) as response:
+            if response.headers.get("x-error-code") == "EntryNotFound":
+                return [], None
+            self._client.check(address, response)
+            items, following = json_of(response), next_page(response)
+        return [
+            [item["path"], item["size"], item.get("oid") or item["xetHash"], not item.keys() & {"lfs", "xetHash"}]
+            for item in items
+            if item["type"] == "file"
+        ], following
 
     def fetch(self, file: File, start: int, stop: int) -> Iterator[bytes]:
         address, client, wanted = Address.of(file.url), self._client, range_header(start, stop)
-        if file.direct:
-            asked = client.send("GET", client.url_of(address), wanted)
-        else:
-            asked = client.get_file(address, file.version, wanted, partial(self._verify, file, address))
-        with asked as response:
+        verify = partial(self._verify, file, address)
+        with client.get_file(address, file.version, wanted, verify, file.direct) as response:
             yield from body(response, file, start, stop, partial(client.check, address))
 
-    def _verify(self, file: File, address: Address, response: Any) -> None:
+    def _verify(self, file: File, address: Address, response: Response) -> None:
         """A file in a bucket can be overwritten. A link names the content, so it stays with the version it is for."""
         if not address.in_bucket or not file.version:
             return
         version = response.headers.get("x-xet-hash")
         if version is None:  # mirrors leave the header out
-            items = self._tree(address, address.path, recursive=True)
-            version = next((item.get("xetHash") for item in items if item["path"] == address.path), None)
+            files = self._tree(address, address.path, recursive=True)
+            version = next((version for path, _, version, _ in files if path == address.path), None)
         if version != file.version:
             raise changed(file)

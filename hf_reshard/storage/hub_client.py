@@ -6,26 +6,24 @@ is refused. It is resolved without `Range`, since a link that is asked for with 
 
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager
-from typing import Any
 
 from datasets import config
 from huggingface_hub import constants, get_token
 
-from hf_reshard.storage._compat import hub_client_factory
-from hf_reshard.storage.clients import Route
+from hf_reshard.storage._compat import hub_client_factory, is_hub_host
+from hf_reshard.storage.clients import Response, Route
 from hf_reshard.storage.files import Access, location_of
 from hf_reshard.storage.filesystems import hub_endpoint, options_for
 from hf_reshard.storage.hub_address import Address
 from hf_reshard.storage.retry import Transient
 from hf_reshard.storage.threads import one_at_a_time
-from hf_reshard.storage.transport import check_status, request
+from hf_reshard.storage.transport import Login, check_status, redirect_of, request
 
 LOGIN = "run `hf auth login` or pass token=, with an account that may read it"
 
 _EXPIRED = (400, 401, 403, 404, 410)  # how servers refuse a link
 _MOST_LINKS = 20_000  # of about a kilobyte each
-_MOST_REDIRECTS = 10
-# By address, version and login. A forked worker goes on using its parent's. "" where the Hub sends the file itself.
+# By address, version and login. A forked worker goes on using its parent's.
 _links: dict[tuple[str, str, str], str] = {}
 
 
@@ -54,7 +52,11 @@ class HubClient:
     """One is made for each read, so a token that was renewed meanwhile is used."""
 
     def __init__(
-        self, access: Access, route: Route | None = None, headers: dict[str, str] | None = None, auth: Any = None
+        self,
+        access: Access,
+        route: Route | None = None,
+        headers: dict[str, str] | None = None,
+        login: Login | None = None,
     ) -> None:
         """The last three replace what `access` says for `hf://` addresses."""
         if constants.HF_HUB_OFFLINE or config.HF_HUB_OFFLINE:
@@ -63,24 +65,32 @@ class HubClient:
         self.endpoint = hub_endpoint(options)
         self._route = (route or Route.of(options))._replace(factory=hub_client_factory())
         self._headers = authorization(f"{self.endpoint}/", access) if headers is None else headers
-        self._auth = auth
+        self._other_login = login
 
     def url_of(self, address: Address) -> str:
         """Where the Hub is asked for a file."""
         return f"{self.endpoint}/{address.resolver}"
 
     def _is_on_hub(self, url: str) -> bool:
-        return url.startswith(f"{self.endpoint}/")
+        """On the endpoint, or on the Hub itself, to which a mirror may redirect."""
+        return url.startswith(f"{self.endpoint}/") or is_hub_host(url)
+
+    def _login(self, url: str) -> dict[str, str]:
+        if not self._is_on_hub(url):
+            return {}
+        return (self._other_login(url) if self._other_login else {}) | self._headers
 
     def send(
-        self, method: str, url: str, headers: dict[str, str] | None = None, follow: bool = True
-    ) -> AbstractContextManager[Any]:
-        """The login goes along only if `url` is on the Hub."""
-        if not self._is_on_hub(url):
-            return request(method, url, self._route, headers or {}, follow=follow)
-        return request(method, url, self._route, self._headers | (headers or {}), auth=self._auth, follow=follow)
+        self, method: str, url: str, headers: dict[str, str] | None = None, to_the_file: bool = True
+    ) -> AbstractContextManager[Response]:
+        """The login goes only to the Hub. Unless `to_the_file`, a redirect that holds a link is the answer."""
 
-    def check(self, address: Address, response: Any) -> None:
+        def follows(response: Response, target: str) -> bool:
+            return to_the_file or "x-linked-etag" not in response.headers and self._is_on_hub(target)
+
+        return request(method, url, self._route, headers or {}, self._login, follows)
+
+    def check(self, address: Address, response: Response) -> None:
         if response.status_code in (200, 206):
             return
         code = response.headers.get("x-error-code")
@@ -96,23 +106,29 @@ class HubClient:
 
     @contextmanager
     def get_file(
-        self, address: Address, version: str, headers: dict[str, str], verify: Callable[[Any], None] = lambda _: None
-    ) -> Iterator[Any]:
+        self,
+        address: Address,
+        version: str,
+        headers: dict[str, str],
+        verify: Callable[[Response], None] = lambda _: None,
+        is_in_git: bool = False,
+    ) -> Iterator[Response]:
         """The response to a request for a file. `verify` is shown each good answer that the Hub itself gives."""
         key = self._key(address, version)
         for _ in range(2):
             with one_at_a_time(key):
                 if is_new := (link := _links.get(key)) is None:
-                    link = self._resolve(address, verify)
+                    link = self.url_of(address) if is_in_git else self._resolve(address, verify)
                     _remember(key, link)
-            with self.send("GET", link or self.url_of(address), headers) as response:
-                if link and response.status_code in _EXPIRED:
+            with self.send("GET", link, headers) as response:
+                if response.status_code in _EXPIRED:
                     if _links.get(key) == link:
                         _links.pop(key, None)
-                    if not is_new:
+                    if not is_new and link != self.url_of(address):
                         continue
-                elif not link and response.is_success:
+                elif response.status_code < 300 and self._is_on_hub(response.url):
                     verify(response)
+                    _remember(key, response.url)  # the Hub redirects a file in git to another of its own addresses
                 yield response
                 return
         raise Transient("the link to the file expired twice")
@@ -123,20 +139,14 @@ class HubClient:
     def _key(self, address: Address, version: str) -> tuple[str, str, str]:
         return self.url_of(address), version, self._headers.get("Authorization", "")
 
-    def _resolve(self, address: Address, verify: Callable[[Any], None]) -> str:
-        """The link to a file, or "" if the Hub sends the file itself."""
-        url = self.url_of(address)
-        for _ in range(_MOST_REDIRECTS):  # within the Hub, as for a repository that was renamed
-            with self.send("HEAD", url, follow=False) as response:
-                response.read()  # so that the connection can be used again
-                if not response.has_redirect_location:
-                    self.check(address, response)
-                    return ""
-                url = str(response.url.join(response.headers["location"]))
-                if not self._is_on_hub(url):
-                    verify(response)
-                    return url
-        raise OSError(f"{address.url}: the Hub redirects without end; check HF_ENDPOINT")
+    def _resolve(self, address: Address, verify: Callable[[Response], None]) -> str:
+        """The link to a file, or else where the Hub sends the file itself."""
+        with self.send("HEAD", self.url_of(address), to_the_file=False) as response:
+            if link := redirect_of(response):
+                verify(response)
+            else:
+                self.check(address, response)
+            return link or response.url
 
 
 def _remember(key: tuple[str, str, str], link: str) -> None:

@@ -105,12 +105,7 @@ class Index:
             yield
 
     def _url(self, file: File, kind: str) -> str:
-        # A query can say which file is meant, but its signature changes from one run to the next.
-        query = file.url.partition("?")[2].split("&") if protocol_of(file.url) == "http" else []
-        # On the Hub the version is a hash of the content, so what is known outlives commits to other files.
-        location = _COMMIT.sub("/", file.location, 1) if protocol_of(file.url) == "hf" else file.location
-        identity = [location, [item for item in query if not _SIGNATURE.match(item)], file.size, file.version]
-        key = hashlib.sha256(json.dumps([*identity, kind]).encode()).hexdigest()[:40]
+        key = key_of(file, kind)
         return f"{self.root}/v{FORMAT_VERSION}/{key[:2]}/{key}"
 
     def _load(self, url: str) -> bytes | None:
@@ -139,6 +134,16 @@ class Index:
             cause = str(error) if isinstance(error, ImportError) else type(error).__name__
             message = f"The index at {location_of(self.root)} can't be written ({cause}), so later runs will repeat "
             _state.get(("warned", self.root), lambda: warn(message + "this work; set index_dir to a writable place"))
+
+
+def key_of(file: File, kind: str) -> str:
+    """A name for a fact about one version of a file. No credential can be had from it."""
+    # A query can say which file is meant, but its signature changes from one run to the next.
+    query = file.url.partition("?")[2].split("&") if protocol_of(file.url) == "http" else []
+    # On the Hub the version is a hash of the content, so what is known outlives commits to other files.
+    location = _COMMIT.sub("/", file.location, 1) if protocol_of(file.url) == "hf" else file.location
+    identity = [location, [item for item in query if not _SIGNATURE.match(item)], file.size, file.version]
+    return hashlib.sha256(json.dumps([*identity, kind]).encode()).hexdigest()[:40]
 
 
 def _seal(url: str, data: bytes) -> bytes:

@@ -10,10 +10,12 @@ from functools import partial
 from itertools import islice
 
 from hf_reshard.errors import DataError, printable, warn
+from hf_reshard.storage.cache import without_fsspec_cache
 from hf_reshard.storage.files import Access, File, is_remote, location_of
 from hf_reshard.storage.filesystems import checks_version, hub_endpoint, local_path, options_for, protocol_of
 from hf_reshard.storage.globs import Glob, has_magic
 from hf_reshard.storage.hub_address import Address
+from hf_reshard.storage.index import Index
 from hf_reshard.storage.listing_memory import Entry, ListingMemory, Scope
 from hf_reshard.storage.remote import kind_of, store_for
 from hf_reshard.storage.retry import retrying
@@ -32,12 +34,12 @@ def list_files(patterns: Sequence[str], access: Access, base: str | None = None)
 
 
 @contextmanager
-def listing_once(access: Access) -> Iterator[Access]:
+def listing_once(access: Access, index: Index | None = None) -> Iterator[Access]:
     """The same access, through which each folder is listed once until the block ends."""
     if access.listings:
         yield access
         return
-    memory = ListingMemory()
+    memory = ListingMemory(index)
     try:
         yield replace(access, listings=memory)
     finally:
@@ -91,6 +93,7 @@ def pinned(url: str, access: Access) -> str:
 
 
 def _absolute(pattern: str, base: str | None) -> str:
+    pattern = without_fsspec_cache(pattern)
     if base and not is_remote(pattern) and not os.path.isabs(os.path.expanduser(pattern)):
         pattern = f"{os.fspath(base).rstrip('/')}/{pattern.removeprefix('./')}"
     return local_path(pattern) if protocol_of(pattern) == "file" else pattern

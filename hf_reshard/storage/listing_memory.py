@@ -31,7 +31,8 @@ class Scope(NamedTuple):
 class ListingMemory:
     """Another process gets an empty one, unless it is forked."""
 
-    def __init__(self) -> None:
+    def __init__(self, index: Any = None) -> None:
+        self.index = index  # the `Index` that keeps listings which can't change
         self.commits: dict[str, str] = {}  # of the Hub's branches and tags
         self._folders: dict[str, list[tuple[Scope, list[Entry]]]] = {}
 

@@ -46,7 +46,13 @@ def kind_of(url: str) -> str:
 
 
 def read_parts(file: File, start: int, stop: int) -> list[bytes]:
-    """A range, in the parts in which it came. The file was listed, so an outage is waited out."""
+    """A range, in the parts in which it came."""
+    cache = file.access.cache
+    return cache.read(file, start, stop, _fetched) if cache else _fetched(file, start, stop)
+
+
+def _fetched(file: File, start: int, stop: int) -> list[bytes]:
+    """The file was listed, so an outage is waited out."""
     store, backoff = store_for(file.url, file.access), Backoff(file.location, patient=True)
     parts: list[bytes] = []
     at = start

@@ -92,14 +92,14 @@ class S3Store:
 
     def widened(self, url: str, scope: Scope) -> Scope:
         """A directory bucket takes only prefixes that end in a slash."""
-        by_folder = url.split("/")[2].endswith(_DIRECTORY_BUCKETS)
+        by_folder = self._fs.split_path(url)[0].endswith(_DIRECTORY_BUCKETS)
         return Scope(
             1 if scope.depth == 1 else None, scope.prefix[: scope.prefix.rfind("/") + 1] if by_folder else scope.prefix
         )
 
     def walk(self, url: str, scope: Scope) -> Iterator[Entry]:
-        bucket, _, key = url.partition("://")[2].partition("/")
-        folder = f"{key.rstrip('/')}/" if key else ""
+        bucket, key, _ = self._fs.split_path(url)  # the bucket may be an access point, whose name holds a slash
+        folder = f"{key.rstrip('/')}/" if key.strip("/") else ""
         query = {
             "Bucket": bucket,
             "Prefix": folder + scope.prefix,

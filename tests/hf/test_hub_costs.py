@@ -2,6 +2,7 @@
 
 import gc
 import itertools
+import multiprocessing
 import random
 import threading
 
@@ -110,3 +111,25 @@ def test_a_bucket_loads_by_name_and_shows_new_files(tmp_path):
         for path in ("buckets/org/b/set", "hf://buckets/org/b/set"):
             assert rows(hf_reshard, path) == {"train": [0, 1, 2], "test": [3, 4]}
         assert rows(hf_reshard, "buckets/org/b") == {"train": [0, 1, 2, 7], "test": [3, 4]}
+
+
+def test_ranks_that_share_an_index_list_a_commit_once_between_them(tmp_path):
+    def rank(counts):
+        dataset = hf_reshard.load_dataset("org/name", split="train", streaming=True, index_dir=tmp_path)
+        counts.put(dataset.count())
+
+    def job():
+        hub.reset()
+        counts, ranks = (context := multiprocessing.get_context("fork")).SimpleQueue(), range(4)
+        for process in (processes := [context.Process(target=rank, args=(counts,)) for _ in ranks]):
+            process.start()
+        assert [process.join() or process.exitcode for process in processes] == [0] * 4
+        return {counts.get() for _ in ranks}, hub.api_calls
+
+    with serve_hub(page_size=10) as hub:
+        hub.add("org/name", {f"data/{n}.jsonl": ROW for n in range(45)})
+        counts, calls = job()
+        assert counts == {45} and 5 <= len(calls) == len(set(calls))
+        assert job() == ({45}, [])
+        hub.add("org/name", {"data/new.jsonl": ROW})
+        assert job()[0] == {46}

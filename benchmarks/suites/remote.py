@@ -2,6 +2,7 @@
 
 import contextlib
 import io
+import tempfile
 import warnings
 from functools import partial
 from pathlib import Path
@@ -43,6 +44,15 @@ def _stream(server: Remote, name: str, path: Path) -> None:
     trials = [forked_trial(lambda at=at: drain(ours(at)), wall) for at in (_url(server, path), path)]
     medians(*trials, runs=1)  # warms the index
     faster(f"{name} over HTTP / local", *medians(*trials), ">= 0.7")
+    with tempfile.TemporaryDirectory() as cache:
+        dataset, local = ours(_url(server, path), cache=cache), ours(path)
+        server.traffic()
+        first_epoch = forked_trial(partial(drain, dataset), wall)()
+        fetched = server.traffic()[1] / data.size(path)
+        report(f"{name}, bytes of a first epoch with a cache", fetched, "x", "<= 1.1", f"{first_epoch:.2f} s")
+        for order, steps in (("in order", lambda d: d), ("shuffled", lambda d: d.shuffle(seed=0))):
+            trials = [forked_trial(partial(drain, steps(one)), wall) for one in (dataset, local)]
+            faster(f"{name} from the cache / local, {order}", *medians(*trials), ">= 0.9")
 
 
 def _ranks(server: Remote, name: str, path: Path, bytes_target: str, requests_target: str = "") -> None:

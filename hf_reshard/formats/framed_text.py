@@ -172,7 +172,14 @@ class FramedText(ABC):
         return len(self.rows_in(run))
 
     def estimate(self) -> Estimate:
-        """The rows and decoded bytes of the file's head, scaled up to the whole file."""
+        found, codec = self.estimate_of_head(), self.content.codec
+        if not codec or not self._can_seek():
+            return found
+        frame = compression.frame_size(self.file, codec, self.index)
+        return found._replace(unit=min(FRAMES_A_UNIT * max(frame, SMALLEST_FRAME_BYTES), self.file.size))
+
+    def estimate_of_head(self) -> Estimate:
+        """The rows and decoded bytes of the file's head, scaled up to the whole file. It looks for no frames."""
         rows = size = head_end = 0
         head = min(PLAIN_HEAD_BYTES, self.file.size) if self.content.direct else COMPRESSED_HEAD_BYTES
         for run in self.runs(0, head << SHIFT):
@@ -183,11 +190,8 @@ class FramedText(ABC):
         if self.content.direct:
             reach = 0 if self.windowed else self.file.size
             return Estimate(rows * (self.file.size - self.start) / max(size, 1), self.file.size, 0, reach)
-        scale, codec = self._end / max(head_end, 1), self.content.codec
-        frame = compression.frame_size(self.file, codec, self.index) if codec and self._can_seek() else self.file.size
-        unit = min(FRAMES_A_UNIT * max(frame, SMALLEST_FRAME_BYTES), self.file.size)
-        reach = 0 if isinstance(self.framing(), Lines) else self.file.size
-        return Estimate(rows * scale, size * scale, unit, reach)
+        scale, reach = self._end / max(head_end, 1), 0 if isinstance(self.framing(), Lines) else self.file.size
+        return Estimate(rows * scale, size * scale, self.file.size, reach)
 
     def positions(self) -> Iterator[tuple[int, np.ndarray]]:
         """Of all its rows, some at a time: a position, and how far beyond it each lies."""

@@ -23,6 +23,7 @@ from hf_reshard.storage.reading import ahead
 from hf_reshard.work.dealing import deal
 from hf_reshard.work.items import Stretches
 from hf_reshard.work.shares import share
+from hf_reshard.work.units import most_places
 
 _SHOWN, _SHOWN_COLUMNS = 64, 20
 _SHOWN_OF_A_STEP, _SHOWN_IN_A_SCAN = 200, 60  # characters
@@ -64,6 +65,7 @@ class Explanation:
     planned: list[str]  # the steps that really run, in the order in which a row passes them
     stages: list[StageReport]  # of a blend that has a schedule, or no end
     pages: list[str]  # how large row groups are entered in their middle, in some of the files
+    compressed: list[str]  # what a resume and a split cost, on files that must be read from their start
     random_row: str | None  # what one row costs under indexed(); before that, only if it is a compressed file's start
 
     @property
@@ -82,6 +84,7 @@ class Explanation:
         lines += [f"planned: {' -> '.join(self.planned)}"] if self.planned != self.steps else []
         lines += [f"scan: {scan}" for scan in self.scans]
         lines += [f"pages: {note}" for note in self.pages]
+        lines += [f"compressed: {note}" for note in self.compressed]
         lines += [f"indexed(): {self.random_row}"] if self.random_row else []
         if found := self.sample:
             files = "" if found.files is None else f" in {found.files} files"
@@ -144,6 +147,7 @@ def explain(
     may_be_costly = any(file.seems_compressed for source in sources for file in source.files.files)
     cost = cost_of_a_row(op, finds_pages=is_indexed) if is_indexed or measure and may_be_costly else None
     return Explanation(
+        compressed=_single_frame_notes(op, consumers, context) if cost and cost.is_a_single_frame else [],
         random_row=str(cost) if cost and (is_indexed or cost.advice) else None,
         steps=[_label(step) for step in trunk(op)],
         planned=_planned(steps),
@@ -191,6 +195,21 @@ def _planned(steps: list[Op]) -> list[str]:
 
 def _is_passed_by_a_shuffle(step: Op) -> bool:
     return isinstance(step, RowStep) and step.lets_shuffles_through and not step.depends_on_order
+
+
+def _single_frame_notes(op: Op, consumers: int, context: ReadContext) -> list[str]:
+    sources = [source for source in file_sources(op) if source.files.any_compressed and source.size]
+    files, size = sum(len(source.files.files) for source in sources), sum(source.size for source in sources)
+    is_shuffled = any(isinstance(step, Shuffle) for step in op.walk())
+    places = most_places(sources[0].space(context).size_estimate(), consumers) if is_shuffled else 1
+    count = min(max(places, len(sources)), max(files // consumers, len(sources)))
+    notes = [
+        f"a resume reads each open file again from its start; a consumer has about {count} open, so that is about "
+        f"{format_size(count * size // files // 2)}, and at most twice as much"
+    ]
+    if any(source.parts for source in sources):
+        notes.append("a split by blocks reads each file up to its last block there, however small the split is")
+    return notes
 
 
 def _page_notes(sources: list[Source]) -> list[str]:

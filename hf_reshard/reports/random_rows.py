@@ -21,6 +21,10 @@ class RowCost(NamedTuple):
     file: str
     advice: str | None  # if a row costs a whole file or row group
 
+    @property
+    def is_a_single_frame(self) -> bool:
+        return self.advice == _BY_FRAMES
+
     def __str__(self) -> str:
         text = f"a random row of {self.file} reads up to about {format_size(self.bytes)}"
         return (

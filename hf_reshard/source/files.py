@@ -13,16 +13,19 @@ from typing import Any
 
 from hf_reshard.formats.base import Estimate, FormatOptions, Reader
 from hf_reshard.formats.detect import open_reader
+from hf_reshard.formats.framed_text import FramedText
 from hf_reshard.formats.table import FORMATS, Format, format_name, revision_of
 from hf_reshard.seeds import derive
 from hf_reshard.sizes import KIB, MIB
 from hf_reshard.storage.files import SHIFT, File
+from hf_reshard.storage.frames import LARGEST_FRAME, may_have_frames
 from hf_reshard.storage.hub_address import Address
 from hf_reshard.storage.index import Index
 from hf_reshard.storage.reading import ahead
 
 TYPICAL_FILES = 8  # how many files are looked at to estimate all
 FEWEST_WHOLE_FILES = 64
+_QUICK_LOOK_BYTES = 384 * KIB
 
 
 class _Readers:
@@ -130,7 +133,32 @@ class Files:
 
     def estimate(self, number: int) -> Estimate:
         file, kind = self.files[number], f"estimate-{self.options_of(number)}"
-        return Estimate(*self.index.once(file, kind, lambda: self.reader(number).estimate()))
+        if self.kind(number) != "compressed" or self.may_have_frames:
+            return Estimate(*self.index.once(file, kind, lambda: self.reader(number).estimate()))
+        found = self.index.get(file, kind) or self.index.once(file, f"{kind}-head", lambda: self._of_head(number))
+        return Estimate(*found)._replace(unit=file.size)
+
+    def _of_head(self, number: int) -> Estimate:
+        reader = self.reader(number)
+        return reader.estimate_of_head() if isinstance(reader, FramedText) else reader.estimate()
+
+    @cached_property
+    def may_have_frames(self) -> bool:
+        """By a look at the largest compressed file. Showing that a file has no frames takes 16 MiB of it.
+
+        That is spent only on a few files, which many consumers must share. Others are planned as single frames.
+        """
+        numbers = [number for number in range(len(self.files)) if self.kind(number) == "compressed"]
+        number = max(numbers, key=lambda number: (self.files[number].size, self.files[number].name))
+        file, depth = self.files[number], LARGEST_FRAME if len(numbers) < TYPICAL_FILES else _QUICK_LOOK_BYTES
+
+        def look() -> bool:
+            reader = self.reader(number)
+            if not isinstance(reader, FramedText) or not reader.content.codec:
+                return True  # measuring such files looks for no frames
+            return may_have_frames(file, reader.content.codec, reader.estimate_of_head().decoded, depth)
+
+        return self.index.once(file, f"may-have-frames-{depth}", look)
 
     @cached_property
     def _typical(self) -> list[tuple[int, Estimate]]:

@@ -1,5 +1,7 @@
 """The rows of files that are laid end to end."""
 
+from __future__ import annotations
+
 import math
 from bisect import bisect_left
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -45,6 +47,9 @@ class Scan(Space):
         self._wanted = WantedIntervals(files, parts, request)
         media = media_columns(row_options.features)
         self._media = MediaCheck(media, request.on_bad_rows, request.problems, files.hub_tokens) if media else None
+
+    def over(self, files: Files) -> Scan:
+        return Scan(files, self._row_options, self._parts, self.request)
 
     @property
     def is_plain(self) -> bool:

@@ -63,16 +63,23 @@ def _open(
             if held:
                 return decode(file, codec, chain([held], chunks(at + len(held))), at), None if at else 0
     if byte > _COSTLY_SKIP:
-        _warned.get(file, lambda: _warn_of_skip(file, codec, byte))
+        _warned.get((file.location.rpartition("/")[0], codec), lambda: _warn_of_skip(file, codec, byte))
     return decode(file, codec, chunks(0), 0), 0
 
 
 def _warn_of_skip(file: File, codec: str, byte: int) -> None:
     warn(
-        f"{file.location}: to start in the middle of this {codec} file, {format_size(byte)} of it must be fetched, "
-        "decompressed and dropped, and likewise by each consumer that shares it. `hf-reshard index` adds seek points "
-        "to gzip and multi-frame files; multi-frame zstd, as `hf-reshard export` writes, can be cut without them"
+        f"{file.location}: to start in the middle of this {codec} file, {format_size(byte)} of it must be read, "
+        f"decompressed and dropped, and likewise in others like it. {remedy_for(file, codec)}"
     )
+
+
+def remedy_for(file: File, codec: str) -> str:
+    """For a file that must be read from its start."""
+    remedy = (
+        "`hf-reshard index` adds seek points" if codec == "gzip" else "Write such files in frames, as export() does"
+    )
+    return remedy + "; with cache= it is fetched only once" * (file.remote and not file.access.cache)
 
 
 def restart(file: File, codec: str, index: Index, position: int) -> int:

@@ -1,18 +1,20 @@
 """Finding where frames (zstd frames, gzip members, bz2 and xz streams) start, without an index."""
 
 from collections.abc import Iterator
+from contextlib import suppress
 from itertools import chain
 
 from hf_reshard.sizes import KIB, MIB
 from hf_reshard.storage.cells import CELL, CorruptStream, decode, fetch
-from hf_reshard.storage.codecs import FRAME_MAGIC
+from hf_reshard.storage.codecs import FRAME_MAGIC, zstd_module
 from hf_reshard.storage.files import File
 from hf_reshard.storage.index import Index
-from hf_reshard.storage.reading import read
+from hf_reshard.storage.reading import blocks, read
 
 LARGEST_FRAME = 16 * MIB
 _LONGEST_SEARCH = 4 * LARGEST_FRAME
-_MAGIC_SIZE = 10
+_MAGIC_SIZE, _HEADER_SIZE = 10, 18
+_SEEK_TABLE_END = b"\xb1\xea\x92\x8f"  # of seekable zstd
 # Chance bytes can pass for one raw zstd block, of 128 KiB at most, but not for what must follow it too.
 _PROOF = 192 * KIB
 
@@ -22,19 +24,42 @@ def frame_size(file: File, codec: str, index: Index) -> int:
     return index.once(file, "frame-size", lambda: _measure(file, codec))
 
 
-def _measure(file: File, codec: str) -> int:
-    chunks, head = fetch(file, 0, 0, MIB), bytearray()
-    # Searching is far cheaper than decoding, and most files have no second magic number at all.
+def may_have_frames(file: File, codec: str, decoded: float, depth: int) -> bool:
+    """A quick guess, from what zstd states or else from the first `depth` bytes. The file holds about `decoded`."""
+    if codec == "zstd":
+        if stated := _stated_size(read(file, 0, _HEADER_SIZE)):
+            return stated < 0.6 * decoded
+        if read(file, file.size - len(_SEEK_TABLE_END), file.size) == _SEEK_TABLE_END:
+            return True
+    return _head_with_a_second_magic(blocks(file, 0, depth, MIB), codec) is not None
+
+
+def _stated_size(header: bytes) -> int | None:
+    """Of the first zstd frame once decompressed, if its writer knew that."""
+    zstd = zstd_module()
+    with suppress(zstd.ZstdError):
+        return zstd.get_frame_info(header).decompressed_size
+    return None
+
+
+def _head_with_a_second_magic(chunks: Iterator[bytes], codec: str) -> bytes | None:
+    """Searching is far cheaper than decoding, and most files have no second magic number at all."""
+    head = bytearray()
     for chunk in chunks:
         head += chunk
         if FRAME_MAGIC[codec].search(head, max(1, len(head) - len(chunk) - _MAGIC_SIZE)):
-            break
+            return bytes(head)
         if len(head) > LARGEST_FRAME + _MAGIC_SIZE:
-            return file.size
-    else:
+            break
+    return None
+
+
+def _measure(file: File, codec: str) -> int:
+    chunks = fetch(file, 0, 0, MIB)
+    if (head := _head_with_a_second_magic(chunks, codec)) is None:
         return file.size
     first, end = None, 0
-    for output in decode(file, codec, chain([bytes(head)], chunks), 0):
+    for output in decode(file, codec, chain([head], chunks), 0):
         if first is None and output.data:
             first = output.frame
         if output.frame == first:

@@ -53,6 +53,12 @@ def unit_count(size: int, estimate: SizeEstimate, sharding: Sharding) -> int:
     return max(min(wanted, round(size / smallest), _MOST_UNITS), 1)
 
 
+def most_places(estimate: SizeEstimate, consumers: int) -> int:
+    """How many units a consumer has open."""
+    in_job, most = (_HEAVY_JOB_PLACES, _MOST_HEAVY_PLACES) if estimate.is_heavy else (_JOB_PLACES, _MOST_PLACES)
+    return min(max(-(-in_job // consumers), _FEWEST_PLACES), _MOST_COMPACT_PLACES if estimate.is_compact else most)
+
+
 class Units:
     """A grid over a space. Units are named by their number in the permuted order."""
 
@@ -102,11 +108,7 @@ class Units:
         expansion = 1.0 if estimate.is_compact else estimate.expansion
         size = int(max(POOL_BYTES * memory, _SMALLEST_POOL_BYTES) / expansion) << SHIFT
         size = min(size, item.buffer_size * estimate.row) if item.buffer_size else size
-        in_job, most = (_HEAVY_JOB_PLACES, _MOST_HEAVY_PLACES) if estimate.is_heavy else (_JOB_PLACES, _MOST_PLACES)
-        most = _MOST_COMPACT_PLACES if estimate.is_compact else most
-        usual = min(
-            max(-(-in_job // consumers), _FEWEST_PLACES), most, max(size // estimate.row, _FEWEST_PLACES) / memory
-        )
+        usual = min(most_places(estimate, consumers), max(size // estimate.row, _FEWEST_PLACES) / memory)
         places = max(round((item.open_units or usual) * memory), 1)
         # Units are opened in equal numbers, or the epoch would end on the few that are left over, and mix badly.
         units = len(touched_units(item.all_boxes))

@@ -5,6 +5,7 @@ import random
 import subprocess
 import sys
 
+import datasets
 import pytest
 import zstandard
 from torch.utils.data import DataLoader
@@ -12,7 +13,7 @@ from torch.utils.data import DataLoader
 import hf_reshard
 from hf_reshard.cli import main
 from hf_reshard.storage import index
-from tests.helpers import consume, everything, ids, load, metered, numbered, write
+from tests.helpers import consume, everything, ids, load, metered, numbered, stopped, write
 from tests.servers.gcs import serve_gcs
 from tests.servers.http import serve_files
 from tests.servers.hub import serve_hub
@@ -152,3 +153,53 @@ def test_many_files_under_a_low_limit_on_open_files(tmp_path):
     )
     done = subprocess.run([sys.executable, "-c", script, f"{tmp_path}/*"], capture_output=True, text=True)
     assert done.stdout.split() == ["300", "300"], done.stderr
+
+
+@pytest.fixture(params=[True, False], ids=["sizes stated", "streamed"])
+def single_frames(tmp_path, request):
+    """A server, and 8 sources of 8 zstd files of 3 MB."""
+    r = random.Random(0)
+    lines = b"".join(b'{"id": %d, "text": "%b"}\n' % (n, r.randbytes(500).hex().encode()) for n in range(6000))
+    (tmp_path / "a").write_bytes(zstandard.ZstdCompressor(write_content_size=request.param).compress(lines))
+    for number in range(64):
+        (tmp_path / f"{number}.jsonl.zst").hardlink_to(tmp_path / "a")
+    with serve_files(tmp_path) as server:
+        yield server, {str(s): [f"{server.url}/{8 * s + n}.jsonl.zst" for n in range(8)] for s in range(8)}
+
+
+def test_planning_a_shuffled_blend_of_single_frames_reads_only_the_files_heads(single_frames):
+    server, sources = single_frames
+    features = datasets.Features(id=datasets.Value("int64"))
+    mix = hf_reshard.blend(
+        {name: {"data_files": urls, "features": features} for name, urls in sources.items()}, [1] * 8, seed=0
+    )
+    first, cold = next(iter(mix)), server.bytes_sent
+    server.reset()
+    assert next(iter(mix)) == first and cold - server.bytes_sent < 64 * 400_000
+
+
+@pytest.mark.filterwarnings("ignore:.*to start in the middle")
+def test_explain_says_what_a_resume_and_a_small_split_of_single_frames_fetch(single_frames):
+    server, sources = single_frames
+    dataset = load(sources["0"] + sources["1"]).shuffle(seed=0, buffer_size=2000)
+    [note] = dataset.explain().compressed
+    state = stopped(dataset, 1, 1, 48_000)[1]
+    server.reset()
+    next(iter(dataset.resume_from(state)))
+    assert "about 16 open" in note and server.bytes_sent == pytest.approx(float(note.split()[-8]) * 1e6, rel=0.5)
+
+    held_out = load(sources["2"]).make_splits("999,1")["validation"]
+    report = held_out.explain()
+    server.reset()
+    assert list(held_out) and report.bytes_read == pytest.approx(server.bytes_sent, rel=0.1)
+    assert "however small the split is" in str(report)
+
+
+@pytest.mark.parametrize(("suffix", "advises_an_index"), [("gz", True), ("zst", False)])
+def test_one_warning_for_a_folder_advises_only_what_can_help(tmp_path, monkeypatch, suffix, advises_an_index):
+    monkeypatch.setattr("hf_reshard.storage.compression._COSTLY_SKIP", 1000)
+    rows = [{"text": random.Random(n).randbytes(500).hex()} for n in range(400)]
+    dataset = load([write(tmp_path / f"{n}.jsonl.{suffix}", rows) for n in range(6)])
+    with pytest.warns(hf_reshard.ReshardWarning, match="to start in the middle") as caught:
+        list(dataset.make_splits("99,1")["validation"])
+    assert ["hf-reshard index" in str(one.message) for one in caught] == [advises_an_index]

@@ -86,7 +86,7 @@ def test_what_a_first_epoch_fetched_serves_all_that_follows(tmp_path, server, ca
     assert sorted(ids(given + everything(again.resume_from(states), 2))) == list(range(4000))
     assert 0 < len(list(again.make_splits("9,1")["validation"])) < 1000
     assert again.indexed()[1234] == list(again)[1234]
-    assert not server.log
+    assert server.bytes_sent <= 4  # a state hashes the first bytes, and no reading needs Parquet's magic number
 
 
 def test_a_rank_fetches_only_its_own_and_workers_share_what_they_fetch(tmp_path, server, cache):
@@ -94,9 +94,8 @@ def test_a_rank_fetches_only_its_own_and_workers_share_what_they_fetch(tmp_path,
     features = datasets.Features(id=datasets.Value("int64"), text=datasets.Value("string"))
     own = load(f"{server.url}/a.jsonl", cache=cache, features=features).split_by_node(1, 4)
     first = sorted(sum(own.loader(50, num_workers=2, even=False, collate_fn=ids), []))
-    assert server.bytes_sent < 1.3 * path.stat().st_size / 4
-    server.reset()
-    assert ids(own) == first and not server.log
+    assert server.bytes_sent < 1.1 * path.stat().st_size / 4 and ids(own) == first
+    assert server.bytes_sent < 1.1 * path.stat().st_size / 4
 
 
 def test_a_new_version_of_a_file_is_fetched(tmp_path, server, cache):
@@ -146,8 +145,8 @@ def test_the_least_recently_used_go_first_and_other_files_stay(server, cache):
 
 def test_the_limit_is_by_default_a_share_of_the_free_disk(server, cache):
     with mock.patch("shutil.disk_usage", lambda _: mock.Mock(free=4 * MB - size_of(cache))):
-        list(read_at_random(opened(server, cache), random.Random(0), 60))
-    assert MB < size_of(cache) <= 2 * MB
+        sizes = [size_of(cache) for _ in read_at_random(opened(server, cache), random.Random(0), 60)]
+    assert 1.5 * MB < max(sizes) <= 2 * MB
 
 
 def test_a_full_disk_changes_no_byte_and_leaves_nothing_behind(server, cache):

@@ -20,6 +20,7 @@ from hf_reshard.migrations.streams.groups import Batched, Packed, Regrouped
 from hf_reshard.migrations.streams.numbered import Numbered, Zipped, with_indices
 from hf_reshard.migrations.streams.shuffle import rotated
 from hf_reshard.migrations.streams.sources import ByNumber, InFiles
+from hf_reshard.source.files import Files
 from hf_reshard.source.scan import Scan
 from hf_reshard.stages.groups import Groups
 from hf_reshard.stages.stage import Stage
@@ -48,6 +49,12 @@ class Sample(Step):
         return narrow(_stream_of(self, context), share)
 
 
+class _MeasuredFiles(Files):
+    """The old shuffles and shares rest on the first frames of several files."""
+
+    may_have_frames = True
+
+
 def _stream_of(op: Node, context: Context) -> Stream:
     def work(lo: int, hi: int, in_order: bool) -> Work:
         return (Stretches(((lo << SHIFT, hi << SHIFT),)),)
@@ -55,7 +62,9 @@ def _stream_of(op: Node, context: Context) -> Stream:
     assert isinstance(op.live, Origin)
     pipeline = op.pipeline(context)
     if isinstance(space := pipeline.space, Scan):
-        return InFiles(space)
+        files = space.files
+        measured = _MeasuredFiles(files.files, files.options, files.index, files.loose)
+        return InFiles(space.over(measured) if files.any_compressed else space)
     return ByNumber(space.end >> SHIFT, space.size_estimate().row >> SHIFT, pipeline, work)
 
 

@@ -14,7 +14,20 @@ from tests.servers.hub import serve_hub
 
 SUITES = [
     *("rows", "formats", "peers", "schema", "shares", "shuffle", "training", "pages", "memory"),
-    *("chains", "resume", "epochs", "progress", "indexed", "files", "remote", "tars", "sample", "export", "scale"),
+    *(
+        "chains",
+        "resume",
+        "epochs",
+        "progress",
+        "indexed",
+        "files",
+        "remote",
+        "starts",
+        "tars",
+        "sample",
+        "export",
+        "scale",
+    ),
 ]
 
 

@@ -17,7 +17,8 @@ import time
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, lru_cache
+from itertools import pairwise
 from pathlib import Path
 from typing import Any
 
@@ -29,12 +30,12 @@ from hf_reshard.sizes import KIB, MIB, parse_size
 from hf_reshard.storage.files import File, is_remote
 from hf_reshard.storage.filesystems import local_path
 from hf_reshard.storage.index import key_of
-from hf_reshard.storage.threads import PerProcess
+from hf_reshard.storage.threads import PerProcess, note_a_read
 
 Fetch = Callable[[File, int, int], list[bytes]]
 
 _REGION = 4 * MIB  # no entry crosses a multiple of it, so a read has only a short list of entries to look through
-_PAGE = 64 * KIB
+_PAGE = 32 * KIB
 _DISK_BLOCK = 4 * KIB
 _SHARE_OF_FREE_SPACE = 0.5
 _KEPT_SHARE = 0.9  # of the limit, once it is reached. Evicting lists every entry, so it is done seldom.
@@ -78,7 +79,8 @@ class Cache:
             self._warn(f"the server gives no version of {file.location}, so such files aren't kept in the cache")
         if not file.version or not self._is_usable():
             return fetch(file, start, stop)
-        key, parts, reached = key_of(file, "bytes"), list[bytes](), start
+        key, parts, reached = _key_of(file), list[bytes](), start
+        note_a_read(is_quick=stop - start < MIB)  # any fetch takes that back
         for at, data in [*self._held(key, start, stop), (stop, b"")]:
             if reached < at:
                 parts.append(b"".join(fetch(file, reached, at)))
@@ -143,7 +145,7 @@ class Cache:
         descriptor, temporary = tempfile.mkstemp(".tmp", dir=f"{self._root}/v1")
         try:
             with open(descriptor, "wb") as stream:
-                stream.write(_checksums(path, 0, data))
+                stream.write(_checksums(path, 0, _pages(b"", data, b"")))
                 stream.write(data)
             with FileLock(f"{self._root}/lock", mode=0o600).acquire(_LOCK_SECONDS, poll_interval=0.001):
                 self._make_room(size, temporary)
@@ -188,6 +190,11 @@ class Cache:
         return used
 
 
+@lru_cache(maxsize=2048)
+def _key_of(file: File) -> str:
+    return key_of(file, "bytes")
+
+
 def _entries_in(folder: str) -> list[tuple[int, int]]:
     try:
         ends = (name.partition("-") for name in os.listdir(folder))
@@ -200,25 +207,36 @@ def _read_entry(folder: str, first: int, last: int, lo: int, hi: int) -> bytes |
     """The file's bytes `lo` to `hi`. None if the entry has gone or is damaged."""
     path, page = f"{folder}/{first}-{last}", (lo - first) // _PAGE
     begin, end = page * _PAGE, min(_pages_in(hi - first) * _PAGE, last - first)
+    edges = [8 * _pages_in(last - first) + at for at in (begin, lo - first, hi - first, end)]
     with suppress(OSError):
         descriptor = os.open(path, os.O_RDONLY)
         try:
             stored = os.pread(descriptor, 8 * _pages_in(end - begin), 8 * page)
-            data = os.pread(descriptor, end - begin, 8 * _pages_in(last - first) + begin)
+            # The rest of the first and last pages is read apart, so that the wanted bytes need no copy.
+            before, data, after = (os.pread(descriptor, stop - start, start) for start, stop in pairwise(edges))
         finally:
             os.close(descriptor)
-        if len(data) == end - begin and stored == _checksums(path, page, memoryview(data)):
+        if len(data) == hi - lo and stored == _checksums(path, page, _pages(before, data, after)):
             with suppress(OSError):  # a cache that can't be written still serves
                 _touch(path)
-            return data[lo - first - begin : hi - first - begin]
+            return data
         os.unlink(path)
     return None
 
 
-def _checksums(path: str, first_page: int, data: memoryview) -> bytes:
+def _pages(before: bytes, data: bytes | memoryview, after: bytes) -> list[bytes | memoryview]:
+    """Of the three together. The first and the last are each less than a page."""
+    view = memoryview(data)
+    pages: list[bytes | memoryview] = [view[max(at, 0) : at + _PAGE] for at in range(-len(before), len(view), _PAGE)]
+    pages[0] = before + pages[0]
+    pages[-1] = bytes(pages[-1]) + after
+    return pages
+
+
+def _checksums(path: str, first_page: int, pages: list[bytes | memoryview]) -> bytes:
     """They cover the entry's name and each page's number, so bytes in the wrong place are damage too."""
     seed = xxhash.xxh32_intdigest("/".join(path.split("/")[-2:]).encode()) + first_page
-    sums = [xxhash.xxh3_64_intdigest(data[n * _PAGE :][:_PAGE], seed + n) for n in range(_pages_in(len(data)))]
+    sums = [xxhash.xxh3_64_intdigest(page, seed + number) for number, page in enumerate(pages)]
     return struct.pack(f"<{len(sums)}Q", *sums)
 
 

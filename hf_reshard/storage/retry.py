@@ -8,7 +8,7 @@ from typing import TypeVar
 
 from hf_reshard.errors import warn
 from hf_reshard.sizes import KIB
-from hf_reshard.storage.threads import stop_if_abandoned
+from hf_reshard.storage.threads import note_a_read, stop_if_abandoned
 
 T = TypeVar("T")
 
@@ -53,6 +53,7 @@ class Backoff:
     def __init__(self, location: str, patient: bool) -> None:
         self._location, self._patience = location, patience() if patient else None
         self.restart()
+        note_a_read(is_quick=False)
 
     def restart(self) -> None:
         """Some of the work got done, so earlier failures no longer count."""

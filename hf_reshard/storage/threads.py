@@ -8,7 +8,7 @@ import weakref
 from collections import deque
 from collections.abc import Callable, Hashable, Iterable, Iterator, MutableMapping
 from itertools import islice
-from typing import Any, Generic, TypeVar
+from typing import Any, Generic, TypeVar, cast
 
 from hf_reshard.clock import Clock, wait_for
 
@@ -16,6 +16,8 @@ T = TypeVar("T")
 R = TypeVar("R")
 
 _EXIT_WAIT = 2.0
+_QUICK_READS_IN_A_ROW = 32
+_quick_reads = 0  # since the last request
 
 
 def ahead(function: Callable[[T], R], items: Iterable[T], depth: int) -> Iterator[R]:
@@ -35,16 +37,34 @@ def _ahead(function: Callable[[T], R], items: Iterator[T], width: int, depth: in
     if depth < 1:
         yield from map(function, items)
         return
-    calls = deque(_Call(function, item) for item in islice(items, width))
-    try:
-        while calls:
-            result, width = calls[0].result(), min(2 * width, depth)
-            calls.popleft()
+    calls, end = deque[_Call[T, R]](), object()
+
+    def start_more() -> None:
+        if _quick_reads < _QUICK_READS_IN_A_ROW:
             calls.extend(_Call(function, item) for item in islice(items, width - len(calls)))
+
+    try:
+        start_more()
+        while True:
+            if calls:
+                result = calls[0].result()
+                calls.popleft()
+            elif (item := next(items, end)) is end:
+                return
+            else:
+                result = function(cast(T, item))
+            width = min(2 * width, depth)
+            start_more()
             yield result
     finally:
         for call in calls:
             call.abandoned = True
+
+
+def note_a_read(is_quick: bool) -> None:
+    """Threads hide waits. While every read is a small one that the cache has, they would only halve the speed."""
+    global _quick_reads
+    _quick_reads = _quick_reads + 1 if is_quick else 0
 
 
 class Abandoned(BaseException):

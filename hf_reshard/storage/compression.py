@@ -9,7 +9,7 @@ from hf_reshard.storage import seek_points
 from hf_reshard.storage.cells import CELL, Output, Segment, decode, fetch, place
 from hf_reshard.storage.codecs import CODEC_SUFFIXES, codec_of
 from hf_reshard.storage.files import SHIFT, File
-from hf_reshard.storage.frames import find_frame, frame_size
+from hf_reshard.storage.frames import find_frame, frame_size, frame_size_to_reach
 from hf_reshard.storage.index import Index
 from hf_reshard.storage.threads import PerProcess
 
@@ -58,7 +58,7 @@ def _open(
                 return resumed
         elif seek and seek.serves:
             return decode(file, codec, chunks(seek.serves), seek.serves), seek.point.offset
-        elif not seek and not offsets and (typical := frame_size(file, codec, index)) < file.size:
+        elif not seek and not offsets and (typical := frame_size_to_reach(byte, file, codec, index)) < file.size:
             at, held = find_frame(file, codec, byte, typical)
             if held:
                 return decode(file, codec, chain([held], chunks(at + len(held))), at), None if at else 0

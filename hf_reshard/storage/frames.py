@@ -24,6 +24,14 @@ def frame_size(file: File, codec: str, index: Index) -> int:
     return index.once(file, "frame-size", lambda: _measure(file, codec))
 
 
+def frame_size_to_reach(byte: int, file: File, codec: str, index: Index) -> int:
+    """As `frame_size`, but the file's size if finding out would cost over an eighth of reading up to `byte`."""
+    is_cheap = byte // 8 >= LARGEST_FRAME or index.get(file, "frame-size") is not None
+    if is_cheap or _head_with_a_second_magic(blocks(file, 0, byte // 8, MIB), codec):
+        return frame_size(file, codec, index)
+    return file.size
+
+
 def may_have_frames(file: File, codec: str, decoded: float, depth: int) -> bool:
     """A quick guess, from what zstd states or else from the first `depth` bytes. The file holds about `decoded`."""
     if codec == "zstd":

@@ -186,7 +186,8 @@ def test_explain_says_what_a_resume_and_a_small_split_of_single_frames_fetch(sin
     state = stopped(dataset, 1, 1, 48_000)[1]
     server.reset()
     next(iter(dataset.resume_from(state)))
-    assert "about 16 open" in note and server.bytes_sent == pytest.approx(float(note.split()[-8]) * 1e6, rel=0.5)
+    usual = float(note.split()[-8]) * 1e6
+    assert "about 16 open" in note and "at most twice" in note and 0.8 * usual < server.bytes_sent < 2 * usual
 
     held_out = load(sources["2"]).make_splits("999,1")["validation"]
     report = held_out.explain()

@@ -18,6 +18,7 @@ from tests.servers.http import serve_files
 from tests.servers.hub import serve_hub
 
 _RANKS, _AT_ONCE = 64, 4
+_CARD = b"---\nconfigs:\n- {config_name: default, data_files: data/*}\n---\n"
 
 
 def run() -> None:
@@ -57,10 +58,10 @@ def _first_batch(rank: int, index: str) -> None:
 
 def _large_job() -> None:
     with serve_hub() as hub:
-        hub.add("bench/large", {"one.jsonl.zst": _zstd(100 * MB)})
+        hub.add("bench/large", {"README.md": _CARD, "one.jsonl.zst": _zstd(100 * MB)})
         repo, files = hub.repos["bench/large"], data.scaled(100_000)
-        [content] = repo.tree("main").values()
-        repo.commit("main", {f"data/{number:06}.jsonl.zst": content for number in range(files)})
+        card, content = repo.tree("main").values()
+        repo.commit("main", {"README.md": card} | {f"data/{n:06}.jsonl.zst": content for n in range(files)})
         repo.entries = cache(repo.entries)  # or each page would take the stand-in half a second
         index = empty_index()
         for state in ("cold", "warm"):

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import copy
 from collections.abc import Callable, Iterator, Sequence
+from functools import partial
 from itertools import chain
 from operator import call
 
@@ -12,12 +14,14 @@ import pyarrow as pa
 from hf_reshard.rows.base import Edit, Rows, Types
 from hf_reshard.rows.edited import EditedRows
 from hf_reshard.schema.conform import Row
+from hf_reshard.schema.tensors import without_tensors
 
 _HANDFUL = 64
 
 
 class DeferredRows(Rows):
     def __init__(self, makers: list[Callable[[], Row]]) -> None:
+        """The rows that they make may hold NumPy arrays."""
         self._makers = makers
 
     def __len__(self) -> int:
@@ -30,10 +34,14 @@ class DeferredRows(Rows):
         return DeferredRows([self._makers[number] for number in numbers.tolist()])
 
     def dicts(self, arrays: bool = False) -> Iterator[Row]:
-        return map(call, self._makers)
+        rows = map(call, self._makers)
+        return rows if arrays else map(without_tensors, rows)
 
     def arrow(self, types: Types) -> pa.Table:
-        return types.table_of(list(self.dicts()))
+        return types.table_of(list(self.dicts(arrays=True)))
+
+    def copied(self) -> Rows:
+        return DeferredRows([partial(_copy_of, make) for make in self._makers])
 
     def edited(self, edit: Edit) -> Rows:
         return EditedRows(self, edit)
@@ -44,3 +52,7 @@ class DeferredRows(Rows):
 
     def joined(self, later: Sequence[DeferredRows]) -> Rows:
         return DeferredRows(list(chain(self._makers, *(other._makers for other in later))))
+
+
+def _copy_of(make: Callable[[], Row]) -> Row:
+    return copy.deepcopy(make())

@@ -30,7 +30,7 @@ class EditedRows(Rows):
         return EditedRows(self._rows.take(numbers), self._edit)
 
     def dicts(self, arrays: bool = False) -> Iterator[Row]:
-        return chain.from_iterable(map(self._edit.on_dicts, handfuls(self._rows.dicts(), self.handful)))
+        return chain.from_iterable(map(self._edit.on_dicts, handfuls(self._rows.dicts(arrays), self.handful)))
 
     def arrow(self, types: Types) -> pa.Table:
         try:

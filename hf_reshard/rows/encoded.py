@@ -135,6 +135,10 @@ class EncodedRows(Rows):
     # What decoders use.
 
     @property
+    def lengths(self) -> np.ndarray:
+        return self._places[2] - self._places[1]
+
+    @property
     def mean_bytes(self) -> float:
         if self._length and self._breaks == [0, self._length]:
             return (self._places.item(2, -1) - self._places.item(1, 0)) / self._length
@@ -151,7 +155,7 @@ class EncodedRows(Rows):
                 edges = [*self._places[1, first:last:step].tolist(), self._places.item(2, last - 1)]
                 yield from _between(self._buffers[self._places.item(0, first)].view, edges, first, last, step)
             return
-        lengths = self._places[2] - self._places[1]
+        lengths = self.lengths
         short = self._length and lengths.min() > _INLINE_BYTES and lengths.mean() < _LONG_BYTES
         if short and self._places[2].max() < 2**31:
             yield from self._gathered(lengths, step)

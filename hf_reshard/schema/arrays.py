@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Container
 from functools import lru_cache, partial
-from itertools import pairwise
 from operator import methodcaller
 from typing import Any
 
@@ -13,10 +12,9 @@ from datasets import Features
 from hf_reshard.errors import DataError
 from hf_reshard.schema import jsontext
 from hf_reshard.schema.shape import Nested, Shape, fits_float, integer_marks, merged
+from hf_reshard.schema.tensors import tensor_type, tensors_of
 from hf_reshard.schema.unify import features_of, is_list, portable, shape_of, time_facts, unify
 
-_NUMBERS = {pa.type_for_alias(f"{sign}int{bits}").id for sign in ("", "u") for bits in (8, 16, 32, 64)}
-_NUMBERS |= {pa.float32().id, pa.float64().id}
 UNHOLDABLE = (OverflowError, UnicodeDecodeError)  # what pyarrow raises for a year past 9999, or for broken text
 
 
@@ -160,7 +158,7 @@ def values_of(array: pa.Array | pa.ChunkedArray) -> list[Any]:
 @lru_cache(maxsize=1024)
 def values_reader(kind: pa.DataType, arrays: bool = False) -> Callable[[pa.Array], list[Any]]:
     """A function like `values_of`, for arrays of one type. With `arrays`, lists of numbers are NumPy arrays."""
-    if isinstance(kind, pa.ListType | pa.LargeListType) and kind.value_type.id in _NUMBERS:
+    if tensor_type(kind):
         return partial(_lists_of_numbers, arrays=arrays)
     if (wanted := portable(kind)) != kind:
         read = values_reader(wanted, arrays)
@@ -171,16 +169,11 @@ def values_reader(kind: pa.DataType, arrays: bool = False) -> Callable[[pa.Array
 
 
 def _lists_of_numbers(array: pa.Array, arrays: bool) -> list[Any]:
-    """Token ids: slices of one NumPy array take a fifth less time than `to_pylist`, or as arrays next to none."""
-    items = array.values
-    if array.null_count or items.null_count or not len(array):
+    """Slices of one NumPy array take a fifth less time than `to_pylist` on long lists, or as arrays next to none."""
+    if not len(array) or not arrays and array.offsets[-1].as_py() - array.offsets[0].as_py() < 32 * len(array):
         return array.to_pylist()
-    numbers, edges = items.to_numpy(), array.offsets.to_numpy().tolist()
-    if arrays:
-        return [numbers[start:stop] for start, stop in pairwise(edges)]
-    if edges[-1] - edges[0] < 32 * len(array):
-        return array.to_pylist()
-    return [numbers[start:stop].tolist() for start, stop in pairwise(edges)]
+    tensors = tensors_of(array)
+    return array.to_pylist() if tensors is None else tensors if arrays else [tensor.tolist() for tensor in tensors]
 
 
 def _integer_facts(array: pa.Array | pa.ChunkedArray) -> set[str]:

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field, replace
 from enum import IntEnum
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
@@ -14,6 +14,7 @@ from hf_reshard.schema.arrays import has_json
 from hf_reshard.schema.casts import of_kind, time_of_text
 from hf_reshard.schema.media import is_media, is_stored
 from hf_reshard.schema.shape import Nested, Shape, fits_float
+from hf_reshard.schema.tensors import TensorType, tensor_type
 from hf_reshard.schema.unify import Feature, describe, is_list, type_of
 
 Row = dict[str, Any]
@@ -64,7 +65,12 @@ class Schema:
 
     @cached_property
     def columns(self) -> dict[str, Conform]:
-        return {name: conformer(feature, name, self.declared, self.nested) for name, feature in self.features.items()}
+        """A NumPy array that is just what its column says stays one."""
+        found = {name: conformer(feature, name, self.declared, self.nested) for name, feature in self.features.items()}
+        for name, feature in self.features.items():
+            if isinstance(feature, List | LargeList) and (tensors := tensor_type(type_of(feature))):
+                found[name] = partial(_unless_a_tensor, tensors, found[name])
+        return found
 
     def conform(self, row: Row, misfits: Misfits) -> Row:
         """`row` under this schema. A value that doesn't fit is kept as written, and its path added to `misfits`."""
@@ -80,6 +86,10 @@ class Schema:
     def misfit_cause(self, path: str) -> str:
         feature = self.features.get(path)
         return f"field {path!r} doesn't fit features=" + (f" ({describe(feature)})" if feature else "")
+
+
+def _unless_a_tensor(tensors: TensorType, conform: Conform, value: Any, misfits: Misfits) -> Any:
+    return value if tensors.holds(value) else conform(value, misfits)
 
 
 def _is_jsonlike(kind: pa.DataType) -> bool:
@@ -124,8 +134,11 @@ def _converter(feature: Feature, path: str, declared: Declared, nested: Nested) 
         return lambda value, misfits: _conform_object(_only(value, dict), children, path + ".", misfits, False)
     if isinstance(feature, List | LargeList):
         fit, length = conformer(feature.feature, path + "[]", declared, nested.in_list), getattr(feature, "length", -1)
+        usual = _usual_type(feature.feature)
 
         def convert_list(value: Any, misfits: Misfits) -> Any:
+            if length < 0 and usual and _is_a_list_of(usual, value):
+                return value
             items = _only(value, list | tuple)
             _require(length in (-1, len(items)))
             return [None if item is None else fit(item, misfits) for item in items]
@@ -139,10 +152,22 @@ def _converter(feature: Feature, path: str, declared: Declared, nested: Nested) 
     return lambda value, _: scalar(value)
 
 
+def _usual_type(feature: Feature) -> type | None:
+    """That of the values which fit as they are."""
+    return _PYTHON_TYPES.get(feature.dtype) if isinstance(feature, Value) else None
+
+
+def _is_a_list_of(kind: type, value: Any) -> bool:
+    """It takes no Python step for an item."""
+    if type(value) is not list or set(map(type, value)) != {kind}:
+        return False
+    return kind is not int or min(value) >= -(2**63) and max(value) < 2**63
+
+
 def _keeping_keys(feature: dict[str, Feature], children: dict[str, Conform], path: str) -> Conform:
     """For objects that gain no keys: one with other keys than `feature`, or in another order, is a misfit."""
     keys = tuple(feature)
-    usual = tuple(_PYTHON_TYPES.get(child.dtype) if isinstance(child, Value) else None for child in feature.values())
+    usual = tuple(map(_usual_type, feature.values()))
 
     def convert(value: Any, misfits: Misfits) -> Any:
         _require(isinstance(value, dict) and tuple(value) == keys)

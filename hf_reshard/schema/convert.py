@@ -5,6 +5,7 @@ from functools import lru_cache
 from itertools import chain
 from typing import Any
 
+import numpy as np
 import pyarrow as pa
 from datasets import Features
 
@@ -20,6 +21,7 @@ from hf_reshard.schema.arrays import (
 )
 from hf_reshard.schema.conform import Declared, Row, conformer
 from hf_reshard.schema.shape import Nested, Shape
+from hf_reshard.schema.tensors import lists_of, tensor_type
 from hf_reshard.schema.unify import Feature, is_list, resolve, shape_of, type_of
 
 _FAILURES = (pa.ArrowException, TypeError, ValueError, OverflowError)
@@ -82,6 +84,9 @@ def _column(values: list[Any], hint: Feature, widen: bool, nested: Nested) -> tu
     With `widen`, that feature also holds whatever the hint does. Either way pyarrow's own inference is tried first,
     since it is quick, and the values are looked at one by one only where it would change one.
     """
+    tensors = tensor_type(type_of(hint)) if hint is not None and values and type(values[0]) is np.ndarray else None
+    if tensors and all(map(tensors.holds, values)):
+        return hint, lists_of(values, type_of(hint))
     sample = next((value for value in values if value is not None), None)
     if hint is not None and has_json(type_of(hint)) or isinstance(sample, dict) and hint is None:
         natural = None

@@ -3,6 +3,7 @@
 from functools import cache
 from itertools import chain
 from operator import itemgetter
+from types import NoneType
 from typing import Any
 
 import msgspec
@@ -11,7 +12,10 @@ import pyarrow as pa
 
 from hf_reshard.schema.conform import WIDE
 from hf_reshard.schema.convert import typed_array
+from hf_reshard.schema.decoder_types import PYTHON_TYPES
 from hf_reshard.schema.shape import Nested
+
+_PYTHON_TYPES = {pa.type_for_alias(dtype): kind for dtype, kind in PYTHON_TYPES.items()}
 
 
 @cache
@@ -42,9 +46,22 @@ def _array(values: list[Any], kind: pa.DataType, nested: Nested) -> pa.Array:
     return array_of_values(msgspec.to_builtins(values) if holds_structs else values, kind, nested)
 
 
+def _require_type(values: list[Any], kind: pa.DataType) -> None:
+    wanted = dict if isinstance(kind, pa.StructType) else list if kind.num_fields else _PYTHON_TYPES.get(kind)
+    if wanted and not set(map(type, values)) <= {wanted, NoneType}:
+        raise ValueError
+
+
 def array_of_values(values: list[Any], kind: pa.DataType, nested: Nested) -> pa.Array:
-    """Objects that keep their keys are taken apart here: pyarrow would fill in the keys that one lacks."""
-    if nested is Nested.UNION or "struct<" not in str(kind):
+    """Objects that keep their keys are taken apart here. pyarrow would fill in their keys, and cast their values."""
+    if nested is Nested.EXACT_INSIDE and not isinstance(kind, pa.JsonType):
+        _require_type(values, kind)
+    if (
+        nested is Nested.UNION
+        or not kind.num_fields
+        or nested is not Nested.EXACT_INSIDE
+        and "struct<" not in str(kind)
+    ):
         return typed_array(values, kind)
     present = [value for value in values if value is not None]
     mask = pa.array([value is None for value in values]) if len(present) < len(values) else None
@@ -55,7 +72,8 @@ def array_of_values(values: list[Any], kind: pa.DataType, nested: Nested) -> pa.
             [value and value[name] for value in values] if mask is not None else list(map(itemgetter(name), values))
             for name in kind.names
         )
-        children = [array_of_values(column, child.type, nested) for column, child in zip(columns, kind, strict=True)]
+        pairs = zip(columns, kind, strict=True)
+        children = [array_of_values(column, child.type, nested.in_object) for column, child in pairs]
         return pa.StructArray.from_arrays(children, fields=list(kind), mask=mask)
     if not isinstance(kind, pa.ListType):
         raise ValueError

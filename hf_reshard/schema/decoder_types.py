@@ -2,6 +2,7 @@
 
 from functools import cache, reduce
 from operator import or_
+from types import NoneType
 from typing import Annotated, Any, Literal
 
 import msgspec
@@ -13,6 +14,9 @@ from hf_reshard.schema.unify import Feature
 
 # msgspec rounds an integer that it reads as a float; below 2**53 that is exact.
 _FLOAT = Annotated[float, msgspec.Meta(gt=-EXACT_FLOAT, lt=EXACT_FLOAT)]
+# A float type alone would take integers too, and make floats of them.
+_NO_INTEGER = Annotated[int, msgspec.Meta(ge=1, le=0)]
+PYTHON_TYPES = {"string": str, "int64": int, "uint64": int, "float64": float, "bool": bool, "null": NoneType}
 
 
 class Unsupported(Exception):
@@ -47,11 +51,9 @@ def feature_type(feature: Feature, nested: Nested, declared: bool, json_depth: i
     if isinstance(feature, Json):
         return json_type(json_depth)
     if isinstance(feature, dict) and nested.keeps_keys:
-        # A struct would fill in and reorder keys. A typed dict does neither, but has one type for all its values.
-        kinds = list(feature.values())
-        if any(kind != Value("string") for kind in kinds):
+        if declared:
             raise Unsupported
-        return _nullable(dict[Literal[tuple(feature)], str | None])  # type: ignore[misc]
+        return _as_written_type([feature], json_depth)
     if isinstance(feature, dict):
         return _nullable(
             struct_type({key: feature_type(child, nested, declared, json_depth) for key, child in feature.items()})
@@ -70,6 +72,31 @@ def feature_type(feature: Feature, nested: Nested, declared: bool, json_depth: i
     raise Unsupported
 
 
+def _as_written_type(features: list[Feature], json_depth: int) -> Any:
+    """Any value that one of `features` has, decoded with no change.
+
+    A struct would fill in and reorder keys. A typed dict does neither, but has one type for all its values. So a new
+    key or kind of value is noticed, and a value that only another key has had is not.
+    """
+    if any(isinstance(feature, Json) for feature in features):
+        return json_type(json_depth)
+    objects = [feature for feature in features if isinstance(feature, dict)]
+    lists = [feature for feature in features if isinstance(feature, List) and feature.length < 0]
+    dtypes = [feature.dtype for feature in features if isinstance(feature, Value) and feature.dtype in PYTHON_TYPES]
+    if len(objects) + len(lists) + len(dtypes) < len(features):
+        raise Unsupported
+    kinds: list[Any] = list({PYTHON_TYPES[dtype] for dtype in dtypes} - {NoneType})
+    if float in kinds and int not in kinds:
+        kinds.append(_NO_INTEGER)
+    if objects:
+        keys = tuple(dict.fromkeys(key for one in objects for key in one))
+        values = _as_written_type([child for one in objects for child in one.values()], json_depth)
+        kinds.append(dict[Literal[keys], values])  # type: ignore[valid-type]
+    if lists:
+        kinds.append(list[_as_written_type([one.feature for one in lists], json_depth)])  # type: ignore[misc]
+    return _nullable(*kinds)
+
+
 def _refuse(text: Any) -> Any:
     raise ValueError
 
@@ -82,8 +109,7 @@ def _shape_type(shape: Shape) -> Any:
         limit = 2**63 if "inexact" in marks else EXACT_FLOAT - 1
         kinds.append(_integer(-limit if "negative" in marks else 0, limit))
     if "double" in marks:
-        # A float type alone would take integers too, and hide one that float64 rounds.
-        kinds += [float] if kinds else [float, _integer(1, 0)]
+        kinds += [float] if kinds else [float, _NO_INTEGER]
     kinds += [
         kind for mark, kind in (("string", str), ("bool", bool), ("map", dict), ("ragged", dict)) if mark in marks
     ]

@@ -77,7 +77,7 @@ class File:
     def remote(self) -> bool:
         return is_remote(self.url)
 
-    @property
+    @cached_property
     def location(self) -> str:
         return location_of(self.url)
 

@@ -8,7 +8,7 @@ cells           -> typed rows                         columns.py
 
 from codecs import BOM_UTF8
 from collections.abc import Iterator
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from typing import Any
 
 import numpy as np
@@ -21,12 +21,15 @@ from hf_reshard.formats.csv.dialect import Dialect, sniff
 from hf_reshard.formats.csv.framing import QuotedLines
 from hf_reshard.formats.csv.splitting import Cells, CellSplitter
 from hf_reshard.formats.csv.syntax import Syntax
+from hf_reshard.formats.csv.waiting import CsvDecoder
+from hf_reshard.formats.encoding import Encoding
 from hf_reshard.formats.framed_text import OpenedText
 from hf_reshard.formats.framing import Lines, Offsets
 from hf_reshard.formats.parsed import Parsed
 from hf_reshard.formats.problems import ProblemLog
 from hf_reshard.formats.records import MID_RECORD, RecordRun
 from hf_reshard.formats.textual import TextualReader
+from hf_reshard.rows import Buffer, EncodedRows
 from hf_reshard.schema.shape import Nested, Shape
 from hf_reshard.sizes import KIB, MIB
 from hf_reshard.storage import reading
@@ -62,6 +65,7 @@ class CsvReader(TextualReader):
         self._splitter = CellSplitter(
             self.dialect.names, self._syntax, encoding, options.like_pandas, len(self.dialect.spare)
         )
+        self._waiting_splitter = replace(self._splitter, encoding=Encoding(content, "utf-8"))
         self._typer = ColumnTyper(self.dialect.decimal, trims_numbers=options.like_pandas)
         super().__init__(text, self.dialect.start, f"{self._syntax}-r1")
 
@@ -165,7 +169,13 @@ class CsvReader(TextualReader):
         return self._splitter.cells(run, self.rows_in(run))
 
     def parse(self, run: RecordRun, request: Request) -> Parsed:
-        return self._typer.rows(self._cells(run), request.schema, self.dialect.spare)
+        if not (request.held and request.may_defer and not run.unended and self.encoding.is_utf8(run.view)):
+            return self._typer.rows(self._cells(run), request.schema, self.dialect.spare)
+        kept, name, places, spare = self.rows_in(run), self.file.name, run.places, tuple(self.dialect.spare)
+        dialect = tuple(self.dialect.names), self._syntax, self.options.like_pandas
+        decoder = CsvDecoder(self._waiting_splitter, dialect, self._typer, spare, request.schema, request.problems)
+        buffer = Buffer(run.view, lambda offset: (name, places.describe_start(offset)))
+        return Parsed(EncodedRows.of(decoder, buffer, run.starts[kept], run.ends[kept], len(kept) == len(run)), kept)
 
     def probe(self, probe: Probe) -> Shape:
         shape = super().probe(probe)

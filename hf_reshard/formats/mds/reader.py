@@ -130,7 +130,7 @@ class MdsReader(ColumnarReader):
             for a, b in pairwise((offsets[row : end + 1] - offsets[row]).tolist()):
                 try:
                     cells = _cells(data[a:b], self._head, self._sizes)
-                    rows.append({name: _plain(decode(cells[number])) for number, name, decode in columns})
+                    rows.append({name: decode(cells[number]) for number, name, decode in columns})
                 except Exception:
                     with self._parsing(f"row {start + row + len(rows)}"):
                         raise
@@ -167,8 +167,3 @@ def _cells(sample: bytes, head: struct.Struct, sizes: list[int | None]) -> list[
     if edges[-1] != len(sample):
         raise ValueError("the sizes of its values don't add up")
     return [sample[start:stop] for start, stop in pairwise(edges)]
-
-
-def _plain(value: Any) -> Any:
-    """pyarrow takes flat arrays as they are, which is far quicker than lists."""
-    return value.tolist() if isinstance(value, np.ndarray) and value.ndim != 1 else value

@@ -68,11 +68,9 @@ def with_only(value: Any, feature: Feature) -> Any:
     return value
 
 
-def plain(value: Any) -> Any:
-    """Without NumPy's arrays."""
-    if isinstance(value, np.lib.npyio.NpzFile):
-        return {name: value[name].tolist() for name in value}
-    return value.tolist() if isinstance(value, np.ndarray) else value
+def unpacked(value: Any) -> Any:
+    """An `.npz` member as an object of lists."""
+    return {name: value[name].tolist() for name in value} if isinstance(value, np.lib.npyio.NpzFile) else value
 
 
 def observe(shape: Shape, value: Any, nested: Nested) -> None:
@@ -83,4 +81,4 @@ def observe(shape: Shape, value: Any, nested: Nested) -> None:
             kind = pa.list_(kind)
         shape.merge((shape_of_table(pa.schema({"": kind}).empty_table()).fields or {})[""], 1)
     else:
-        shape.observe(plain(value), 1, nested)
+        shape.observe(unpacked(value), 1, nested)

@@ -14,9 +14,9 @@ from hf_reshard.formats.base import WIDEST_BLOCK, Block, Estimate, FormatOptions
 from hf_reshard.formats.content import Content
 from hf_reshard.formats.parsed import Parsed, conformed
 from hf_reshard.formats.tar.headers import BLOCK
-from hf_reshard.formats.tar.members import kind_of, last_ending, observe, plain, with_only
+from hf_reshard.formats.tar.members import kind_of, last_ending, observe, unpacked, with_only
 from hf_reshard.formats.tar.samples import REMOTE_GAP, Sample, Samples, Wanted
-from hf_reshard.rows import DeferredRows, Rows
+from hf_reshard.rows import DeferredRows
 from hf_reshard.schema.conform import Row, Schema
 from hf_reshard.schema.shape import Shape
 from hf_reshard.schema.unify import shape_of
@@ -79,10 +79,10 @@ class WebDatasetReader:
         """Where a bad row is an error, decoding is left until the rows are given."""
         places = [sample[:2] for sample in samples]
         if request.may_defer:
-            data: Rows = DeferredRows([partial(self._when_given, request, sample) for sample in samples])
+            data = DeferredRows([partial(self._when_given, request, sample) for sample in samples])
         else:
-            data, kept, *_ = self._parsed(samples, request)
-            places = [places[number] for number in kept]
+            rows, kept, *_ = self._parsed(samples, request)
+            data, places = DeferredRows([row.copy for row in rows.dicts()]), [places[number] for number in kept]
         if places:
             offsets = np.array([position - places[0][0] for position, _ in places], np.uint64)
             yield Block(data, places[0][0], offsets, lambda row: places[row][1])
@@ -119,7 +119,8 @@ class WebDatasetReader:
             if data is None and (not is_closed or field in features):
                 raise ValueError(f"its {field!r} has {format_size(size)}, which is over max_row_bytes")
             if data is not None:
-                value, feature = plain(self._value(field, data)), features.get(field) or kind_of(field).media
+                feature = features.get(field) or kind_of(field).media
+                value = unpacked(self._value(field, data))
                 value = with_only(value, feature) if schema.declared else value
                 is_media = type(value) is bytes and hasattr(feature, "embed_storage")
                 row[field] = {"bytes": value, "path": f"{sample.key}.{field}"} if is_media else value

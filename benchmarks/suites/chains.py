@@ -53,5 +53,5 @@ def _pack(kind: str, path: Path) -> None:
         for start in range(0, len(texts), 1000):
             drain(one.ids for one in encode_batch(texts[start : start + 1000], add_special_tokens=False))
 
-    packed = ours(path).pack(2048, tokenizer=str(DATA / "tokenizer.json"))
-    faster(f"{kind} pack / the GPT-2 tokenizer alone", *race(partial(drain, packed), encode), ">= 0.8")
+    packed = ours(path).shuffle(seed=0).pack(2048, tokenizer=str(DATA / "tokenizer.json"))
+    faster(f"{kind} shuffled and packed / GPT-2's tokenizer alone", *race(partial(drain, packed), encode), ">= 0.85")

@@ -146,7 +146,7 @@ def open_sources(groups: Mapping[str, Files], options: Options, apart: bool) -> 
     settings = options.row_options, options.on_bad_rows, options.full_schema, options.partitioned
     if apart:
         packed = bool(options.spec and options.spec.pack)  # one source may hold text, and another tokens
-        return dict(zip(groups, sources_apart(list(groups.values()), *settings, not packed), strict=True))
+        return dict(zip(groups, sources_apart(groups, *settings, not packed), strict=True))
     return dict(zip(groups, sources(list(groups.values()), *settings), strict=True))
 
 

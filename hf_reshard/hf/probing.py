@@ -1,10 +1,12 @@
 """From groups of files to their `Source`s: probing them, and checking the options against what was found."""
 
+from collections.abc import Mapping
 from dataclasses import replace
 
 from datasets import Features
 
 from hf_reshard.chain.sources import Source
+from hf_reshard.errors import DataError, naming_source
 from hf_reshard.schema.shape import merged
 from hf_reshard.source import hive
 from hf_reshard.source.files import Files
@@ -25,14 +27,14 @@ def sources(
 
 
 def sources_apart(
-    groups: list[Files], row_options: RowOptions, on_bad_rows: str, full: bool, partitioned: bool, unified: bool
+    named: Mapping[str, Files], row_options: RowOptions, on_bad_rows: str, full: bool, partitioned: bool, unified: bool
 ) -> list[Source]:
     """Sources of a blend, each probed on its part of one budget. Unless `unified`, each keeps its own columns."""
-    total = sum(files.starts[-1] for files in groups)
-    share = 1 if total >> SHIFT <= PROBE_BYTES else 1 / len(groups)
-    found = [
-        None if row_options.declared is not None else survey(files, row_options.nested, full, share) for files in groups
-    ]
+    groups, found = list(named.values()), list[Survey | None]()
+    share = 1 if sum(files.starts[-1] for files in groups) >> SHIFT <= PROBE_BYTES else 1 / len(groups)
+    for name, files in named.items():
+        with naming_source(name, DataError):
+            found.append(None if row_options.declared is not None else survey(files, row_options.nested, full, share))
     if not unified:
         return [
             _sources([files], [own], row_options, on_bad_rows, partitioned)[0]

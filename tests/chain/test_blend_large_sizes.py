@@ -78,6 +78,7 @@ def test_sizes_and_weights_are_exact_in_any_layout_and_through_a_resume(tmp_path
 
 @pytest.mark.parametrize("name", ["jsonl", "jsonl.zst", "parquet"])
 @pytest.mark.parametrize("layout", [(1, 1), (4, 2)])
+@pytest.mark.release
 def test_one_pass_leaves_few_documents_unseen_however_tokens_are_spread(tmp_path, scaled_down, name, layout):
     def document(number):
         """The later files hold a tenth of the tokens for each byte."""

@@ -59,6 +59,7 @@ def test_a_packed_source_shorter_than_a_sequence_a_consumer_keeps_its_weight(tok
 
 @pytest.mark.parametrize("options", [{}, {"sizes": 10_000}, {"seed": 1}], ids=str)
 @pytest.mark.parametrize("split", [{}, {"lanes": 100}], ids=str)
+@pytest.mark.release
 def test_the_rows_of_one_step_have_the_weights(source, options, split):
     mix = blend([source(number, 1000) for number in range(6)], WEIGHTS, **options).repeat(None)
     if split:

@@ -55,10 +55,12 @@ CHAINS = {
 
 
 @pytest.mark.parametrize("name", CHAINS)
+@pytest.mark.release
 def test_also_among_other_steps(documents, name):
     assert_next_to_nothing_is_lost(tokens(everything(CHAINS[name](documents), 6, 2)), TOKENS, 2048)
 
 
+@pytest.mark.release
 def test_also_under_a_filter_after_the_split_and_across_a_resume(documents):
     rare = documents.filter(lambda row: row["id"] % 20 == 0)
     assert_next_to_nothing_is_lost(tokens(everything(rare.pack(256), 8)), len(tokens(rare)), 256)

@@ -23,6 +23,7 @@ def negated(row):
 
 
 @pytest.mark.parametrize("step", [lambda d: d, lambda d: d.map(negated)], ids=["plain", "mapped"])
+@pytest.mark.release
 def test_rounds_of_shuffle_and_skip(path, step):
     dataset = load(path)
     for seed in range(20):

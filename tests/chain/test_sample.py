@@ -67,6 +67,7 @@ def test_the_check_fails_on_biased_samplers(lines):
 
 @pytest.mark.filterwarnings("ignore:max_bytes")
 @pytest.mark.parametrize(("suffix", "group"), [("jsonl", None), ("csv", None), ("parquet", 50), ("jsonl.gz", None)])
+@pytest.mark.release
 def test_a_budgeted_sample_is_fair_and_within_its_budget(lines, tmp_path, suffix, group):
     paths, rows, size = lines if suffix == "jsonl" else corpus(tmp_path, suffix, group)
     dataset, samples = load(paths), []

@@ -57,6 +57,7 @@ LOST = {
 @pytest.mark.parametrize("how", LOST)
 @pytest.mark.parametrize("create_pr", [False, True])
 @pytest.mark.parametrize(("files_per_commit", "step"), [(50, 0), (2, 0), (2, 2), (2, 3)])
+@pytest.mark.release
 def test_a_commit_whose_answer_is_lost_is_made_once(hub, corpus, monkeypatch, how, create_pr, files_per_commit, step):
     """With two files a commit, steps 0 and 1 add files, 2 changes the card, and 3 and 4 remove the old ones."""
     corpus.take(4).push_to_hub("me/x", num_shards=4, data_dir="old")

@@ -246,6 +246,7 @@ def test_resuming_from_a_failure_while_writing_or_naming(corpus, tmp_path, monke
     assert list(load(tmp_path / "out")) == list(chain)
 
 
+@pytest.mark.release
 def test_a_dask_worker_killed_midway(corpus, tmp_path):
     distributed = pytest.importorskip("distributed", reason="needs dask[distributed]")
     marker, driver = str(tmp_path / "killed"), os.getpid()

@@ -30,6 +30,7 @@ CHAINS = {
 
 
 @pytest.mark.parametrize("name", CHAINS)
+@pytest.mark.release
 def test_processes(corpus, tmp_path, name):
     chain = CHAINS[name](corpus)
     chain.set_epoch(1)

@@ -116,6 +116,7 @@ def test_the_probe_counts_decompressed_bytes(tmp_path, monkeypatch, files):
     assert list(load(tmp_path / "*.zst").features) == ["text"]  # whatever the index now holds
 
 
+@pytest.mark.release
 def test_a_file_that_compresses_a_thousandfold_can_be_shuffled(tmp_path):
     lines = b"".join(b'{"id":%d,"text":"%s"}\n' % (i, b"x" * 9000) for i in range(2000))
     (tmp_path / "a.jsonl.zst").write_bytes(zstandard.compress(lines))

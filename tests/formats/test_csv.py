@@ -1,6 +1,7 @@
 import csv
 import io
 import random
+import warnings
 
 import pytest
 from datasets import ClassLabel, Features, Value
@@ -204,3 +205,25 @@ def test_the_limit_of_the_csv_module_is_left_alone(tmp_path):
     with pytest.warns(ReshardWarning, match="skipped 1 bad row"):
         assert list(load(saved(tmp_path, f'a,b\n"{long}",1\n2\n'), on_bad_rows="skip")) == [{"a": long, "b": 1}]
     assert csv.field_size_limit() == limit
+
+
+def test_shuffled_files_that_differ_give_their_rows(tmp_path):
+    (tmp_path / "a.csv").write_text("id,text\r\n" + "".join(f'{n},"é\n{n}"\r\n\r\n' for n in range(300)) + "300,last")
+    (tmp_path / "b.csv").write_text("text;id\n" + "".join(f"t;{n}\n" for n in range(301, 600)))
+    (tmp_path / "c.csv").write_text("id,text\n" + "".join(f"{n},café crème\n" for n in range(600, 900)), "cp1252")
+    with warnings.catch_warnings(action="ignore"):
+        dataset = load(tmp_path / "*.csv")
+        assert sorted(dataset.shuffle(seed=1), key=lambda row: row["id"]) == list(dataset)
+        assert sum(map(len, dataset.shuffle(seed=1).with_format("arrow").iter(64))) == 900
+
+
+def test_a_bad_row_in_a_shuffle_is_an_error_that_names_its_place_when_its_turn_comes(tmp_path):
+    lines = ["id,text\n", *(f"{n},t\n" for n in range(500))]
+    (tmp_path / "a.csv").write_text("".join(lines))
+    order = [row["id"] for row in load(tmp_path / "a.csv").shuffle(seed=1)]
+    lines[251] = "2,,,t\n"
+    (tmp_path / "a.csv").write_text("".join(lines))
+    given = []
+    with pytest.raises(DataError, match=f"a.csv, byte {len(''.join(lines[:251]))}: a ragged row"):
+        given.extend(row["id"] for row in load(tmp_path / "a.csv").shuffle(seed=1))
+    assert given == order[: order.index(250)]

@@ -42,6 +42,7 @@ def written(r, comments, **dialect):
         ({"escapechar": "\\", "quoting": csv.QUOTE_ALL}, {"comment": "#", "escapechar": "\\"}),
     ],
 )
+@pytest.mark.release
 def test_escapes_and_comments_read_back_in_any_layout(tmp_path, dialect, options, seed):
     rows, text = written(r := random.Random(seed), "comment" in options, **dialect)
     dataset = load(saved(tmp_path, text), **{"quoting": 0, **options})

@@ -137,6 +137,7 @@ def nested_rows(count, start=0):
 
 
 @pytest.mark.parametrize("seed", range(3))
+@pytest.mark.release
 def test_a_damaged_index_gives_the_right_rows_or_an_error(tmp_path, always_by_pages, seed):
     r, rows, path = random.Random(seed), nested_rows(400), tmp_path / "a.parquet"
     pq.write_table(pa.Table.from_pylist(rows), path, write_page_index=True, data_page_size=1, write_batch_size=20)
@@ -208,6 +209,7 @@ def unevenness(rows):
 
 
 @pytest.mark.filterwarnings("error::hf_reshard.ReshardWarning", "ignore:max_bytes=.* reaches only")
+@pytest.mark.release
 def test_shares_resume_and_samples_read_only_their_pages(stored):
     dataset, size = stored
     with metered() as meter:

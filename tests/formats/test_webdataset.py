@@ -74,6 +74,7 @@ def test_missing_and_extra_members_unify(tmp_path):
 
 @pytest.mark.parametrize("format", [tarfile.GNU_FORMAT, tarfile.PAX_FORMAT, tarfile.USTAR_FORMAT])
 @pytest.mark.parametrize("suffix", ["tar", "tar.gz", "unnamed"])
+@pytest.mark.release
 def test_no_cut_is_fooled_by_a_tar_in_a_tar_or_by_long_names(tmp_path, format, suffix):
     r, inner = random.Random(0), write_tar(tmp_path / "inner", ((f"fake{n}.txt", b"x") for n in range(60))).read_bytes()
     names = [f"{'long/' * (n % 2 * 25)}é{n}" for n in range(40)]

@@ -34,6 +34,7 @@ def test_set_epoch_reaches_our_source(ours, stock):
         assert found == ids(alone)
 
 
+@pytest.mark.release
 def test_split_sources_give_every_row_once_in_workers(ours, stock):
     found = []
     for rank in range(2):

@@ -50,6 +50,7 @@ def each_rank(server, url, **options):
 
 
 @pytest.mark.parametrize("name", ["a.jsonl", "a.parquet"])
+@pytest.mark.release
 def test_few_large_requests(folder, name):
     size = (folder / name).stat().st_size
     with serve_files(folder) as server:
@@ -60,6 +61,7 @@ def test_few_large_requests(folder, name):
 
 
 @pytest.mark.parametrize(("name", "most"), [("a.jsonl.gz", 1.5), ("a.jsonl.zst", 1.3)])
+@pytest.mark.release
 def test_one_compressed_file_feeds_all_ranks(folder, name, most):
     with serve_files(folder) as server:
         url = f"{server.url}/{name}"
@@ -179,6 +181,7 @@ def test_planning_a_shuffled_blend_of_single_frames_reads_only_the_files_heads(s
 
 
 @pytest.mark.filterwarnings("ignore:.*to start in the middle")
+@pytest.mark.release
 def test_explain_says_what_a_resume_and_a_small_split_of_single_frames_fetch(single_frames):
     server, sources = single_frames
     dataset = load(sources["0"] + sources["1"]).shuffle(seed=0, buffer_size=2000)

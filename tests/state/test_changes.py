@@ -88,6 +88,7 @@ LATER_STEPS = {
     "after_split", [lambda own: own, lambda own: own.shuffle(3, buffer_size=10)], ids=["", "shuffled"]
 )
 @pytest.mark.parametrize("even", [None, "drop"])
+@pytest.mark.release
 def test_a_mix_can_be_changed_after_any_step(sources, later, after_split, even):
     def build(weights):
         return LATER_STEPS[later](mixed(sources, weights, **ONCE))

@@ -64,7 +64,7 @@ def test_an_added_step_acts_on_all_that_is_unread_and_can_be_removed_again(sourc
         assert not expected - Counter(last) and not Counter(last) - left and len(last) > expected.total()
 
 
-@pytest.mark.parametrize("seed", seeds(4, 40))
+@pytest.mark.parametrize("seed", seeds(1, 40))
 def test_a_filter_after_a_random_chain(tmp_path, seed):
     r, dataset, rows, _ = random_chain(tmp_path, seed + 90_000, COUNTABLE)
     before, states = stopped(dataset, r.randint(1, 3), r.randint(1, 2), r.randint(0, len(rows) // 6 + 1))

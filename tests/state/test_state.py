@@ -94,6 +94,7 @@ def test_text_given_to_a_function_stays_out_of_states_and_reports(path):
     with_kwargs(path, api_key="hunter2", client=object(), seen=[]).load_state_dict(saved(dataset))
 
 
+@pytest.mark.release
 def test_sets_give_one_identity_in_every_process(path):
     script = (
         "import hf_reshard, sys; words = set('abcdefgh');"
@@ -150,6 +151,7 @@ def test_a_file_rewritten_at_the_same_size_is_refused_and_a_copy_is_not(tmp_path
 
 
 @pytest.mark.parametrize("options", [{}, {"seed": 0}, {"seed": 0, "pack": {"seq_len": 8}}], ids=str)
+@pytest.mark.release
 def test_states_stay_small_through_changes_of_layout(tmp_path, options):
     def source(number):
         rows = [{"input_ids": [number, i] * 6} for i in range(20_000)]

@@ -62,6 +62,7 @@ MANY_RANKS = [pytest.param(name, 40, marks=pytest.mark.release) for name in ("sh
 
 
 @pytest.mark.parametrize(("name", "ranks"), [*((name, 3) for name in CHAINS), *MANY_RANKS])
+@pytest.mark.release
 def test_the_rows_are_the_same_for_few_calls(dataset, name, ranks):
     (chain, options, needed), calls = CHAINS[name], []
     kept = chain(dataset, lambda row: calls.append(1) or row["id"] % 3 == 0)
@@ -75,6 +76,7 @@ def test_the_rows_are_the_same_for_few_calls(dataset, name, ranks):
 
 
 @pytest.mark.parametrize("even", [None, pytest.param("drop", marks=pytest.mark.release)])
+@pytest.mark.release
 def test_a_shuffled_prefix_and_what_a_run_has_left_are_scanned_once(dataset, even):
     kept = dataset.filter(lambda row: row["id"] % 3 == 0).shuffle(seed=1, buffer_size=50)
     chain = kept.resume_from(stopped(kept, 2, 2, 100, even=even)[1]) if even else kept.take(2000)

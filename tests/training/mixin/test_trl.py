@@ -171,6 +171,7 @@ def groups(steps):
     ],
     ids=str,
 )
+@pytest.mark.release
 def test_generating_trainers_get_the_prompts_and_the_losses_of_a_dataset(folder, kind, options):
     runs = []
     for base, data in zip((mixed_in, stock), both(folder, prompts(13)), strict=True):

@@ -10,6 +10,7 @@ import os
 import tarfile
 import zipfile
 from contextlib import contextmanager
+from functools import partial
 from unittest import mock
 
 import pyarrow as pa
@@ -69,7 +70,12 @@ def write(path, rows, group=None, newline="\n"):
             data = "".join(json.dumps(row, ensure_ascii=False) + newline for row in rows).encode()
         else:
             data = json.dumps(rows, indent=1, ensure_ascii=False).encode()
-        compress = {".gz": gzip.compress, ".bz2": bz2.compress, ".xz": lzma.compress, ".zst": zstandard.compress}
+        compress = {
+            ".gz": partial(gzip.compress, mtime=0),
+            ".bz2": bz2.compress,
+            ".xz": lzma.compress,
+            ".zst": zstandard.compress,
+        }
         if function := compress.get(path.suffix):
             step = group * 40 if group else len(data) or 1
             data = b"".join(function(data[at : at + step]) for at in range(0, len(data) or 1, step))
@@ -86,6 +92,10 @@ def write_tar(path, members, format=tarfile.PAX_FORMAT):
             member = tarfile.TarInfo(name)
             member.size = len(data)
             tar.addfile(member, io.BytesIO(data))
+    if path.suffix in (".gz", ".tgz"):  # without its time, so that each rank's copy has the same bytes
+        with open(path, "r+b") as file:
+            file.seek(4)
+            file.write(bytes(4))
     return path
 
 

@@ -54,7 +54,8 @@ def _goes_by_size(pipeline: Pipeline, item: Item) -> bool:
 
 def pass_bytes(op: Op, pipeline: Pipeline) -> int:
     """What one pass uses up. The rows that `skip` leaves out are taken to be few."""
-    root, *steps = trunk(op)
+    root, steps = pipeline.root, trunk(op)
+    steps = steps[max(number for number, step in enumerate(steps) if step.starts_a_pipeline) + 1 :]
     if isinstance(root, Combination):
         size = float(sum(pass_bytes(source, pipeline.source(n)) for n, source in enumerate(root.sources)) << SHIFT)
     else:

@@ -24,7 +24,6 @@ Login = Callable[[str], dict[str, str]]  # the headers that log in at an address
 
 _log = logging.getLogger(__name__)
 _MOST_REDIRECTS = 20
-_OWN_HEADERS = {"User-Agent": "hf_reshard", "Accept": "*/*", "Accept-Encoding": "identity"}
 _CONTENT_RANGE = re.compile(r"bytes (\d+)-\d+/(\d+|\*)")
 # In the JSON of the Hub and of GCS, and in the XML of S3 and its like. Their other fields can quote a signature.
 _REASON = re.compile(r'"(?:error|message)"\s*:\s*"((?:[^"\\]|\\.)*)"|<(?:Code|Message)>([^<]*)<')
@@ -47,7 +46,8 @@ def request(
 
     `Authorization` and `Cookie` stay with the first origin. `login` is asked for each address that has none.
     """
-    headers, redirects = _OWN_HEADERS | {name.title(): value for name, value in headers.items()}, list[Response]()
+    usual = {"Accept-Encoding": "identity"} | ({} if route.factory else {"User-Agent": "hf_reshard", "Accept": "*/*"})
+    headers, redirects = usual | {name.title(): value for name, value in headers.items()}, list[Response]()
     while len(redirects) < _MOST_REDIRECTS:
         if "@" in url and (parts := urlsplit(url)).username is not None:
             headers |= basic_login(unquote(parts.username), unquote(parts.password or ""))

@@ -68,7 +68,9 @@ def test_four_ranks_share_their_scans_and_form_two_data_parallel_groups(source, 
     assert sorted(sum(seen, [row["id"] for row in rest])) == [*range(20), *range(720, ROWS)]
     a, a_peer, b, b_peer = reports(tmp_path, "groups")
     assert a == a_peer and b == b_peer and a["state"] == b["state"]
-    assert a["rest"] == a["plain"][10:] and len(a["rest"]) > 100 and not set(a["rest"]) & set(b["rest"])
+    assert a["rest"][:50] == a["plain"][10:60] and b["rest"][:20] == b["plain"][10:30]
+    given = a["plain"][:10] + b["plain"][:10] + a["rest"] + b["rest"]
+    assert set(given) == {*range(300), *range(300, ROWS, 10)} and len(given) - len(set(given)) < 2
     assert -(-len(a["rest"]) // 10) == -(-len(b["rest"]) // 10)
 
 

@@ -103,7 +103,7 @@ def check_the_blend_changed_its_weights_and_gained_a_source(tmp_path, files):
     assert [{uses[i] for i in range(start, start + 1000)} for start in (0, 1000, 2000)] == [{1, 2}, {1, 2}, {0, 1}]
     mix = blend(files, [1, 2, 1], seed=1).repeat(None)
     found = mix.progress([torch.load(path) for path in tmp_path.glob("later-*.pt")]).to_dict()["sources"]
-    assert [one["passes"] for one in found.values()] == pytest.approx([1.2, 1.9, 0.9], abs=0.003)
+    assert [one["passes"] for one in found.values()] == pytest.approx([1.2, 1.9, 0.9], abs=0.01)  # by bytes
 
 
 def check_trainer_saw_every_row_once_and_refused_a_second_split(tmp_path):

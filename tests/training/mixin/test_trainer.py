@@ -345,4 +345,4 @@ def test_it_logs_the_jobs_progress(folder, data):
     (trainer := mixed_in()(Numbers(), options, train_dataset=mix)).train()
     assert logged(trainer, "data/web/rows") == [3 * step * rank_count() for step in (1, 2, 3)]
     assert [0 < share < 1 for share in logged(trainer, "data/waiting_share")] == [True] * 3
-    assert len(logged(trainer, "data/seconds/reading")) == 3
+    assert len(logged(trainer, "data/seconds/decoding")) == 3

@@ -1,4 +1,4 @@
-"""What `progress()` costs: a loader's CPU time, against one whose clock does nothing and that is never asked."""
+"""What `progress()` costs: a loader's CPU time, against one whose clock does nothing; and one call."""
 
 from collections.abc import Iterator
 from contextlib import ExitStack
@@ -14,23 +14,18 @@ from benchmarks.measure import drain, spent
 from benchmarks.report import report
 from hf_reshard.clock import Clock, timed
 
-_TURNS, _STEPS = 60, 100
+_TURNS, _STEPS = 80, 100
 
 
 def _nothing(*arguments: Any) -> None:
     pass
 
 
-def _seconds(loader: Any, is_asked: bool) -> float:
-    def steps() -> None:
-        drain(islice(loader, _STEPS))
-        if is_asked:
-            loader.progress()
-
+def _seconds(loader: Any, is_timed: bool) -> float:
     with ExitStack() as patches:
-        for kind in () if is_asked else (Clock, timed):
+        for kind in () if is_timed else (Clock, timed):
             patches.enter_context(mock.patch.multiple(kind, __enter__=_nothing, __exit__=_nothing))
-        return spent(steps)
+        return spent(lambda: drain(islice(loader, _STEPS)))
 
 
 def _ratios(dataset: Any, size: int) -> Iterator[float]:
@@ -49,3 +44,6 @@ def run() -> None:
         ("a packed blend of 3, batches of 8", hf_reshard.blend([tokens] * 3, [3, 2, 1], pack={"seq_len": 2048}), 8),
     ]:
         report(f"time: {name}", median(_ratios(dataset, size)), "x", "< 1.02")
+        loader = dataset.repeat(None).loader(size, collate_fn=len)
+        calls = [(drain(islice(loader, 10)), spent(loader.progress))[1] for _ in range(20)]
+        report("  one call of progress()", 1000 * median(calls), "ms")

@@ -71,12 +71,17 @@ class Content:
         return found
 
     def _plain(self, offset: int, stop: int, read_size: int, size: int, newline: bytes | None) -> Iterator[Segment]:
-        for block in self._blocks(offset, stop, read_size, newline):
-            for data in [block] if newline and not self.file.remote else _slices(block, size, newline):
+        file, cache = self.file, self.file.access.cache
+        is_long = file.remote and stop - offset > read_size > size  # a shuffle's short readings gain nothing from this
+        is_cached = is_long and cache and cache.holds(file, offset, min(stop, file.size))
+        by_lines = bool(newline and (is_cached or not file.remote))
+        for block in self._blocks(offset, stop, size if is_cached else read_size, newline, by_lines):
+            for data in [block] if by_lines else _slices(block, size, newline):
                 yield Segment(data, offset << SHIFT, offset + len(data) << SHIFT, offset)
                 offset += len(data)
 
-    def _blocks(self, start: int, stop: int, read_size: int, newline: bytes | None) -> Iterator[Any]:
+    def _blocks(self, start: int, stop: int, read_size: int, newline: bytes | None, by_lines: bool) -> Iterator[Any]:
+        """`by_lines` is for bytes that are quick to reach: each block then ends with a `newline` where it can."""
         file = self.file
         if start < len(self.held):
             yield self.held[start:]
@@ -89,7 +94,6 @@ class Content:
         )
         stop = min(max(stop + step, start), file.size)
         first, size = start, min(read_size, 256 * KIB)
-        by_lines = newline and not file.remote
         while newline and by_lines and start + size * 3 // 2 < stop:
             block = reading.read(file, start, start + size)
             whole = block.rfind(newline, size - size // 32) + 1 or size  # the rest is read again

@@ -126,6 +126,8 @@ def folder_patterns(base: str, matches: Callable[[str], list[str]] | None) -> di
 
 def builder_by_names(names: list[str]) -> str | None:
     """The builder that stock would choose for files with these names. Zips count as tars; it would look inside."""
+    if len({name.rpartition("/")[2].partition(".")[2] for name in names}) == 1:
+        names = names[:1]  # it takes two seconds for 100,000 names
     return infer_module_for_data_files_list([re.sub(r"\.zip$", ".tar", name) for name in names])[0]
 
 

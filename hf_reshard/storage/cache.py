@@ -80,7 +80,7 @@ class Cache:
         if not file.version or not self._is_usable():
             return fetch(file, start, stop)
         key, parts, reached = _key_of(file), list[bytes](), start
-        note_a_read(is_quick=stop - start < MIB)  # any fetch takes that back
+        note_a_read(is_quick=stop - start < 2 * MIB)  # any fetch takes that back
         for at, data in [*self._held(key, start, stop), (stop, b"")]:
             if reached < at:
                 parts.append(b"".join(fetch(file, reached, at)))
@@ -88,6 +88,15 @@ class Cache:
             parts += [data] if data else []
             reached = at + len(data)
         return parts
+
+    def holds(self, file: File, start: int, stop: int) -> bool:
+        """Whether a range is all here, by the entries' names."""
+        for folder, reached, end in self._regions(_key_of(file), start, stop):
+            for first, last in _entries_in(folder):
+                reached = max(reached, last) if first <= reached else reached
+            if reached < end:
+                return False
+        return True
 
     def _is_usable(self) -> bool:
         """Only a folder that is this user's alone: others could read its entries, or plant their own."""

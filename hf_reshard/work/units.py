@@ -31,6 +31,7 @@ _FEWEST_PLACES = 8
 _MOST_COMPACT_PLACES = 256  # at 1,024, opening a token file's slices took five times as long as packing them
 
 _FEWEST_UNITS, _MOST_UNITS = 128, 2**18
+_MOST_POOL_SLICES = 2**48  # more than any grid has, and a number that JSON keeps exact
 _FEWEST_UNIT_ROWS = 16
 _SMALL_UNIT_BYTES, _USUAL_UNIT_BYTES = 64 * KIB, MIB  # small ones, until there are enough for all places
 _UNITS_A_HEAVY_FILE = 16  # each may have to read the file's footer
@@ -113,7 +114,7 @@ class Units:
         # Units are opened in equal numbers, or the epoch would end on the few that are left over, and mix badly.
         units = len(touched_units(item.all_boxes))
         places = math.ceil(units / math.ceil(units / places)) if units > places else places
-        return places, max(size * SLICES // self.unit_size, 1)
+        return places, min(max(size * SLICES // self.unit_size, 1), _MOST_POOL_SLICES)
 
     def intervals(self, unit: int, slices: Range) -> list[Interval]:
         """Where some slices of a unit lie."""

@@ -225,6 +225,10 @@ def test_indexed_has_the_lists_rows_at_their_numbers(tmp_path, seed):
         assert (indexed := later.indexed()).__getitems__(range(len(indexed))) == list(later)
 
 
+def test_a_shuffle_of_units_that_are_far_smaller_than_a_byte(tmp_path):
+    test_any_layout_and_epoch_give_the_lists_rows(tmp_path, 90)
+
+
 def test_a_sample_of_a_shuffled_selection_holds_only_its_rows(tmp_path):
     rows = [{"id": number, "text": "t" * 200} for number in range(2000)]
     selected = load(write(tmp_path / "a.json", rows)).shuffle(seed=1, buffer_size=40).skip(1500)

@@ -119,9 +119,9 @@ class LoadRequest:
             features,
             dict(sorted(self.options.items())),
         )
-        index = index_for(self.options.get("index_dir"), self._access, self.cache_dir)
-        with listing_once(self._access, index) as access:
-            find = partial(self._find, features, access)
+        access = self._access
+        with listing_once(access, index_for(self.options.get("index_dir"), access, self.cache_dir)) as once:
+            find = partial(self._find, features, once)
             return find() if self.streaming else found_or_built(find, CacheNote(self.cache_dir, call))
 
     @property

@@ -91,7 +91,7 @@ class EncodedRows(Rows):
         """Every `take` would otherwise list thousands of buffers for Arrow."""
         if len(self._buffers) <= _MOST_BUFFERS or not self._length:
             return self
-        edges = np.concatenate([[0], np.cumsum(self._places[2] - self._places[1])])
+        edges = np.concatenate([[0], np.cumsum(self.lengths)])
         data = b"".join(text for _, _, text in self.texts(self._length))
         places, origins = self._places, [buffer.locate for buffer in self._buffers]
 
@@ -142,7 +142,7 @@ class EncodedRows(Rows):
     def mean_bytes(self) -> float:
         if self._length and self._breaks == [0, self._length]:
             return (self._places.item(2, -1) - self._places.item(1, 0)) / self._length
-        return np.add.reduce(self._places[2] - self._places[1]).item() / max(self._length, 1)
+        return np.add.reduce(self.lengths).item() / max(self._length, 1)
 
     def views(self) -> list[memoryview]:
         data = [buffer.view for buffer in self._buffers]

@@ -54,14 +54,11 @@ def _require_type(values: list[Any], kind: pa.DataType) -> None:
 
 def array_of_values(values: list[Any], kind: pa.DataType, nested: Nested) -> pa.Array:
     """Objects that keep their keys are taken apart here. pyarrow would fill in their keys, and cast their values."""
-    if nested is Nested.EXACT_INSIDE and not isinstance(kind, pa.JsonType):
+    is_in_a_kept_object = nested is Nested.EXACT_INSIDE
+    if is_in_a_kept_object and not isinstance(kind, pa.JsonType):
         _require_type(values, kind)
-    if (
-        nested is Nested.UNION
-        or not kind.num_fields
-        or nested is not Nested.EXACT_INSIDE
-        and "struct<" not in str(kind)
-    ):
+    has_parts_to_check = kind.num_fields and (is_in_a_kept_object or "struct<" in str(kind))
+    if nested is Nested.UNION or not has_parts_to_check:
         return typed_array(values, kind)
     present = [value for value in values if value is not None]
     mask = pa.array([value is None for value in values]) if len(present) < len(values) else None

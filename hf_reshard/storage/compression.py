@@ -68,18 +68,15 @@ def _open(
 
 
 def _warn_of_skip(file: File, codec: str, byte: int) -> None:
+    remedy = "Write such files in frames, as export() does"
+    if codec == "gzip":
+        remedy = "`hf-reshard index` adds seek points"
+    if file.remote and not file.access.cache:
+        remedy += "; with cache= it is fetched only once"
     warn(
         f"{file.location}: to start in the middle of this {codec} file, {format_size(byte)} of it must be read, "
-        f"decompressed and dropped, and likewise in others like it. {remedy_for(file, codec)}"
+        f"decompressed and dropped, and likewise in others like it. {remedy}"
     )
-
-
-def remedy_for(file: File, codec: str) -> str:
-    """For a file that must be read from its start."""
-    remedy = (
-        "`hf-reshard index` adds seek points" if codec == "gzip" else "Write such files in frames, as export() does"
-    )
-    return remedy + "; with cache= it is fetched only once" * (file.remote and not file.access.cache)
 
 
 def restart(file: File, codec: str, index: Index, position: int) -> int:

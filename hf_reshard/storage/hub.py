@@ -89,7 +89,7 @@ class HubStore:
         while page:
             ask = partial(retrying, address.url, partial(self._page, address, page), self._access.patient)
             if index and not address.in_bucket and _COMMIT.fullmatch(address.revision):
-                files, page = index.once(File(tree, 0, address.revision, "listing"), f"page {page}", ask)
+                files, page = index.once(File(address.url, 0, address.revision, "listing"), f"page {page}", ask)
             else:
                 files, page = ask()
             yield from files

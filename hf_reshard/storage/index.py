@@ -7,19 +7,18 @@ import re
 import threading
 import uuid
 from collections import OrderedDict
-from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager, suppress
+from collections.abc import Callable
+from contextlib import AbstractContextManager, nullcontext, suppress
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Any, TypeVar
 
 import xxhash
-from filelock import FileLock
 
 from hf_reshard.errors import warn
 from hf_reshard.sizes import MIB
 from hf_reshard.storage.files import Access, File, location_of
 from hf_reshard.storage.filesystems import filesystem, local_path, make_folder, protocol_of
+from hf_reshard.storage.locks import lock_in_bucket, lock_on_disk
 from hf_reshard.storage.threads import PerProcess
 
 T = TypeVar("T")
@@ -78,10 +77,10 @@ class Index:
             self._store(url, _seal(url, data) + data)
 
     def once(self, file: File, kind: str, compute: Callable[[], T]) -> T:
-        """The stored value, or else that of `compute`, which one process on this machine runs for all."""
+        """The stored value, or else that of `compute`, which one process runs for all that share the index."""
         value = self.get(file, kind)
         if value is None:
-            with self.lock(file, kind):
+            with self._lock_until_stored(file, kind):
                 value = self.get(file, kind)
                 if value is None:
                     text = json.dumps(compute(), separators=(",", ":"))
@@ -90,19 +89,17 @@ class Index:
                     value = json.loads(text)
         return value
 
-    @contextmanager
-    def lock(self, file: File, kind: str) -> Iterator[None]:
-        """Keep others from the same work. Does nothing where the index is remote or can't be written."""
+    def lock(self, file: File, kind: str) -> AbstractContextManager[None]:
+        """Keep others from the same work. It does nothing where the index is remote."""
         url = self._url(file, kind)
-        with ExitStack() as stack:
-            if protocol_of(url) == "file" and file.version:
-                with suppress(OSError):
-                    os.makedirs(os.path.dirname(url), exist_ok=True)
-                    lock = FileLock(f"{url}.lock", is_singleton=True)
-                    stack.enter_context(lock.acquire(poll_interval=0.01))
-                    # Whoever locks a new file meanwhile finds the entry, or at worst repeats the work.
-                    stack.callback(Path(lock.lock_file).unlink, missing_ok=True)
-            yield
+        return lock_on_disk(f"{url}.lock") if protocol_of(url) == "file" and file.version else nullcontext()
+
+    def _lock_until_stored(self, file: File, kind: str) -> AbstractContextManager[None]:
+        """In a bucket a lock costs two requests. That pays only where it spares the Hub's, which are rationed."""
+        url = self._url(file, kind)
+        if protocol_of(url) in ("s3", "gs") and protocol_of(file.url) == "hf" and file.version:
+            return lock_in_bucket(f"{url}.lock", self.access, lambda: self.get_bytes(file, kind) is not None)
+        return self.lock(file, kind)
 
     def _url(self, file: File, kind: str) -> str:
         key = key_of(file, kind)

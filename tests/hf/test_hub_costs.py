@@ -11,9 +11,13 @@ import pytest
 from huggingface_hub import HfFileSystem
 
 import hf_reshard
+from hf_reshard.storage import locks
+from hf_reshard.storage.files import Access
 from tests.helpers import ids, load, numbered, write
+from tests.servers.gcs import serve_gcs
 from tests.servers.http import Faults, serve_files
 from tests.servers.hub import serve_hub
+from tests.servers.s3 import serve_s3
 
 CARD = b"---\nconfigs:\n- config_name: default\n  data_files:\n  - {split: train, path: data/train-*}\n"
 CARD += b"  - {split: test, path: data/test-*}\n---\n"
@@ -113,9 +117,29 @@ def test_a_bucket_loads_by_name_and_shows_new_files(tmp_path):
         assert rows(hf_reshard, "buckets/org/b") == {"train": [0, 1, 2, 7], "test": [3, 4]}
 
 
-def test_ranks_that_share_an_index_list_a_commit_once_between_them(tmp_path):
+@pytest.fixture(params=[None, *(pytest.param(serve, marks=pytest.mark.release) for serve in (serve_s3, serve_gcs))])
+def shared_index(request, tmp_path):
+    """The options that name it."""
+    if request.param is None:
+        yield {"index_dir": tmp_path}
+        return
+    with request.param() as server:
+        protocol = server.root.partition("://")[0]
+        yield {"index_dir": f"{server.root}/index", "storage_options": {protocol: server.storage_options}}
+
+
+def test_a_lock_that_a_killed_rank_left_in_a_bucket_is_waited_for_and_then_removed(monkeypatch):
+    monkeypatch.setattr(locks, "LONGEST_WAIT_SECONDS", 0.3)
+    with serve_s3() as server:
+        lock, asked = server.upload("entry.lock", b""), []
+        with locks.lock_in_bucket(lock, Access(server.storage_options), lambda: asked.append(True)):
+            assert asked
+        assert not server.client.list_objects_v2(Bucket=server.root.removeprefix("s3://"))["KeyCount"]
+
+
+def test_ranks_that_share_an_index_list_a_commit_once_between_them(shared_index):
     def rank(counts):
-        dataset = hf_reshard.load_dataset("org/name", split="train", streaming=True, index_dir=tmp_path)
+        dataset = hf_reshard.load_dataset("org/name", split="train", streaming=True, **shared_index)
         counts.put(dataset.count())
 
     def job():

@@ -1,6 +1,7 @@
 """gcp-storage-emulator, behind a proxy that counts, injects faults, and adds what the emulator lacks."""
 
 import json
+import re
 import threading
 from contextlib import contextmanager
 from email.message import Message
@@ -24,6 +25,7 @@ def serve_gcs(latency=0.0, faults=None, page_size=1000):
     emulator = HTTPServer(("127.0.0.1", 0), partial(RequestHandler, Storage(use_memory_fs=True)))
     emulator.socket.listen(256)
     upstream = f"http://127.0.0.1:{emulator.server_port}"
+    one_at_a_time = threading.Lock()
 
     def call(method, target, body=b"", content_type="application/json"):
         headers = Message()
@@ -31,7 +33,12 @@ def serve_gcs(latency=0.0, faults=None, page_size=1000):
         return forward(upstream, Request(method, target, headers, body))
 
     def app(request):
-        # The emulator neither checks preconditions on downloads nor pages its listings.
+        # The emulator neither checks preconditions nor pages its listings.
+        if request.method == "POST" and request.query.get("ifGenerationMatch") == "0":
+            name = json.loads(re.search(rb"\{.*?\}", request.body)[0])["name"]
+            with one_at_a_time:
+                exists = call("GET", f"{request.path.removeprefix('/upload')}/{quote(name, safe='')}").status == 200
+                return Response(412) if exists else forward(upstream, request)
         if request.method == "GET" and (generation := request.query.get("ifGenerationMatch")):
             current = call("GET", request.path.removeprefix("/download"))
             if current.status == 200 and json.loads(current.body)["generation"] != generation:

@@ -1,6 +1,7 @@
 """moto's S3 server, behind a proxy that demands a signature, counts, and injects faults."""
 
 import logging
+import threading
 import uuid
 from contextlib import contextmanager
 from dataclasses import replace
@@ -31,6 +32,7 @@ def serve_s3(latency=0.0, faults=None):
     moto = ThreadedMotoServer("127.0.0.1", 0, verbose=False)
     moto.start()
     upstream = f"http://127.0.0.1:{moto.get_host_and_port()[1]}"
+    one_at_a_time = threading.Lock()
 
     def app(request):
         if f"Credential={KEY}/" not in request.headers.get("Authorization", ""):
@@ -41,6 +43,9 @@ def serve_s3(latency=0.0, faults=None):
             if not request.query.get("prefix", "").endswith("/") and request.query.get("prefix"):
                 return Response(400, _NO_SLASH)
             request = replace(request, target=request.target.replace("--x-s3", "", 1))
+        if request.method == "PUT" and "If-None-Match" in request.headers:
+            with one_at_a_time:  # moto looks for the object and writes it in two steps
+                return forward(upstream, request)
         return forward(upstream, request)
 
     def upload(path, data, **options):

@@ -25,13 +25,17 @@ class NoColumnToPack(DataError):
     """Its advice, after the last semicolon, doesn't suit a source of a blend."""
 
 
+def source_label(name: str) -> str:
+    return printable(f"blend source {name!r}")
+
+
 @contextmanager
 def naming_source(name: str, kinds: type[Exception] = Exception) -> Iterator[None]:
     """Errors inside are about this source of a blend."""
     try:
         yield
     except kinds as error:
-        message, source = str(error), printable(f"blend source {name!r}")
+        message, source = str(error), source_label(name)
         if isinstance(error, NoColumnToPack):
             advice = 'give this source a rename, as in {"data_files": …, "rename": {"content": "text"}}'
             message = f"{message.rpartition('; ')[0]}; {advice}"

@@ -55,6 +55,7 @@ class Source(Origin):
             checks_values=context.checks_values,
             held=context.held,
             sources=context.sources,
+            source_name=context.source_name,
         )
         return Scan(self.files, row_options, self.parts, request)
 

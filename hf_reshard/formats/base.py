@@ -13,6 +13,7 @@ from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
+from hf_reshard.errors import source_label
 from hf_reshard.formats.problems import ProblemLog
 from hf_reshard.rows import Rows
 from hf_reshard.schema.conform import Schema
@@ -74,6 +75,11 @@ class Request:
     held: bool = False  # the rows will wait in a shuffle's pool, which reads many units at a time
     sources: int = 1  # how many sources of a blend are read in turn
     only: Sequence[Interval] = ()  # if given, the rows between these intervals may be left out
+    source_name: str | None = None  # in a blend
+
+    def name_of(self, file: File) -> str:
+        """For messages about its rows. They may be decoded long after they have been mixed with other sources'."""
+        return file.name if self.source_name is None else f"{source_label(self.source_name)}: {file.name}"
 
     @property
     def line_column(self) -> str:

@@ -35,7 +35,7 @@ from hf_reshard.training.passes import Pass, Place, Placed
 from hf_reshard.training.rebalancing import OwnBatches, Rebalanced
 from hf_reshard.training.start import Start
 from hf_reshard.training.steps import has_known_steps, rows_by_consumer
-from hf_reshard.training.worker import Batching, Mark
+from hf_reshard.training.worker import Batching, Metered, Meters
 from hf_reshard.work.items import ByLength
 
 _WORKER_OPTIONS = (
@@ -78,6 +78,7 @@ class Loader(_compat.PreparedForAccelerate, DataLoader):
         self._known: tuple[bool, Start] | None = None  # whether the ranks had been started, and where the pass begins
         self._groups: dict[str, Group | None] = {}
         self._pass: Pass | None = None
+        self._meters: list[dict[int, Meters]] = []  # by worker, for each set of workers that the pass has had
         self._running: DataLoader | None = None  # kept for its persistent workers
         self._is_epoch_chosen = False  # by set_epoch(), for the next pass
 
@@ -113,7 +114,7 @@ class Loader(_compat.PreparedForAccelerate, DataLoader):
 
     def _begin_at(self, start: Start) -> None:
         assert self._known
-        self._known, self._pass = (self._known[0], start), None
+        self._known, self._pass, self._meters = (self._known[0], start), None, []
 
     @property
     def epoch(self) -> int:
@@ -223,10 +224,10 @@ class Loader(_compat.PreparedForAccelerate, DataLoader):
             self._running = _data_loader(start, batching, options)
         self._running.dataset.epoch.fill_(start.epoch)
         self._running.generator = options["generator"]
-        items = iter(self._running)
+        items = Metered(iter(self._running), self._meters)
         if group and rebalances:
             own = OwnBatches(start, items, batching, self._workers)
-            return Rebalanced(own, group, partial(_run_workers, batching, options), self._steps_before)
+            return Rebalanced(own, group, partial(_run_workers, batching, options, self._meters), self._steps_before)
         return Placed(InStep(items, group) if group else items)
 
     def _scan(self, plan: ReadPlan, epoch: int) -> None:
@@ -334,7 +335,7 @@ class Loader(_compat.PreparedForAccelerate, DataLoader):
         start, current, group = self._start, self._pass, self._group("states")
         place = current.place if current else Place()
         tallies = [(name, tuple(tally)) for name, tally in tallies_of(place.tallied(start, self._workers))]
-        own: Any = [tallies, [(meters.bad_rows, meters.seconds) for meters in place.meters()]]
+        own: Any = [tallies, [(one.bad_rows, one.seconds) for meters in self._meters for one in meters.values()]]
         by_rank, seconds = group.gather(own) if group else [own], Counter[str]()
         for _, spent in (one for _, meters in by_rank for one in meters):
             seconds.update(spent)
@@ -353,9 +354,9 @@ def _data_loader(start: Start, batching: Batching, options: dict[str, Any]) -> D
     return DataLoader(MarkedBatches(start, batching), batch_size=None, collate_fn=_unchanged, **options)
 
 
-def _run_workers(batching: Batching, options: dict[str, Any], start: Start) -> Iterator[tuple[Any, Mark]]:
+def _run_workers(batching: Batching, options: dict[str, Any], meters: list[dict[int, Meters]], start: Start) -> Metered:
     """For the rest of one pass."""
-    return iter(_data_loader(start, batching, {**options, "persistent_workers": False}))
+    return Metered(iter(_data_loader(start, batching, {**options, "persistent_workers": False})), meters)
 
 
 def _unchanged(item: Any) -> Any:

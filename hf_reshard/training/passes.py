@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 from hf_reshard.state.state import State
 from hf_reshard.training._compat_callers import lightning_fetcher
 from hf_reshard.training.start import Start
-from hf_reshard.training.worker import Mark, Meters
+from hf_reshard.training.worker import Mark
 
 _MOST_HELD = 8  # batches that a framework may have taken, and not yet trained on
 
@@ -21,13 +21,9 @@ class Place(NamedTuple):
 
     marks: Mapping[int, Mark] = {}  # of those that have given a batch
     next_worker: int = 0
-    earlier: tuple[Meters, ...] = ()  # of the workers that these took over from
 
     def after(self, mark: Mark) -> Place:
-        return Place({**self.marks, mark.worker: mark}, mark.worker + 1, self.earlier)
-
-    def meters(self) -> tuple[Meters, ...]:
-        return *self.earlier, *(mark.meters for mark in self.marks.values())
+        return Place({**self.marks, mark.worker: mark}, mark.worker + 1)
 
     def tallied(self, start: Start, workers: int) -> Iterator[State]:
         """As much of each worker's state as `progress()` needs."""

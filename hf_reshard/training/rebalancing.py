@@ -59,7 +59,7 @@ class OwnBatches:
                 last, mark = self._last[worker]
                 if left := len(self._waiting[worker]):
                     state = partial(last.state_before, left, self.batching, self.start, worker, self.workers)
-                    mark = Mark(worker, state, mark.meters)
+                    mark = Mark(worker, state)
                 self.place = self.place.after(mark)
         return taken
 
@@ -74,7 +74,7 @@ class OwnBatches:
         self._items = iter(())  # the old workers end before the new ones begin
         self.start, self._last, self._waiting, self._items = start, {}, {}, run_workers(start)
         marks = {state.worker: Mark(state.worker, state.dump) for state in start.own}
-        self.place = Place(marks, earlier=self.place.meters())
+        self.place = Place(marks)
 
 
 @dataclass(frozen=True)

@@ -22,7 +22,7 @@ from hf_reshard.state.collect import complete_set
 from hf_reshard.state.job import JobState
 from hf_reshard.training.rebalancing import OwnBatches, Rebalanced
 from hf_reshard.training.start import Start
-from hf_reshard.training.worker import Batching, Mark, WorkerPass
+from hf_reshard.training.worker import Batching, Mark, NoBatch, WorkerPass
 from hf_reshard.work.items import ByLength
 
 Step = list[list[Any]]  # each rank's rows
@@ -109,7 +109,7 @@ def _of_worker(worker: WorkerPass, at_once: int) -> Iterator[tuple[Any, Mark]]:
     """It lets go of its pools between goes, so that a job of any size needs the memory of one worker."""
     while items := list(islice(worker, at_once)):
         worker.close()
-        yield from items
+        yield from (item for item in items if item[0] is not NoBatch)
         at_once *= 2
 
 

@@ -105,6 +105,25 @@ def _unpickled_last_rows(data: bytes) -> LastRows:
     return LastRows(*pickle.loads(data))
 
 
+class NoBatch:
+    """Stands for one at a worker's end, so that its last mark still tells of the bad rows after its last batch."""
+
+
+class Metered(Iterator[tuple[Any, Mark]]):
+    """The items of some workers, without `NoBatch`. It adds to `meters` a dict with each worker's latest."""
+
+    def __init__(self, items: Iterator[tuple[Any, Mark]], meters: list[dict[int, Meters]]) -> None:
+        self._items, self._meters = items, dict[int, Meters]()
+        meters.append(self._meters)
+
+    def __next__(self) -> tuple[Any, Mark]:
+        while True:
+            item, mark = next(self._items)
+            self._meters[mark.worker] = mark.meters
+            if item is not NoBatch:
+                return item, mark
+
+
 class WorkerPass(Iterator[tuple[Any, Mark]]):
     """One worker's batches. Its caller may catch an error and go on, as with a DataLoader over a list:
 
@@ -156,7 +175,7 @@ class WorkerPass(Iterator[tuple[Any, Mark]]):
             return LastRows(found, self._state and self._state(), consumer.problems.caught), mark
         if not found or is_short and self._batching.drop_last:
             self._has_ended = True
-            raise StopIteration
+            return NoBatch, mark
         state = partial(mark.state, self._finish)
         try:
             with timed("collating"):

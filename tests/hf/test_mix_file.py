@@ -5,7 +5,7 @@ import yaml
 
 from hf_reshard import DataError, blend
 from hf_reshard.cli import main
-from tests.helpers import ids, load, numbered, write
+from tests.helpers import ids, load, numbered, write, write_tar
 
 MIX = """
 sources:
@@ -80,6 +80,18 @@ def test_an_error_in_mid_read_names_its_source(tmp_path):
     path.write_bytes(path.read_bytes()[:-100])
     with pytest.raises(DataError, match="blend source 'odd': .*cut.jsonl.gz"):
         list(blend({"good": "books.csv", "odd": "cut.jsonl.gz"}))
+
+
+@pytest.mark.parametrize("seed", [None, 0])
+@pytest.mark.parametrize("name", ["bad.jsonl", "bad.csv", "bad.tar"])
+def test_a_bad_row_that_is_decoded_late_names_its_source(tmp_path, name, seed):
+    lines = [f'{{"id": {n}}}' if n != 150 else "{broken" for n in range(300)]
+    (tmp_path / "bad.jsonl").write_text("\n".join(lines))
+    (tmp_path / "bad.csv").write_text("id,text\n" + "".join(f"{n},a{',b' * (n == 150)}\n" for n in range(300)))
+    write_tar(tmp_path / "bad.tar", [(f"{n}.json", line.encode()) for n, line in enumerate(lines)])
+    mix = blend({"good": "books.csv", "odd": name}, seed=seed, stopping_strategy="all_exhausted")
+    with pytest.raises(DataError, match=f"^blend source 'odd': [^']*{name}"):
+        list(mix)
 
 
 def test_the_command_takes_the_file(capsys):

@@ -3,6 +3,7 @@ import time
 from itertools import islice
 
 import pytest
+from datasets import Features, Value
 
 from hf_reshard import blend
 from tests.helpers import ids, load, metered, numbered, stopped, write
@@ -90,6 +91,15 @@ def test_it_counts_bad_rows(tmp_path, workers):
     (tmp_path / "a.jsonl").write_text("".join(f'{{"id": {n}}}\n' if n % 50 else "{broken\n" for n in range(1, 320)))
     loader = load(tmp_path / "a.jsonl", on_bad_rows="skip").loader(8, num_workers=workers, collate_fn=ids)
     assert len(sum(loader, [])) == loader.progress().rows == 313 and loader.progress().bad_rows == 6
+
+
+@pytest.mark.filterwarnings("ignore::hf_reshard.ReshardWarning")
+@pytest.mark.parametrize(("good", "drop_last"), [(16, False), (19, True), (0, False)])
+def test_it_counts_the_bad_rows_after_a_workers_last_batch(tmp_path, good, drop_last):
+    (tmp_path / "a.jsonl").write_text('{"id": 1}\n' * good + "{broken\n" * 2)
+    dataset = load(tmp_path / "a.jsonl", on_bad_rows="skip", features=Features(id=Value("int64")))
+    loader = dataset.loader(8, num_workers=1, drop_last=drop_last, collate_fn=ids)
+    assert len(list(loader)) == good // 8 and loader.progress().bad_rows == 2
 
 
 @pytest.mark.parametrize("workers", [0, 1])

@@ -171,7 +171,8 @@ class CsvReader(TextualReader):
     def parse(self, run: RecordRun, request: Request) -> Parsed:
         if not (request.held and request.may_defer and not run.unended and self.encoding.is_utf8(run.view)):
             return self._typer.rows(self._cells(run), request.schema, self.dialect.spare)
-        kept, name, places, spare = self.rows_in(run), self.file.name, run.places, tuple(self.dialect.spare)
+        kept, spare = self.rows_in(run), tuple(self.dialect.spare)
+        name, places = request.name_of(self.file), run.places
         dialect = tuple(self.dialect.names), self._syntax, self.options.like_pandas
         decoder = CsvDecoder(self._waiting_splitter, dialect, self._typer, spare, request.schema, request.problems)
         buffer = Buffer(run.view, lambda offset: (name, places.describe_start(offset)))

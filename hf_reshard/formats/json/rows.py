@@ -49,7 +49,7 @@ def parse_objects(run: RecordRun, stops: Offsets, blank: Offsets, request: Reque
     if len(blank):
         kept = np.delete(np.arange(len(starts)), blank)
         starts, stops = starts[kept], stops[kept]
-    name, places = encoding.content.file.name, run.places
+    name, places = request.name_of(encoding.content.file), run.places
     buffer = Buffer(run.view, lambda offset: (name, places.describe_start(offset)))
     by_orjson = _decoder(schema).suits_orjson and len(run.view) > _LONG_BYTES * len(run) and fits_orjson(run.view)
     records = EncodedRows.of(

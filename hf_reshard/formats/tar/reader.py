@@ -102,7 +102,7 @@ class WebDatasetReader:
         for path in parsed.drift:
             request.problems.drift(self.file.name, path)
         for number, cause in parsed.bad:
-            where = f"{self.file.name}, byte {samples[number].offset} (sample {samples[number].key!r})"
+            where = f"{request.name_of(self.file)}, byte {samples[number].offset} (sample {samples[number].key!r})"
             request.problems.bad_row(where, cause, request.on_bad_rows)
         return parsed
 

@@ -206,8 +206,7 @@ def _of_item(pipeline: Pipeline, item: Item, lo: int, hi: int | None, in_order: 
         case Quota() if not lo and hi is not None:
             return (replace(item, rows=hi),)
         case Excerpt():
-            stop = item.stop if hi is None else item.start + hi
-            return (replace(item, start=item.start + lo, stop=stop, unread=()),) if item.start + lo < stop else ()
+            return _of_excerpt(pipeline, item, lo, hi)
         case Inside():
             return (replace(item, work=pipeline.source(item.source).between(item.work, lo, hi, in_order, limit)),)
         case Buffered() if not in_order:
@@ -274,3 +273,12 @@ def is_direct(pipeline: Pipeline, work: Work) -> bool:
         if not found:
             return False
     return True
+
+
+def _of_excerpt(pipeline: Pipeline, item: Excerpt, lo: int, hi: int | None) -> Work:
+    """The rows that it was made of are cut with it, since a change of the mix goes on from those."""
+    start, stop = item.start + lo, item.stop if hi is None else item.start + hi
+    if start >= stop:
+        return ()
+    unread = item.unread and pipeline.at(item.level - 1).between(item.unread, lo, hi if stop < item.stop else None)
+    return (replace(item, start=start, stop=stop, unread=unread),)

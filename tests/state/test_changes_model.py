@@ -60,9 +60,9 @@ def test_every_row_of_a_pass_comes_once_and_the_weights_hold_at_once(sources, se
     above, shuffle_seed = r.choice(list(ABOVE)), r.choice([None, 3])
     end = r.choice(["first_exhausted", "all_exhausted", "all_exhausted_without_replacement", "endless", "sized"])
     split = r.choice([{}, {}, {"lanes": 6}, {"even": "drop"}])
-    # even= cuts these blends whole, by row number, so a rank may begin in a source's later pass.
-    is_cut_whole = above == "batched map" or end == "all_exhausted" or end == "sized" and "filter" in above
-    split = {} if "even" in split and is_cut_whole else split
+    # These blends repeat rows, and even= cuts them by row number. So, as on a list, a rank may begin in a later pass.
+    is_cut_whole = end == "all_exhausted" or end == "sized" and above in ("batched map", "filter, shuffle")
+    ranks_repeat_early = "even" in split and is_cut_whole
     print(above, shuffle_seed, end, split)
 
     def build(stages, last=False):
@@ -96,7 +96,7 @@ def test_every_row_of_a_pass_comes_once_and_the_weights_hold_at_once(sources, se
             report = dataset.progress(states).to_dict()
             counted = Counter({name: one["rows"] for name, one in report["sources"].items()})
             assert counted == Counter(map(source_of, seen)) and report["rows"] == len(seen)
-    assert len({row["id"] for row in seen}) == len(seen)
+    assert ranks_repeat_early or len({row["id"] for row in seen}) == len(seen)
 
     # One consumer reads on: each source must give its unread rows before any again.
     last = build({0: dict.fromkeys(names, 1)}, last=True).resume_from(states, allow_changes=True)
@@ -109,7 +109,18 @@ def test_every_row_of_a_pass_comes_once_and_the_weights_hold_at_once(sources, se
         due = given[
             : max(0, len(unread) - (2 * ROWS // 3 if lanes else 50 if "shuffle" in above else 8 if split else 0))
         ]
-        assert len(set(due)) == len(due) and set(due) <= unread
+        assert ranks_repeat_early or len(set(due)) == len(due) and set(due) <= unread
+
+
+def test_a_source_is_dropped_after_even_ranks_have_cut_a_begun_batch(sources):
+    def mix(names):
+        return ABOVE["batched map"](blend({name: sources[name] for name in names}, dict.fromkeys(names, 1)))
+
+    seen, states = stopped(mix("ab"), 3, 1, 4, even="drop")
+    more, states = stopped(mix("ab").resume_from(states), 7, 1, 1, even="drop")
+    more_still, states = stopped(mix("ab").resume_from(states), 2, 1, 1, even="drop")
+    rest = list(mix("a").resume_from(states, allow_changes=True))
+    assert sorted(ids_of("a", seen + more + more_still + rest)) == list(range(ROWS))
 
 
 @pytest.mark.parametrize("seed", SEEDS[::2])

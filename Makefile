@@ -67,4 +67,6 @@ $(VENV)/.axolotl $(VENV)/.torchtitan: $(VENV)/.%: $(VENV)/.base .ci/%.txt
 	.venv-bench/bin/pip install -q torch==2.13.0
 	grep -vE '^(pyarrow|tokenizers)==' .ci/constraints.txt > .venv-bench/constraints.txt
 	.venv-bench/bin/pip install -q -e ".[s3,gcs,zstd,gzip-index,tokenizers,images]" -r benchmarks/requirements.txt -c .venv-bench/constraints.txt
+	# It asks for torchvision, which would bring another torch.
+	.venv-bench/bin/pip install -q --no-deps litdata==0.2.78
 	touch $@

@@ -14,26 +14,14 @@ from tests.servers.hub import serve_hub
 
 SUITES = [
     *("rows", "formats", "peers", "schema", "shares", "shuffle", "training", "pages", "memory"),
-    *(
-        "chains",
-        "resume",
-        "epochs",
-        "progress",
-        "indexed",
-        "files",
-        "remote",
-        "starts",
-        "tars",
-        "sample",
-        "export",
-        "scale",
-    ),
+    *("chains", "pipeline", "resume", "epochs", "progress", "indexed", "files", "remote", "starts"),
+    *("tars", "sample", "export", "scale"),
 ]
 
 
 def run(suite: str, quick: bool) -> int:
     print(f"\n{suite}", flush=True)
-    if suite == "chains" and not (DATA / "tokenizer.json").exists():
+    if suite in ("chains", "pipeline") and not (DATA / "tokenizer.json").exists():
         hf_hub_download("openai-community/gpt2", "tokenizer.json", local_dir=DATA)
     start = time.perf_counter()
     with serve_hub(point_clients=False) as hub, tempfile.TemporaryDirectory(prefix="hf-reshard-bench-") as scratch:

@@ -205,6 +205,20 @@ def in_order(folder: Path, files: int, rows: int) -> None:
         (folder / f"{number:03}.jsonl").write_bytes(_lines(own))
 
 
+@kept()
+def sources(folder: Path, suffix: str, count: int, files: int, rows: int) -> None:
+    """A folder of `files` files for each of `count` sources. A text's first line is its file's number among all."""
+    documents = itertools.cycle(block("DOCS"))
+    for number in range(count * files):
+        own = [row | {"text": f"{number}\n{row['text']}"} for row in itertools.islice(documents, scaled(rows))]
+        path = folder / str(number // files) / f"{number:03}.{suffix}"
+        path.parent.mkdir(exist_ok=True)
+        if suffix == "parquet":
+            pq.write_table(pa.Table.from_pylist(own), path, row_group_size=1000)
+        else:
+            path.write_bytes(zstandard.compress(_lines(own)))
+
+
 def size(path: Path) -> int:
     """Bytes in a file, or under a folder."""
     return sum(file.stat().st_size for file in [path, *path.rglob("*")] if file.is_file())

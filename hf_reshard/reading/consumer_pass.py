@@ -22,6 +22,8 @@ from hf_reshard.state.state import State
 from hf_reshard.work.items import ByLength, Work
 from hf_reshard.work.shares import share
 
+Noted = Callable[[], Mark]  # a place whose mark hasn't been made yet
+
 
 class ConsumerPass:
     """Made for each iteration of a dataset, in the process that iterates."""
@@ -33,7 +35,7 @@ class ConsumerPass:
         self.by_length: ByLength | None = None  # set by a loader, before it reads
         self.finds_origins = False  # likewise
         self._stage: Stage | None = None
-        self._mark: Callable[[], Mark] = lambda: None
+        self._note: Callable[[], Noted] = lambda: _at_the_start
         self._mark_past_next: Callable[[], Mark] = lambda: None
         self.on_end: Callable[[], None] = lambda: None  # called once the last row has been read
 
@@ -88,12 +90,12 @@ class ConsumerPass:
         return _Flattened.of(self._rows_by_chunk(formatter))
 
     def _rows_by_chunk(self, formatter: RowFormatter) -> Generator[Iterator[Any], None, None]:
-        before: Callable[[], Mark] = self._mark
+        before = self._note()
         dropped = list[bool]()
         for chunk in self.chunks(formatter.is_table):
             # What is left of `countdown` tells how far into a chunk the consumer is, at next to no cost for each row.
             countdown = repeat(True, len(chunk))
-            self._mark = partial(_reached, chunk.after, len(chunk), before, countdown, dropped)
+            self._note = partial(_reached, chunk.after, len(chunk), before, countdown, dropped)
             self._mark_past_next = partial(_past_next, chunk.after, len(chunk), countdown)
             before = partial(chunk.after, len(chunk) - 1)
             shown = [compress(formatter.rows(chunk.data), countdown)]
@@ -108,20 +110,24 @@ class ConsumerPass:
         feed = Feed(self.chunks(formatter.is_table))
         while (chunk := feed.exactly(size)) and (len(chunk) == size or not drop_last):
             batch = formatter.batch(chunk.data)
-            self._mark = partial(chunk.after, len(chunk) - 1)
+            self._note = partial(_at_the_end, chunk.after, len(chunk))
             yield batch
 
     def mark(self) -> Mark:
         """After the rows that have been given."""
-        return self._mark()
+        return self._note()()
+
+    def noted(self) -> Noted:
+        """The same, for later. A mark for each batch took a twentieth of the time of a blend that tokenises."""
+        return self._note()
 
     def rows_left_in_batch(self) -> int:
         """Under `by_length`, after the rows that have been given."""
-        return rows_left_in_batch(self._mark())
+        return rows_left_in_batch(self.mark())
 
     def state(self) -> dict[str, Any]:
         """What is left after the rows that have been given."""
-        return self.state_at(self._mark())
+        return self.state_at(self.mark())
 
     def state_past_error(self) -> dict[str, Any] | None:
         """After an error: what is left beyond the row that could not be decoded. None if the error was another."""
@@ -177,13 +183,21 @@ class _Flattened(islice):
 def _reached(
     after: Callable[[int], Mark],
     count: int,
-    before: Callable[[], Mark],
+    before: Noted,
     countdown: Iterator[Any],
     dropped: list[bool],
-) -> Mark:
-    """The mark after the rows that a chunk of `count` has given. That is none only if its first was bad."""
+) -> Noted:
+    """The place after the rows that a chunk of `count` has given. That is none only if its first was bad."""
     given = count - length_hint(countdown) - len(dropped)
-    return after(given - 1) if given else before()
+    return partial(after, given - 1) if given else before
+
+
+def _at_the_start() -> Mark:
+    return None
+
+
+def _at_the_end(after: Callable[[int], Mark], count: int) -> Noted:
+    return partial(after, count - 1)
 
 
 def _past_next(after: Callable[[int], Mark], count: int, countdown: Iterator[Any]) -> Mark:

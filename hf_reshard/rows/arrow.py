@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import deque
-from collections.abc import Callable, Hashable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from functools import cached_property
 from itertools import chain
 from operator import call
@@ -34,7 +34,7 @@ class _Layout:
         self.nested = [n for n, kind in enumerate(self.kinds) if kind.num_fields or pa.types.is_dictionary(kind)]
 
     @cached_property
-    def readers(self) -> dict[bool, list[Callable[[pa.Array], list[Any]]]]:
+    def readers(self) -> dict[bool, list[Callable[[pa.Array], Iterable[Any]]]]:
         return {arrays: [values_reader(kind, arrays) for kind in self.kinds] for arrays in (False, True)}
 
 

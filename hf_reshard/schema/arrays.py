@@ -1,10 +1,12 @@
 """Conform Arrow arrays and tables to a schema, widening it for what doesn't fit."""
 
-from collections.abc import Callable, Container
+from collections.abc import Callable, Container, Iterable
 from functools import lru_cache, partial
+from itertools import chain
 from operator import methodcaller
 from typing import Any
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 from datasets import Features
@@ -146,17 +148,13 @@ def values_of(array: pa.Array | pa.ChunkedArray) -> list[Any]:
     """Python values, with Json fields decoded exactly."""
     read = values_reader(array.type)
     try:
-        return (
-            [value for chunk in array.chunks for value in read(chunk)]
-            if isinstance(array, pa.ChunkedArray)
-            else read(array)
-        )
+        return list(chain.from_iterable(map(read, array.chunks if isinstance(array, pa.ChunkedArray) else [array])))
     except UNHOLDABLE as error:
         raise DataError(f"a value of type {array.type} can't be held in Python ({error})") from None
 
 
 @lru_cache(maxsize=1024)
-def values_reader(kind: pa.DataType, arrays: bool = False) -> Callable[[pa.Array], list[Any]]:
+def values_reader(kind: pa.DataType, arrays: bool = False) -> Callable[[pa.Array], Iterable[Any]]:
     """A function like `values_of`, for arrays of one type. With `arrays`, lists of numbers are NumPy arrays."""
     if tensor_type(kind):
         return partial(_lists_of_numbers, arrays=arrays)
@@ -168,12 +166,14 @@ def values_reader(kind: pa.DataType, arrays: bool = False) -> Callable[[pa.Array
     return methodcaller("to_pylist")
 
 
-def _lists_of_numbers(array: pa.Array, arrays: bool) -> list[Any]:
-    """Slices of one NumPy array take a fifth less time than `to_pylist` on long lists, or as arrays next to none."""
+def _lists_of_numbers(array: pa.Array, arrays: bool) -> Iterable[Any]:
+    """Long lists are slices of one NumPy array. Each becomes a list only as it is given, to stay in the CPU's cache."""
     if not len(array) or not arrays and array.offsets[-1].as_py() - array.offsets[0].as_py() < 32 * len(array):
         return array.to_pylist()
     tensors = tensors_of(array)
-    return array.to_pylist() if tensors is None else tensors if arrays else [tensor.tolist() for tensor in tensors]
+    if tensors is None:
+        return array.to_pylist()
+    return tensors if arrays else map(np.ndarray.tolist, tensors)
 
 
 def _integer_facts(array: pa.Array | pa.ChunkedArray) -> set[str]:

@@ -72,6 +72,8 @@ def _stacked(name: str, values: list[Any]) -> Any:
 
 
 def _is_numeric(value: Any) -> bool:
+    if type(value) is torch.Tensor:  # asking whether it is `Real` takes thirty times as long
+        return True
     if isinstance(value, list | tuple):
         return bool(value) and _is_numeric(value[0]) and not any(item is None for item in value)
     if isinstance(value, np.ndarray | np.generic):

@@ -188,11 +188,11 @@ class WorkerPass(Iterator[tuple[Any, Mark]]):
 
     def _mark(self, consumer: ConsumerPass) -> Mark:
         """A rank that reads by itself works the state out only if it is asked for."""
-        at, meters = consumer.mark(), self._meters
+        at, meters = consumer.noted(), self._meters
         if not self._writes_states:
-            return Mark(self._number, partial(consumer.state_at, at), meters, partial(consumer.tallied_at, at))
+            return Mark(self._number, lambda: consumer.state_at(at()), meters, lambda: consumer.tallied_at(at()))
         with timed("noting the state"):
-            return Mark(self._number, consumer.reached(at), Meters(dict(meters.seconds), meters.bad_rows))
+            return Mark(self._number, consumer.reached(at()), Meters(dict(meters.seconds), meters.bad_rows))
 
     def _open(self) -> tuple[ConsumerPass, Iterator[Any]]:
         self._earlier_bad_rows = self._meters.bad_rows

@@ -11,7 +11,7 @@ import huggingface_hub
 import numpy as np
 from huggingface_hub.errors import LocalEntryNotFoundError, RemoteEntryNotFoundError
 
-from hf_reshard.stages.pack.tokens import Tokens
+from hf_reshard.stages.pack.tokens import Tokens, lengths_of
 
 _CONFIG = "tokenizer_config.json"
 _USUAL_ENDS = ("<|endoftext|>", "<|end_of_text|>", "</s>", "<eos>", "<|eos|>", "[EOS]", "<EOS>", "[SEP]")
@@ -43,9 +43,10 @@ class Tokenizer:
         if hasattr(backend, "decode_tokens"):
             encode = partial(encode, padding=None, truncation=None)
         encodings = encode(texts, add_special_tokens=False)
-        # From tokenizers 1.0 on, ids can be had as an array.
+        # From tokenizers 1.0 on, ids can be had as an array. Narrowing them as they are joined saves three passes.
         if hasattr(encodings[0], "ids_dlpack"):
-            return Tokens.of_arrays([np.from_dlpack(encoding.ids_dlpack) for encoding in encodings])
+            arrays = [np.from_dlpack(encoding.ids_dlpack) for encoding in encodings]
+            return Tokens(np.concatenate(arrays, dtype=np.int32), lengths_of(arrays))
         return Tokens.of_lists([encoding.ids for encoding in encodings])
 
     def token_id(self, *tokens: str | None) -> int | None:

@@ -27,11 +27,11 @@ class Tokens(NamedTuple):
                 ids.fromlist(document)  # three times faster than NumPy reads a list
         except TypeError:  # tensors or arrays from a user's function, or numbers that aren't whole
             return Tokens.of_arrays([np.asarray(document) for document in documents])
-        return Tokens(np.frombuffer(ids, np.int64), _lengths(documents))
+        return Tokens(np.frombuffer(ids, np.int64), lengths_of(documents))
 
     @staticmethod
     def of_arrays(documents: list[np.ndarray]) -> Tokens:
-        lengths = _lengths(documents)
+        lengths = lengths_of(documents)
         # An empty list has no type of its own, and would turn the rest to floats.
         ids = np.concatenate(documents if lengths.all() else [np.empty(0, np.uint8), *compress(documents, lengths)])
         if ids.ndim != 1 or ids.dtype.kind not in "biuf":
@@ -102,5 +102,5 @@ class Tokens(NamedTuple):
         return Tokens(np.insert(ids, places, token), self.lengths + 1, others, self.kept)
 
 
-def _lengths(documents: Sequence[Any]) -> np.ndarray:
+def lengths_of(documents: Sequence[Any]) -> np.ndarray:
     return np.fromiter(map(len, documents), np.int64, len(documents))

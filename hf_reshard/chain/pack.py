@@ -59,7 +59,7 @@ class Pack(RowStep):
             documents = partial(self._some_documents, Stall(pipeline, "pack() has found no token in"))
         if self.best_fit:
             return BestFit(parent, self.level, documents, self.row_shape, self.overflow, context)
-        batch_bytes = (2 if self.tokenizer else 8) * MIB
+        batch_bytes = (2 if self.tokenizer else 12) * MIB
         most = max(min(int(batch_bytes / pipeline.at(self.parent.level).row_bytes()), 1000), 8)
         return Wrapping(parent, documents, self.row_shape, self.parent.level, most)
 

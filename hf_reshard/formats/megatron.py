@@ -135,7 +135,7 @@ class MegatronReader(ColumnarReader):
             return row, pa.table({"input_ids": pa.ListArray.from_arrays(offsets, tokens)})
 
         for row, table in reading.gradually_ahead(fetch, spans(), int(self.file.remote)):
-            step = max(len(table) * request.parse_size // (table.nbytes + 1), 1)
+            step = -(-len(table) // max(round(table.nbytes / request.parse_size), 1))  # equal blocks, with no crumb
             for first in range(0, len(table), step):
                 yield row + first, table[first : first + step]
 

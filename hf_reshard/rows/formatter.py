@@ -83,7 +83,7 @@ class RowFormatter:
         return np.asarray if self.format == "numpy" else None
 
     def _tensor(self, value: Any) -> Any:
-        value = _numbers(value)
+        value = value if type(value) is np.ndarray else _numbers(value)
         if type(value) is np.ndarray and self._from_numpy and value.dtype.kind in "iu" and value.dtype != np.uint64:
             return self._from_numpy(value.astype(np.int64))
         return self._stock_formatter.recursive_tensorize(value)

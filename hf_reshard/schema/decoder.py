@@ -9,10 +9,8 @@ from functools import partial
 from typing import Any
 
 import msgspec
-import numpy as np
-import orjson
 import pyarrow as pa
-from datasets import LargeList, List, Value
+from datasets import LargeList, List
 
 from hf_reshard.schema.conform import WIDE, Conform, Row, Schema
 from hf_reshard.schema.decoder_arrays import array_of_values, arrays_of_structs
@@ -66,11 +64,6 @@ class RowDecoder:
             self._dict, self._dicts = eval(f"lambda row: {display}, lambda rows: ({display} for row in rows)")
         self._rows = self._conformed_dicts if self._remaining else self._dicts
         self.lists_objects = any("list<item: struct<" in str(kind) for kind in schema.arrow.types)
-        # orjson reads long lists of integers a fifth faster than msgspec, but knows no types.
-        self._names, self._kinds = tuple(schema.features), tuple(map(_orjson_kind, schema.features.values()))
-        self.suits_orjson = (
-            list in self._kinds and None not in self._kinds and not schema.declared and not schema.closed
-        )
 
     def _structs(self, texts: list[memoryview]) -> list[Any]:
         if self._decoder is None:
@@ -90,18 +83,11 @@ class RowDecoder:
         """From `count` objects in one text, where an error in any would end the reading."""
         return self._rows(self._structs_of_text(text, count))
 
-    def row(self, text: memoryview) -> Row:
+    def row(self, text: Any) -> Row:
         if self._decoder is None or self._remaining:
             [row] = self.rows([text])
             return row
         return self._dict(self._decoder.decode(text))
-
-    def row_by_orjson(self, text: memoryview) -> Row:
-        """For a decoder that `suits_orjson` and text that `fits_orjson`. What is inside lists comes as written."""
-        row = orjson.loads(text)
-        if type(row) is dict and tuple(row) == self._names and tuple(map(type, row.values())) == self._kinds:
-            return row
-        return self.row(text)
 
     def _conformed_dicts(self, structs: list[Any]) -> list[Row]:
         rows, misfits = list(self._dicts(structs)), list[str]()
@@ -139,15 +125,3 @@ class RowDecoder:
         else:
             arrays = arrays_of_structs(structs, schema.arrow.types, schema.nested)
         return pa.Table.from_arrays(arrays, schema=schema.arrow)
-
-
-def _orjson_kind(feature: Feature) -> type | None:
-    if feature == List(Value("int64")):
-        return list
-    return {"string": str, "int64": int, "bool": bool}.get(feature.dtype) if isinstance(feature, Value) else None
-
-
-def fits_orjson(text: bytes | memoryview) -> bool:
-    """orjson turns an integer past 64 bits into a float. Any number that long fills an aligned word with digits."""
-    digits = np.frombuffer(text, np.uint8, len(text) // 8 * 8) - ord("0") < 10
-    return not (digits.view(np.uint64) == 0x0101010101010101).any()

@@ -165,8 +165,8 @@ class Merge(Stage):
                 break
             if not len(planned):
                 planned = phase.order(self._at.taken, live, min(planning, left))
-                planning = min(4 * planning, _PLANNED_STEPS)
-            order, planned, size = planned[:size], planned[size:], min(2 * size, most)
+                planning = min(64 * planning, _PLANNED_STEPS)
+            order, planned, size = planned[:size], planned[size:], min(8 * size, most)
             steps, short = self._first_shortage(order, looks_ahead)
             lapped_after = self._steps_until_lapped(order, owing) if self._until == "lapped" else None
             is_lapped = False

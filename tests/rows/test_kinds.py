@@ -15,7 +15,7 @@ from hf_reshard.schema.conform import Schema
 
 FEATURES = Features(id=Value("int64"), text=Value("string"), tags=List(Value("int64")))
 TYPES = Types(FEATURES)
-DECODER = JsonDecoder(Schema(FEATURES), ProblemLog(), by_orjson=False)
+DECODER = JsonDecoder(Schema(FEATURES), ProblemLog())
 NEGATE = Edit(
     lambda rows: [{**row, "id": -row["id"]} for row in rows],
     lambda table: table.set_column(0, "id", pa.compute.negate(table["id"])),

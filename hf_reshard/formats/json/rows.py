@@ -24,11 +24,10 @@ from hf_reshard.formats.records import RecordRun
 from hf_reshard.rows import ArrowRows, Buffer, DictRows, EncodedRows, Types
 from hf_reshard.schema import jsontext
 from hf_reshard.schema.conform import Row, Schema
-from hf_reshard.schema.decoder import FAILURES, RowDecoder, fits_orjson
+from hf_reshard.schema.decoder import FAILURES, RowDecoder
 from hf_reshard.sizes import KIB, MIB
 
 MAX_NESTING = 250  # Python and orjson both fail somewhat deeper, each version at another depth
-_LONG_BYTES = 1024
 # Rows with lists of objects become Arrow this many at a time. By the thousand, garbage collection halved the speed.
 _LISTED_ROWS = 64
 _PART_OF_AN_OBJECT = re.compile(rb'\}\s*\{\s*"|[{[,]\s*\Z|\A\s*("[^"]*"\s*:|[]}])')
@@ -51,10 +50,7 @@ def parse_objects(run: RecordRun, stops: Offsets, blank: Offsets, request: Reque
         starts, stops = starts[kept], stops[kept]
     name, places = request.name_of(encoding.content.file), run.places
     buffer = Buffer(run.view, lambda offset: (name, places.describe_start(offset)))
-    by_orjson = _decoder(schema).suits_orjson and len(run.view) > _LONG_BYTES * len(run) and fits_orjson(run.view)
-    records = EncodedRows.of(
-        JsonDecoder(schema, request.problems, by_orjson), buffer, starts, stops, adjoining=stops is run.ends
-    )
+    records = EncodedRows.of(JsonDecoder(schema, request.problems), buffer, starts, stops, adjoining=stops is run.ends)
     is_utf8 = encoding.is_utf8(run.view)
     if is_utf8 and request.may_defer:
         return Parsed(records, kept)
@@ -113,7 +109,6 @@ class JsonDecoder:
 
     schema: Schema
     problems: ProblemLog
-    by_orjson: bool
 
     def handful(self, record_bytes: float) -> int:
         # Measured: the decoded rows of more text than this no longer stay in the CPU's cache.
@@ -121,25 +116,23 @@ class JsonDecoder:
 
     def narrowed(self, columns: tuple[str, ...]) -> "JsonDecoder":
         narrower = set(columns) < self.schema.features.keys()
-        return JsonDecoder(_narrowed(self.schema, columns), self.problems, False) if narrower else self
+        return JsonDecoder(_narrowed(self.schema, columns), self.problems) if narrower else self
 
     def dicts(self, records: EncodedRows) -> Iterator[Row]:
         return chain.from_iterable(self._handfuls(records))
 
     def _handfuls(self, records: EncodedRows) -> Iterator[Iterable[Row]]:
         decoder = _decoder(self.schema)
-        if self.by_orjson:
-            yield self._one_by_one(records, 0, len(records), decoder.row_by_orjson)
-            return
         for first, last, text in records.texts(records.handful):
             try:
                 rows: Iterable[Row] = decoder.rows_of_text(text, last - first)
             except FAILURES:
-                rows = self._one_by_one(records, first, last, decoder.row)
+                rows = self._one_by_one(records, first, last)
             yield rows
             del rows  # before the next are made
 
-    def _one_by_one(self, records: EncodedRows, first: int, last: int, decode: Callable[[Any], Row]) -> Iterator[Row]:
+    def _one_by_one(self, records: EncodedRows, first: int, last: int) -> Iterator[Row]:
+        decode = _decoder(self.schema).row
         for number, _, text in records.slice(first, last).texts(1):
             try:
                 row = decode(text)

@@ -35,6 +35,10 @@ def run() -> None:
             # Large batches of nested rows wake the garbage collector, so the bare loop gets its better size.
             loop = min((partial(bare.parquet, folder, size) for size in (64, 256)), key=seconds_a_row)
             _chains(f"{kind} Parquet", ours(folder), loop, _TARGETS)
+    path = data.jsonl("DOCS", 400)  # several pools, each of which takes a little from every place that is open
+    for ranks in 1, 8, 64:
+        share = ours(path).shuffle(seed=0).split_by_node(0, ranks)
+        _share(f"400 MB of DOCS JSONL, shuffled, one rank of {ranks}", share, partial(bare.jsonl, path), None)
     path = data.megatron(20_000)
     for name, dataset, target in [("packed", ours(path), 0.25), ("shuffled and packed", ours(path).shuffle(0), 0.15)]:
         _share(

@@ -1,7 +1,7 @@
 """Rows in flight: one protocol, `Rows`, and the few ways in which rows are held until someone needs their values."""
 
 from hf_reshard.rows.arrow import ArrowRows
-from hf_reshard.rows.base import Edit, Rows, Types, handfuls
+from hf_reshard.rows.base import Edit, Rows, Types, handful_of, handfuls
 from hf_reshard.rows.deferred import DeferredRows
 from hf_reshard.rows.dicts import DictRows
 from hf_reshard.rows.encoded import Buffer, EncodedRows
@@ -17,6 +17,7 @@ __all__ = [
     "Rows",
     "Types",
     "concat",
+    "handful_of",
     "handfuls",
     "interleave",
 ]

@@ -85,5 +85,5 @@ class _Unpacker:
     def narrowed(self, columns: tuple[str, ...]) -> _Unpacker:
         return self
 
-    def handful(self, record_bytes: float) -> int:
+    def handful(self, records: EncodedRows) -> int:
         return 64

@@ -6,7 +6,7 @@ Moving these rows about moves only their offsets, so a shuffle makes no Python o
 from __future__ import annotations
 
 from collections.abc import Callable, Hashable, Iterator, Sequence
-from itertools import pairwise
+from itertools import islice, pairwise
 from typing import NamedTuple, Protocol
 
 import numpy as np
@@ -42,8 +42,8 @@ class RecordDecoder(Protocol):
     def narrowed(self, columns: tuple[str, ...]) -> RecordDecoder:
         """As `Rows.narrowed`."""
 
-    def handful(self, record_bytes: float) -> int:
-        """As `Rows.handful`, for records of about this size."""
+    def handful(self, records: EncodedRows) -> int:
+        """As `Rows.handful`."""
 
 
 class EncodedRows(Rows):
@@ -88,8 +88,8 @@ class EncodedRows(Rows):
         return EncodedRows(self._decoder.narrowed(columns), self._buffers, self._places, self._breaks)
 
     def compacted(self) -> Rows:
-        """Every `take` would otherwise list thousands of buffers for Arrow."""
-        if len(self._buffers) <= _MOST_BUFFERS or not self._length:
+        """Every `take` of short records would otherwise list thousands of buffers for Arrow."""
+        if len(self._buffers) <= _MOST_BUFFERS or not 0 < self.mean_bytes < _LONG_BYTES:
             return self
         edges = np.concatenate([[0], np.cumsum(self.lengths)])
         data = b"".join(text for _, _, text in self.texts(self._length))
@@ -106,7 +106,7 @@ class EncodedRows(Rows):
 
     @property
     def handful(self) -> int:
-        return self._decoder.handful(self.mean_bytes)
+        return self._decoder.handful(self)
 
     @property
     def family(self) -> Hashable:
@@ -144,9 +144,17 @@ class EncodedRows(Rows):
             return (self._places.item(2, -1) - self._places.item(1, 0)) / self._length
         return np.add.reduce(self.lengths).item() / max(self._length, 1)
 
-    def views(self) -> list[memoryview]:
-        data = [buffer.view for buffer in self._buffers]
-        return [data[number][start:stop] for number, start, stop in zip(*self._places.tolist(), strict=True)]
+    def sample(self, size: int) -> bytes:
+        """Up to so many bytes from the first record on. They may be of records that aren't among these."""
+        if not self._length:
+            return b""
+        start = self._places.item(1, 0)
+        return bytes(self._buffers[self._places.item(0, 0)].view[start : start + size])
+
+    def views(self) -> Iterator[memoryview]:
+        """One at a time: by the thousand, they set off the garbage collector's full passes."""
+        buffers = self._buffers
+        return (buffers[number].view[start:stop] for number, start, stop in zip(*self._places.tolist(), strict=True))
 
     def texts(self, step: int) -> Iterator[tuple[int, int, bytes | memoryview]]:
         """Up to `step` records at a time as one text, after the numbers of its first record and of the one past it."""
@@ -162,7 +170,7 @@ class EncodedRows(Rows):
             return
         views = self.views()
         for first in range(0, self._length, step):
-            yield first, min(first + step, self._length), b"".join(views[first : first + step])
+            yield first, min(first + step, self._length), b"".join(islice(views, step))
 
     def _gathered(self, lengths: np.ndarray, step: int) -> Iterator[tuple[int, int, memoryview]]:
         """Arrow copies short records together ten times faster than Python does, if they are described as its views."""

@@ -158,6 +158,8 @@ def values_reader(kind: pa.DataType, arrays: bool = False) -> Callable[[pa.Array
     """A function like `values_of`, for arrays of one type. With `arrays`, lists of numbers are NumPy arrays."""
     if tensor_type(kind):
         return partial(_lists_of_numbers, arrays=arrays)
+    if isinstance(kind, pa.FixedSizeListType) and tensor_type(free := pa.large_list(kind.value_type)):  # embeddings
+        return lambda array: _lists_of_numbers(array.cast(free), arrays)
     if (wanted := portable(kind)) != kind:
         read = values_reader(wanted, arrays)
         return lambda array: read(conform_array(array, wanted))

@@ -4,6 +4,7 @@ A msgspec struct decodes, validates and fills in nulls in one pass of C, in abou
 alone. A decoder accepts only what it can give exactly; any other row raises, and takes the slow path.
 """
 
+import re
 from collections.abc import Callable, Iterable
 from functools import partial
 from typing import Any
@@ -63,7 +64,7 @@ class RowDecoder:
             display = f"{{{', '.join(sources)}}}"
             self._dict, self._dicts = eval(f"lambda row: {display}, lambda rows: ({display} for row in rows)")
         self._rows = self._conformed_dicts if self._remaining else self._dicts
-        self.lists_objects = any("list<item: struct<" in str(kind) for kind in schema.arrow.types)
+        self.has_nested_lists = bool(re.search("list<item: (struct|list)<", str(schema.arrow.types)))
 
     def _structs(self, texts: list[memoryview]) -> list[Any]:
         if self._decoder is None:

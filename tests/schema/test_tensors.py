@@ -7,7 +7,10 @@ import numpy as np
 import pyarrow as pa
 import pytest
 import torch
+from datasets import Features
 
+from hf_reshard.rows import ArrowRows, Types
+from hf_reshard.rows.formatter import RowFormatter
 from hf_reshard.schema.tensors import lists_of, tensors_of
 from tests.formats.test_mds import written
 from tests.helpers import load, write, write_tar
@@ -67,3 +70,13 @@ def test_a_slice_of_a_column():
     found = arrays(SHAPES["images"], "int16")
     column = lists_of(found, pa.list_(pa.large_list(pa.list_(pa.int16()))))
     assert [one.tolist() for one in tensors_of(column.slice(3, 2))] == [one.tolist() for one in found[3:5]]
+
+
+@pytest.mark.parametrize("format", [None, "numpy", "torch"])
+@pytest.mark.parametrize("last", [[6.0, 7.0], [None, 7.0], None])
+def test_lists_of_a_fixed_length(format, last):
+    rows = [[0.0, 1.0], [2.0, 3.5], [4.0, 5.0], last]
+    table = pa.table({"e": pa.array(rows, pa.list_(pa.float32(), 2))})[1:]
+    assert [row["e"] for row in ArrowRows(table).dicts()] == rows[1:]
+    first = next(RowFormatter(Types(Features(), complete=False), format).rows(ArrowRows(table)))["e"]
+    assert list(first) == [2.0, 3.5] and (format is None or str(first.dtype).endswith("float32"))

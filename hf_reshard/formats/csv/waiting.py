@@ -33,8 +33,8 @@ class CsvDecoder:
     schema: Schema
     problems: ProblemLog
 
-    def handful(self, record_bytes: float) -> int:
-        return max(min(int(2 * MIB / record_bytes), 1024), 1)
+    def handful(self, records: EncodedRows) -> int:
+        return max(min(int(2 * MIB / (records.mean_bytes + 1)), 1024), 1)
 
     def narrowed(self, columns: tuple[str, ...]) -> "CsvDecoder":
         return self

@@ -21,14 +21,14 @@ from hf_reshard.formats.json.framing import JsonScanner
 from hf_reshard.formats.parsed import Parsed
 from hf_reshard.formats.problems import ProblemLog
 from hf_reshard.formats.records import RecordRun
-from hf_reshard.rows import ArrowRows, Buffer, DictRows, EncodedRows, Types
+from hf_reshard.rows import ArrowRows, Buffer, DictRows, EncodedRows, Types, handful_of
 from hf_reshard.schema import jsontext
 from hf_reshard.schema.conform import Row, Schema
 from hf_reshard.schema.decoder import FAILURES, RowDecoder
 from hf_reshard.sizes import KIB, MIB
 
 MAX_NESTING = 250  # Python and orjson both fail somewhat deeper, each version at another depth
-# Rows with lists of objects become Arrow this many at a time. By the thousand, garbage collection halved the speed.
+# Rows with nested lists become Arrow this many at a time. By the thousand, garbage collection halved the speed.
 _LISTED_ROWS = 64
 _PART_OF_AN_OBJECT = re.compile(rb'\}\s*\{\s*"|[{[,]\s*\Z|\A\s*("[^"]*"\s*:|[]}])')
 _ARROW_FAILURES = (*FAILURES, TypeError, pa.ArrowException)
@@ -38,7 +38,8 @@ _decoder = lru_cache(maxsize=512)(RowDecoder)
 def block_bytes(request: Request) -> int:
     """Undecoded blocks are large, since each has a fixed cost. Those that become dicts all at once are small."""
     if request.may_defer:
-        return max(min(MIB, 4 * MIB // request.streams), request.parse_size)
+        in_a_pool = min(256 * KIB, 64 * MIB // request.streams)  # about one slice of a unit
+        return max(min(MIB, 4 * MIB // request.streams), in_a_pool if request.held else 0, request.parse_size)
     return request.parse_size if request.arrow else 32 * KIB
 
 
@@ -54,7 +55,7 @@ def parse_objects(run: RecordRun, stops: Offsets, blank: Offsets, request: Reque
     is_utf8 = encoding.is_utf8(run.view)
     if is_utf8 and request.may_defer:
         return Parsed(records, kept)
-    texts = records.views()
+    texts = list(records.views())
     with suppress(*_ARROW_FAILURES):
         if is_utf8 and request.arrow:
             return Parsed(ArrowRows(_decoder(schema).table(texts)), kept)
@@ -110,9 +111,12 @@ class JsonDecoder:
     schema: Schema
     problems: ProblemLog
 
-    def handful(self, record_bytes: float) -> int:
+    def handful(self, records: EncodedRows) -> int:
+        record_bytes, sample = records.mean_bytes, records.sample(4 * KIB)
+        containers = record_bytes * (sample.count(b"[") + sample.count(b"{")) / (len(sample) + 1)
         # Measured: the decoded rows of more text than this no longer stay in the CPU's cache.
-        return max(min(int(32 * KIB / (record_bytes + 16 * len(self.schema.features))), 120), 1)
+        in_cache = int(32 * KIB / (record_bytes + 16 * len(self.schema.features) + 1))
+        return max(min(in_cache, handful_of(record_bytes, containers), 120), 1)
 
     def narrowed(self, columns: tuple[str, ...]) -> "JsonDecoder":
         narrower = set(columns) < self.schema.features.keys()
@@ -164,7 +168,7 @@ class JsonDecoder:
     def arrow(self, records: EncodedRows, types: Types) -> pa.Table:
         with suppress(*_ARROW_FAILURES):
             decoder = _decoder(self.schema)
-            step = _LISTED_ROWS if decoder.lists_objects else max(len(records), 1)
+            step = _LISTED_ROWS if decoder.has_nested_lists else max(len(records), 1)
             texts = ((text, last - first) for first, last, text in records.texts(step))
             return decoder.table_of_texts(texts, step)
         return types.table_of(list(self.dicts(records)))

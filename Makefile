@@ -7,7 +7,7 @@ export HF_UPDATE_DOWNLOAD_COUNTS := 0
 # The tests start many processes, each of which would compile the package again.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo test test-release test-oldest lint bench package
+.PHONY: demo test test-release test-oldest lint bench notebooks package
 
 demo: $(VENV)/.base
 	$(BIN)/python benchmarks/demo.py
@@ -34,6 +34,10 @@ lint: $(VENV)/.dev
 # The peers pin other versions of pyarrow, so they get an environment of their own. Daft fails beside torchdata.
 bench: .venv-bench/.ready
 	.venv-bench/bin/python -m benchmarks $(SUITES)
+
+# Runs the notebooks, and keeps their outputs in them.
+notebooks: $(VENV)/.dev
+	$(BIN)/python -m tests.notebooks
 
 # Installs a wheel, and the git repository, in a clean environment without torch, and runs the main job there.
 package:

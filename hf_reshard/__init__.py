@@ -17,7 +17,7 @@ if TYPE_CHECKING:
     from hf_reshard.training.lockstep import lockstep
     from hf_reshard.training.mixin.trainer import TrainerMixin
 
-__version__ = "0.2.0"
+__version__ = "0.3.0"
 __all__ = [
     "DataError",
     "ReshardWarning",

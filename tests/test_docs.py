@@ -12,11 +12,11 @@ import sys
 from contextlib import nullcontext
 from pathlib import Path
 
-import nbclient
 import nbformat
 import pytest
 
 from tests.helpers import numbered, write
+from tests.notebooks import NOTEBOOKS, executed
 from tests.servers.hub import serve_hub
 
 ROOT = Path(__file__).parents[1]
@@ -67,9 +67,13 @@ def test_links_lead_somewhere(page):
         assert target.exists() and (not anchor or anchor in anchors(target)), (path, anchor)
 
 
-@pytest.mark.parametrize("path", sorted((ROOT / "notebooks").glob("*.ipynb")), ids=lambda path: path.stem)
+@pytest.mark.parametrize("path", NOTEBOOKS, ids=lambda path: path.stem)
 @pytest.mark.release
-def test_notebook(path, tmp_path):
-    notebook = nbformat.read(path, as_version=4)
-    nbclient.execute(notebook, cwd=str(tmp_path), timeout=240)
-    assert any(cell.get("outputs") for cell in notebook.cells)
+def test_notebook(path):
+    assert any(cell.get("outputs") for cell in executed(path).cells)
+
+
+@pytest.mark.parametrize("path", NOTEBOOKS, ids=lambda path: path.stem)
+def test_a_notebook_can_be_read_without_running_it(path):
+    cells = [cell for cell in nbformat.read(path, as_version=4).cells if cell.cell_type == "code"]
+    assert [cell.execution_count for cell in cells] == list(range(1, len(cells) + 1)) and cells[-1].outputs

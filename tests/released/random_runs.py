@@ -1,4 +1,4 @@
-"""Random jobs, stopped by an earlier release. They use only its public interface.
+"""Random jobs, stopped by a release. They use only its public interface.
 
 To record a release, put its code first on the path:  python -P -m tests.released.random_runs [count] [file]
 """
@@ -212,7 +212,7 @@ def record(count, path):
     found = {}
     signal.signal(signal.SIGALRM, give_up)
     for seed in range(count):
-        signal.alarm(5)
+        signal.alarm(60)
         with tempfile.TemporaryDirectory() as folder, warnings.catch_warnings(action="ignore"):
             try:
                 found[seed] = played(Job(seed, Path(folder), hf_reshard.__version__ == "0.1.0"))

@@ -9,6 +9,7 @@ import shutil
 import signal
 import tempfile
 from contextlib import suppress
+from importlib import import_module
 from itertools import count, islice
 from pathlib import Path
 from unittest import mock
@@ -107,4 +108,5 @@ def keep(folder):
 
 
 if __name__ == "__main__":
-    keep(HERE / hf_reshard.__version__)
+    # Through an import, as the tests will: a function's module is part of what an export notes of it.
+    import_module("tests.released.release").keep(HERE / hf_reshard.__version__)

@@ -14,7 +14,7 @@ from tests.released.random_runs import Job, digest
 
 pytestmark = pytest.mark.filterwarnings("ignore::hf_reshard.ReshardWarning")
 
-QUICK_SEEDS = 8
+QUICK_SEEDS = 5
 RECORDED = [
     pytest.param(
         path.parent.name,

@@ -2,6 +2,7 @@
 
 import json
 import shutil
+import sys
 import warnings
 
 import pytest
@@ -84,13 +85,16 @@ def test_a_state_that_is_damaged_or_from_another_chain_is_refused(folder):
         release.load().shuffle(seed=3, buffer_size=100).resume_from(saved)
     with pytest.raises(hf_reshard.StateError, match="other files"):
         release.load(release.URLS[:3]).shuffle(seed=2, buffer_size=100).resume_from(saved)
+    unread = "work" if "work" in saved[0] else "position"
     with pytest.raises(hf_reshard.StateError, match="damaged"):
-        release.chains()["even"][0].resume_from([{**state, "position": state["position"][:-9]} for state in saved])
+        release.chains()["even"][0].resume_from([{**state, unread: state[unread][:-9]} for state in saved])
 
 
 @releases_with("unfinished")
 @pytest.mark.parametrize("name", release.UNFINISHED)
 def test_an_unfinished_export_keeps_its_files_and_gets_the_other_rows(folder, name, tmp_path):
+    if name == "filtered" and folder.name >= "0.3" and sys.version_info[:2] != (3, 11):
+        pytest.skip("an export notes its functions' bytecode, which differs between Pythons")
     copy = shutil.copytree(folder / "unfinished" / name, tmp_path / name)
     written = {path.read_bytes() for path in (copy / ".hf_reshard.partial").iterdir() if not path.suffix}
     dataset = release.UNFINISHED[name](release.load(release.URLS[:1]))

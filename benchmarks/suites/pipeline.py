@@ -9,11 +9,11 @@ from statistics import fmean, median
 from typing import NamedTuple
 
 from benchmarks import data
-from benchmarks.measure import cpu, growth, in_turns, process, wall
+from benchmarks.measure import RUNS, cpu, growth, in_turns, process, wall
 from benchmarks.pipelines import EOS, PIPELINES
 from benchmarks.report import report
 
-_SOURCES, _FILES, _ROWS = 3, 40, 1500
+_SOURCES, _FILES, _ROWS = 3, 30, 1000
 _WINDOW = 256  # documents
 
 
@@ -30,7 +30,7 @@ def run() -> None:
         names = [name for name in PIPELINES if suffix == "parquet" or name != "litdata"]
         with ExitStack() as stack:
             trials = [_trial(stack, name, suffix) for name in names]
-            results = dict(zip(names, in_turns(*trials), strict=True))
+            results = dict(zip(names, in_turns(*trials, runs=min(RUNS, 3)), strict=True))
         print(f"  {suffix:<12} tokens/CPU s    tokens/s  variety   memory")
         rates = {}
         for name, epochs in results.items():

@@ -17,7 +17,7 @@ from hf_reshard.formats.base import Interval
 from hf_reshard.sizes import KIB, MIB
 from hf_reshard.source.space import CutPolicy, Located, SizeEstimate, Space, apart_from_rows
 from hf_reshard.storage.files import SHIFT
-from hf_reshard.work.boxes import ALL_KEYS, ALL_SLICES, SLICES, Box, Range, common, folded, keys_of, unit_order
+from hf_reshard.work.boxes import ALL_KEYS, ALL_SLICES, SLICES, Box, Range, common, folded, keys_of, length, unit_order
 from hf_reshard.work.items import Grid, Shuffled
 from hf_reshard.work.shares import Sharding
 
@@ -114,7 +114,11 @@ class Units:
         # Units are opened in equal numbers, or the epoch would end on the few that are left over, and mix badly.
         units = len(touched_units(item.all_boxes))
         places = math.ceil(units / math.ceil(units / places)) if units > places else places
-        return places, min(max(size * SLICES // self.unit_size, 1), _MOST_POOL_SLICES)
+        slices = min(max(size * SLICES // self.unit_size, 1), _MOST_POOL_SLICES)
+        # Open units read about a pool ahead. So two pools' rows take no more memory as one, which is thrice as fast.
+        in_all = sum(length(box.units) * length(box.slices) for box in item.all_boxes)
+        is_one_pool = in_all <= 2 * slices and not item.buffer_size and not estimate.is_heavy
+        return places, max(in_all, slices) if is_one_pool else slices
 
     def intervals(self, unit: int, slices: Range) -> list[Interval]:
         """Where some slices of a unit lie."""

@@ -183,8 +183,7 @@ class Parts(_Table):
         rows, total = list[int](), 0
         with progress("Counting rows", limit, " rows") as bar:
             while len(rows) < count and (limit is None or total < limit):
-                in_a_round = max(len(rows) // 8, team) if team else 1
-                stop = count if limit is None else min(len(rows) + in_a_round, count)
+                stop = count if limit is None else min(len(rows) + _round_size(rows, limit - total, team), count)
                 for own in self._rows_of(range(len(rows), stop), count, limit and limit - total):
                     rows.append(own)
                     total += own
@@ -213,6 +212,14 @@ class Parts(_Table):
         middle = self._parts(first + 1, last, count) if first + 1 < last else ()
         tail = () if hi is None else inside(last, 0, hi - starts[last])
         return joined_parts(head + middle + tail)
+
+
+def _round_size(counted: list[int], wanted: int, team: int) -> int:
+    """How many more parts to count, for `wanted` more rows. Rounds double while the end seems far off."""
+    if not team:
+        return 1
+    likely = wanted * len(counted) // max(sum(counted), 1)
+    return max(min(likely // 2, len(counted)), len(counted) // 8, team)
 
 
 class _BySize(Parts):

@@ -48,35 +48,43 @@ class _Processes(Team):
     earlier: list[list[Any]] = field(default_factory=list)
 
     def each(self, compute: Callable[[int], Any], count: int) -> list[Any]:
-        call = uuid.uuid4().hex  # keeps Dask from reusing the result of an earlier call
-        tasks = ((self.job, self.earlier, part, call) for part in range(count))
-        found = [compute(0)] if count == 1 else list(run_all(_replay, tasks, self.executor))
+        found = [compute(0)] if count == 1 else self._by_workers(count)
         self.earlier.append(found)
         return found
 
+    def _by_workers(self, count: int) -> list[Any]:
+        """Reaching a scan takes longer than counting a part of it, so a task has many parts."""
+        call = uuid.uuid4().hex  # keeps Dask from reusing the result of an earlier call
+        shares = [range(first, count, self.size) for first in range(min(count, self.size))]
+        results = run_all(_replay, ((self.job, self.earlier, parts, call) for parts in shares), self.executor)
+        found: dict[int, Any] = {}
+        for parts, own in zip(shares, results, strict=True):
+            found.update(zip(parts, own, strict=False))
+        return [found.get(part) for part in range(count)]
+
 
 class _Reached(BaseException):
-    """Carries a part's result out of the scans."""
+    """Carries some parts' results out of the scans."""
 
 
 @dataclass
 class _Replay(Team):
     earlier: list[list[Any]]
-    part: int
+    parts: range
     size: int
 
     def each(self, compute: Callable[[int], Any], count: int) -> list[Any]:
         if self.earlier:
             return self.earlier.pop(0)
-        raise _Reached(attempted(compute, self.part))
+        raise _Reached([attempted(compute, part) for part in self.parts])
 
 
-def _replay(job: Portable, earlier: list[list[Any]], part: int, call: str) -> Any:
+def _replay(job: Portable, earlier: list[list[Any]], parts: range, call: str) -> list[Any]:
     plan, scans, size = job.value
     plan = replace(plan, scan_cache=plan.scan_cache.copied())
     try:
-        with plan.scan_cache.shared_by(_Replay(list(earlier), part, size)):
+        with plan.scan_cache.shared_by(_Replay(list(earlier), parts, size)):
             scans(plan)
     except _Reached as reached:
         return reached.args[0]
-    return None
+    return []

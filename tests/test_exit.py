@@ -16,7 +16,10 @@ print(len([next(rows) for rows in passes]))
 hf_reshard.unfinished = passes  # outlives the modules that its generators belong to
 """
 
+import pytest
 
+
+@pytest.mark.release
 def test_unfinished_passes_print_nothing_at_exit(tmp_path):
     names = ["a.jsonl", "a.jsonl.gz", "a.csv", "a.parquet"]
     paths = [str(write(tmp_path / name, numbered(20_000))) for name in names]

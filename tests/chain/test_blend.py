@@ -39,6 +39,7 @@ def parts(rows):
     ],
 )
 @pytest.mark.parametrize("seed", [None, 1])
+@pytest.mark.release
 def test_sized_splits(a, b, weights, options, expected, seed):
     splits = blend([weights[0], a, weights[1], b], splits="90,5,5", sizes=[1000, 100, 0], seed=seed, **options)
     assert list(splits) == ["train", "validation"]

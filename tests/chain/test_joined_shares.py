@@ -40,6 +40,7 @@ def assert_next_to_nothing_is_lost(found, total, length):
 @pytest.mark.parametrize(
     ("length", "ranks", "workers"), [(4096, 16, 1), (4096, 8, 8), (256, 7, 1), (256, 4, 3), (16, 3, 2)]
 )
+@pytest.mark.release
 def test_a_packed_dataset_keeps_its_tokens_in_any_layout(documents, length, ranks, workers):
     found = shares(documents.pack(length), ranks, workers)
     assert_next_to_nothing_is_lost(tokens(sum(found, [])), TOKENS, length)
@@ -79,6 +80,7 @@ def test_large_shares_are_still_cut_by_size(tmp_path):
 
 @pytest.mark.parametrize("name", ["a.jsonl", "a.parquet", "a.csv.bz2"])
 @pytest.mark.parametrize("seed", range(2))
+@pytest.mark.release
 def test_no_group_is_cut(tmp_path, name, seed):
     r = random.Random(seed)
     lengths = [r.choice([1, 2, 50, 50, 50, 400]) for _ in range(20)]

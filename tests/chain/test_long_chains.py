@@ -45,6 +45,7 @@ def test_parts_concatenated_in_a_loop(path, order):
     assert sorted(ids(dataset.shuffle())) == list(range(200))
 
 
+@pytest.mark.release
 def test_a_thousand_steps_on_single_rows(path):
     dataset = load(path).take(40)
     for _ in range(350):

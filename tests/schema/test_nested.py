@@ -85,6 +85,7 @@ def test_objects_with_the_same_keys_stay_structs(tmp_path):
 
 @pytest.mark.parametrize("late", [[{"role": "user"}], [{"content": "a", "role": "user"}], [call("f", x=5)], [{}]])
 @pytest.mark.filterwarnings("ignore::hf_reshard.ReshardWarning")
+@pytest.mark.release
 def test_objects_that_the_probe_missed_come_as_written(tmp_path, monkeypatch, late):
     monkeypatch.setattr(probe, "PROBE_BYTES", 20_000)
     rows = chats(3000)

@@ -88,6 +88,7 @@ def test_no_row_is_passed_over_where_take_would_then_reach_further(source):
 
 @pytest.mark.parametrize(("error", "workers"), [(KeyError, 0), (KeyError, 2), (KeyboardInterrupt, 0)])
 @pytest.mark.parametrize("place", ["map", "collate_fn"])
+@pytest.mark.release
 def test_a_state_after_an_error_holds_the_batch_that_was_being_made(source, error, workers, place):
     def loader_that_fails_at(bad):
         def check(row):

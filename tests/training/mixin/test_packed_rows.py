@@ -63,6 +63,7 @@ LABELS = {"none": {}, "given": {"columns": ["input_ids", "labels"]}, "shifted": 
 @pytest.mark.parametrize("kind", KINDS)
 @pytest.mark.parametrize("labels", LABELS)
 @pytest.mark.parametrize("strategy", ["wrap", "best_fit"])
+@pytest.mark.release
 def test_documents_stay_apart(folder, strategy, labels, kind):
     documents = ShardedDataset.from_list([*ROWS, {"input_ids": [9], "labels": [9]}])  # the last full row needs one more
     packed = documents.pack(12 if strategy == "wrap" else 13, strategy=strategy, boundaries=True, **LABELS[labels])

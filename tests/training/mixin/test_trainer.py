@@ -156,6 +156,7 @@ def with_noise(rows):
 
 @pytest.mark.ranks
 @pytest.mark.parametrize("kind", ["counted", "packed", "endless", "in order"])
+@pytest.mark.release
 def test_a_resumed_run_has_the_weights_of_the_unbroken_one(folder, kind):
     tokens = shared(folder / "data.jsonl", numbered(48 * rank_count())).map(lambda row: {"input_ids": [row["id"]] * 2})
     dataset = {"packed": tokens.pack(2), "endless": tokens.repeat(None)}.get(kind, tokens)
@@ -192,6 +193,7 @@ def test_a_resume_among_lent_batches_gives_the_rows_left(folder, uncounted):
         (lambda d: blend([d.take(50), d.skip(50)]), {"even": "drop"}, {}),
     ],
 )
+@pytest.mark.release
 def test_a_run_that_was_not_shuffled_goes_on_with_the_rows_that_it_had_left(folder, data, chain, saved_with, options):
     """Such are the checkpoints of 0.2.0."""
     data, settings = data.skip(1), {"max_steps": 40, "save_strategy": "steps", "save_steps": 5}

@@ -116,6 +116,7 @@ def test_evaluation_has_the_metrics_of_one_process(folder, make, rows, names, co
 
 @pytest.mark.ranks
 @pytest.mark.parametrize("options", [{}, {"dataloader_num_workers": 2}, {"shuffle_dataset": True}], ids=str)
+@pytest.mark.release
 def test_trls_own_packing_leaves_no_chat_out_and_fills_its_rows(folder, options):
     options = {"packing": True, "max_length": 128, "num_train_epochs": 3, "per_device_train_batch_size": 2} | options
     seen = []

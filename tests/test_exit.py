@@ -3,6 +3,8 @@
 import subprocess
 import sys
 
+import pytest
+
 from tests.helpers import numbered, write
 
 PROGRAM = """
@@ -15,8 +17,6 @@ passes = [iter(chain) for chain in chains]
 print(len([next(rows) for rows in passes]))
 hf_reshard.unfinished = passes  # outlives the modules that its generators belong to
 """
-
-import pytest
 
 
 @pytest.mark.release

@@ -128,6 +128,7 @@ def shared_index(request, tmp_path):
         yield {"index_dir": f"{server.root}/index", "storage_options": {protocol: server.storage_options}}
 
 
+@pytest.mark.release
 def test_a_lock_that_a_killed_rank_left_in_a_bucket_is_waited_for_and_then_removed(monkeypatch):
     monkeypatch.setattr(locks, "LONGEST_WAIT_SECONDS", 0.3)
     with serve_s3() as server:

@@ -72,7 +72,7 @@ def _stacked(name: str, values: list[Any]) -> Any:
 
 
 def _is_numeric(value: Any) -> bool:
-    if type(value) is torch.Tensor:  # asking whether it is `Real` takes thirty times as long
+    if type(value) is torch.Tensor:  # the usual case, before the slow check against `Real`
         return True
     if isinstance(value, list | tuple):
         return bool(value) and _is_numeric(value[0]) and not any(item is None for item in value)

@@ -6,6 +6,7 @@ from decimal import Decimal
 from typing import Any
 
 KIB, MIB, GIB = 1 << 10, 1 << 20, 1 << 30
+POOL_BYTES = 64 * MIB  # of the rows that wait in a consumer's shuffle; a blend's sources share it
 
 _SIZE = re.compile(r"\s*(\d+(?:\.\d+)?)\s*(?:([kmgtp])(i?))?b?\s*", re.IGNORECASE)
 

@@ -21,9 +21,11 @@ from hf_reshard.schema.shape import Nested, Shape
 from hf_reshard.sizes import KIB, MIB
 from hf_reshard.storage import compression
 from hf_reshard.storage.files import File
+from hf_reshard.storage.reading import READ_AHEAD_BYTES
 
 Interval = tuple[int, int]
 _OPTIONS_ALWAYS_NAMED = 11
+_MOST_STREAMS_THAT_READ_AHEAD = 256  # each then holds two reads, and a shuffle's thousand took 800 MB
 WIDEST_BLOCK = 2**62  # in positions
 
 
@@ -94,9 +96,11 @@ class Request:
 
     def read_size(self, file: File) -> int:
         """How many bytes are fetched at a time."""
-        if file.remote:
-            return max(min(8 * MIB, 32 * MIB // self.streams), 256 * KIB)
-        return self.parse_size
+        if not file.remote:
+            return self.parse_size
+        if self.streams > _MOST_STREAMS_THAT_READ_AHEAD:
+            return READ_AHEAD_BYTES // 2
+        return max(min(8 * MIB, 32 * MIB // self.streams), READ_AHEAD_BYTES)
 
     @property
     def most_rows(self) -> int:

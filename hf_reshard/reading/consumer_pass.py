@@ -35,8 +35,7 @@ class ConsumerPass:
         self.by_length: ByLength | None = None  # set by a loader, before it reads
         self.finds_origins = False  # likewise
         self._stage: Stage | None = None
-        self._note: Callable[[], Noted] = lambda: _at_the_start
-        self._mark_past_next: Callable[[], Mark] = lambda: None
+        self._in_hand = _InHand(before=lambda: None)
         self.on_end: Callable[[], None] = lambda: None  # called once the last row has been read
 
     @cached_property
@@ -90,36 +89,32 @@ class ConsumerPass:
         return _Flattened.of(self._rows_by_chunk(formatter))
 
     def _rows_by_chunk(self, formatter: RowFormatter) -> Generator[Iterator[Any], None, None]:
-        before = self._note()
-        dropped = list[bool]()
+        before = self.noted()
         for chunk in self.chunks(formatter.is_table):
-            # What is left of `countdown` tells how far into a chunk the consumer is, at next to no cost for each row.
-            countdown = repeat(True, len(chunk))
-            self._note = partial(_reached, chunk.after, len(chunk), before, countdown, dropped)
-            self._mark_past_next = partial(_past_next, chunk.after, len(chunk), countdown)
+            self._in_hand = in_hand = _InHand(before, chunk.after, len(chunk))
             before = partial(chunk.after, len(chunk) - 1)
-            shown = [compress(formatter.rows(chunk.data), countdown)]
+            shown = [in_hand.counting(formatter.rows(chunk.data))]
             del chunk  # no name here may keep a pool alive while the next one fills
             try:
                 yield shown.pop()
             except GeneratorExit:
-                dropped.extend(countdown)  # using it up ends this chunk too
+                in_hand.stop()
                 raise
 
     def batches(self, formatter: RowFormatter, size: int, drop_last: bool) -> Iterator[Any]:
         feed = Feed(self.chunks(formatter.is_table))
         while (chunk := feed.exactly(size)) and (len(chunk) == size or not drop_last):
             batch = formatter.batch(chunk.data)
-            self._note = partial(_at_the_end, chunk.after, len(chunk))
+            self._in_hand = _InHand(before=partial(chunk.after, len(chunk) - 1))
             yield batch
 
     def mark(self) -> Mark:
         """After the rows that have been given."""
-        return self._note()()
+        return self.noted()()
 
     def noted(self) -> Noted:
         """The same, for later. A mark for each batch took a twentieth of the time of a blend that tokenises."""
-        return self._note()
+        return self._in_hand.noted()
 
     def rows_left_in_batch(self) -> int:
         """Under `by_length`, after the rows that have been given."""
@@ -131,7 +126,7 @@ class ConsumerPass:
 
     def state_past_error(self) -> dict[str, Any] | None:
         """After an error: what is left beyond the row that could not be decoded. None if the error was another."""
-        mark = self._mark_past_next()
+        mark = self._in_hand.mark_past_next()
         return None if mark is None else self.state_at(mark)
 
     def state_at(self, mark: Mark) -> dict[str, Any]:
@@ -180,27 +175,30 @@ class _Flattened(islice):
         self._parts.close()
 
 
-def _reached(
-    after: Callable[[int], Mark],
-    count: int,
-    before: Noted,
-    countdown: Iterator[Any],
-    dropped: list[bool],
-) -> Noted:
-    """The place after the rows that a chunk of `count` has given. That is none only if its first was bad."""
-    given = count - length_hint(countdown) - len(dropped)
-    return partial(after, given - 1) if given else before
+class _InHand:
+    """How far a consumer has come in the chunk that it is giving. It holds none of the chunk's rows."""
 
+    def __init__(self, before: Noted, after: Callable[[int], Mark] = lambda row: None, rows: int = 0) -> None:
+        """`before` is the place before the chunk's first row."""
+        self._before, self._after, self._rows = before, after, rows
+        self._countdown = repeat(True, rows)  # it counts the rows in C, at next to no cost
 
-def _at_the_start() -> Mark:
-    return None
+    def counting(self, rows: Iterator[Any]) -> Iterator[Any]:
+        return compress(rows, self._countdown)
 
+    @property
+    def _given(self) -> int:
+        return self._rows - length_hint(self._countdown)
 
-def _at_the_end(after: Callable[[int], Mark], count: int) -> Noted:
-    return partial(after, count - 1)
+    def stop(self) -> None:
+        """Make `counting` give no more rows."""
+        self._rows -= len(list(self._countdown))
 
+    def noted(self) -> Noted:
+        """The place after the rows that have been given."""
+        given = self._given
+        return partial(self._after, given - 1) if given else self._before
 
-def _past_next(after: Callable[[int], Mark], count: int, countdown: Iterator[Any]) -> Mark:
-    """The mark after the next row of a chunk of `count`; None if it has given them all."""
-    left = length_hint(countdown)
-    return after(count - left) if left else None
+    def mark_past_next(self) -> Mark:
+        """None if all its rows have been given."""
+        return self._after(self._given) if self._given < self._rows else None

@@ -16,6 +16,7 @@ from hf_reshard.storage.meter import record, traffic
 from hf_reshard.storage.threads import ahead, gradually_ahead
 
 __all__ = [
+    "READ_AHEAD_BYTES",
     "RangeFile",
     "Seekable",
     "ahead",
@@ -29,6 +30,7 @@ __all__ = [
     "verify",
 ]
 
+READ_AHEAD_BYTES = 256 * KIB  # smaller reads are made only once they are wanted
 _FIRST_REMOTE_READ = MIB
 _LARGE_PART = 256 * KIB
 
@@ -120,8 +122,9 @@ def blocks(file: File, start: int, stop: int, size: int, any_sizes: bool = False
             parts = remote.read_parts(file, *span) if is_fetched and not file.member else [read(file, *span)]
         return parts if any_sizes and len(parts) * _LARGE_PART <= span[1] - span[0] else [b"".join(parts)]
 
-    # Large reads mean a lone reading, which can afford several in flight.
-    depth = (4 if size >= 4 * MIB else 1) if is_fetched else 0
+    depth = 0
+    if is_fetched and size >= READ_AHEAD_BYTES:
+        depth = 4 if size >= 4 * MIB else 1  # large reads mean a lone reading, which can afford several in flight
     reached = max(start, 0)
     for parts in gradually_ahead(fetch, ranges(reached), depth):
         for part in parts:

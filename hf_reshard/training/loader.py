@@ -35,7 +35,7 @@ from hf_reshard.training.passes import Pass, Place, Placed
 from hf_reshard.training.rebalancing import OwnBatches, Rebalanced
 from hf_reshard.training.start import Start
 from hf_reshard.training.steps import has_known_steps, rows_by_consumer
-from hf_reshard.training.worker import Batching, Metered, Meters
+from hf_reshard.training.worker import Batching, Metered, Meters, only_batches
 from hf_reshard.work.items import ByLength
 
 _WORKER_OPTIONS = (
@@ -228,7 +228,8 @@ class Loader(_compat.PreparedForAccelerate, DataLoader):
         if group and rebalances:
             own = OwnBatches(start, items, batching, self._workers)
             return Rebalanced(own, group, partial(_run_workers, batching, options, self._meters), self._steps_before)
-        return Placed(InStep(items, group) if group else items)
+        batches = only_batches(items)
+        return Placed(InStep(batches, group) if group else batches)
 
     def _scan(self, plan: ReadPlan, epoch: int) -> None:
         if group := self._group("steps"):

@@ -12,7 +12,7 @@ from hf_reshard.work.scan_cache import worker
 
 
 class MarkedBatches(torch.utils.data.IterableDataset):
-    """Its items are pairs of a batch, `LastRows` or `NoBatch`, and a `Mark`."""
+    """Its items are pairs of a batch or `LastRows`, and a `Mark`."""
 
     def __init__(self, start: Start, batching: Batching) -> None:
         self.start, self._batching = start, batching

@@ -22,7 +22,7 @@ from hf_reshard.state.collect import complete_set
 from hf_reshard.state.job import JobState
 from hf_reshard.training.rebalancing import OwnBatches, Rebalanced
 from hf_reshard.training.start import Start
-from hf_reshard.training.worker import Batching, Mark, NoBatch, WorkerPass
+from hf_reshard.training.worker import Batching, Mark, WorkerPass, only_batches
 from hf_reshard.work.items import ByLength
 
 Step = list[list[Any]]  # each rank's rows
@@ -84,10 +84,13 @@ def _of_epoch(
     run_workers = partial(_workers_in_turn, batching, workers, steps)
 
     def of_rank(start: Start, group: Any = None) -> list[Any]:
-        items: Iterator[tuple[Any, Any]] = run_workers(start)
+        items = run_workers(start)
+        batches: Iterator[tuple[Any, Any]]
         if group:
-            items = Rebalanced(OwnBatches(start, items, batching, workers), group, run_workers, steps_before)
-        return [batch for batch, _ in islice(items, steps)]
+            batches = Rebalanced(OwnBatches(start, items, batching, workers), group, run_workers, steps_before)
+        else:
+            batches = only_batches(items)
+        return [batch for batch, _ in islice(batches, steps)]
 
     by_rank = _Job(len(starts)).run(of_rank, starts) if even == "rebalance" else list(map(of_rank, starts))
     together = zip(*by_rank, strict=False) if even == "lockstep" else zip_longest(*by_rank, fillvalue=[])
@@ -109,7 +112,7 @@ def _of_worker(worker: WorkerPass, at_once: int) -> Iterator[tuple[Any, Mark]]:
     """It lets go of its pools between goes, so that a job of any size needs the memory of one worker."""
     while items := list(islice(worker, at_once)):
         worker.close()
-        yield from (item for item in items if item[0] is not NoBatch)
+        yield from items
         at_once *= 2
 
 

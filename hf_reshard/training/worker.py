@@ -84,11 +84,14 @@ class Batching:
 
 @dataclass(frozen=True)
 class LastRows:
-    """The rows at the end of a worker's share, which fill no batch."""
+    """A worker's last item: the rows that fill no batch, if the ranks rebalance.
 
-    rows: list[Any]
-    start: dict[str, Any] | None  # the worker's state before them, unless they are its only ones
-    caught: Caught
+    It is sent even with no rows, since its mark tells of the bad rows after the last batch.
+    """
+
+    rows: list[Any] = field(default_factory=list)
+    start: dict[str, Any] | None = None  # the worker's state before them, unless they are its only ones
+    caught: Caught = field(default_factory=Caught)
 
     def __reduce__(self) -> tuple[Any, ...]:
         # As bytes, or torch would keep a file open for each tensor.
@@ -105,23 +108,22 @@ def _unpickled_last_rows(data: bytes) -> LastRows:
     return LastRows(*pickle.loads(data))
 
 
-class NoBatch:
-    """Stands for one at a worker's end, so that its last mark still tells of the bad rows after its last batch."""
+def only_batches(items: Iterator[tuple[Any, Mark]]) -> Iterator[tuple[Any, Mark]]:
+    """It is no generator, which would end at the first batch that raises an error."""
+    return filter(lambda item: not isinstance(item[0], LastRows), items)
 
 
 class Metered(Iterator[tuple[Any, Mark]]):
-    """The items of some workers, without `NoBatch`. It adds to `meters` a dict with each worker's latest."""
+    """The items of some workers. It adds to `meters` a dict with each worker's latest."""
 
     def __init__(self, items: Iterator[tuple[Any, Mark]], meters: list[dict[int, Meters]]) -> None:
         self._items, self._meters = items, dict[int, Meters]()
         meters.append(self._meters)
 
     def __next__(self) -> tuple[Any, Mark]:
-        while True:
-            item, mark = next(self._items)
-            self._meters[mark.worker] = mark.meters
-            if item is not NoBatch:
-                return item, mark
+        item, mark = next(self._items)
+        self._meters[mark.worker] = mark.meters
+        return item, mark
 
 
 class WorkerPass(Iterator[tuple[Any, Mark]]):
@@ -175,7 +177,7 @@ class WorkerPass(Iterator[tuple[Any, Mark]]):
             return LastRows(found, self._state and self._state(), consumer.problems.caught), mark
         if not found or is_short and self._batching.drop_last:
             self._has_ended = True
-            return NoBatch, mark
+            return LastRows(), mark
         state = partial(mark.state, self._finish)
         try:
             with timed("collating"):

@@ -14,14 +14,13 @@ from itertools import accumulate
 import numpy as np
 
 from hf_reshard.formats.base import Interval
-from hf_reshard.sizes import KIB, MIB
+from hf_reshard.sizes import KIB, MIB, POOL_BYTES
 from hf_reshard.source.space import CutPolicy, Located, SizeEstimate, Space, apart_from_rows
 from hf_reshard.storage.files import SHIFT
 from hf_reshard.work.boxes import ALL_KEYS, ALL_SLICES, SLICES, Box, Range, common, folded, keys_of, length, unit_order
 from hf_reshard.work.items import Grid, Shuffled
 from hf_reshard.work.shares import Sharding
 
-POOL_BYTES = 64 * MIB  # of rows in memory; a blend's sources share it
 _SMALLEST_POOL_BYTES = 128 * KIB
 
 # A batch's variety follows the number of units that the whole job has open.

@@ -188,6 +188,16 @@ def test_the_schema_of_a_remote_tar_does_not_cost_a_request_a_sample(large, tmp_
         assert list(features) == ["jpg", "txt", "__key__", "__url__"] and len(server.log) < 400
 
 
+def test_walking_a_remote_tar_takes_one_small_request_a_sample(tmp_path):
+    sizes = {"jpg": 80_000, "json": 600, "txt": 600, "cls": 1}
+    members = ((f"{n}.{ending}", b"1" * size) for n in range(300) for ending, size in sizes.items())
+    write_tar(tmp_path / "a.tar", members)
+    features = datasets.Features(cls=datasets.Value("int64"))
+    with serve_files(tmp_path) as server:
+        assert list(load(f"{server.url}/a.tar", features=features)) == [{"cls": 1}] * 300
+        assert len(server.log) < 320 and server.bytes_sent < 300 * 7000
+
+
 def test_many_tars_are_shared_and_shuffled_whole(tmp_path):
     for number in range(64):
         write_tar(tmp_path / f"{number}.tar", ((f"{number}-{n}.txt", b"x" * 2000) for n in range(40)))

@@ -1,6 +1,7 @@
 """The promises, through the real clients, against servers on loopback."""
 
 import gzip
+import itertools
 import random
 import subprocess
 import sys
@@ -155,6 +156,19 @@ def test_many_files_under_a_low_limit_on_open_files(tmp_path):
     )
     done = subprocess.run([sys.executable, "-c", script, f"{tmp_path}/*"], capture_output=True, text=True)
     assert done.stdout.split() == ["300", "300"], done.stderr
+
+
+@pytest.mark.release
+def test_a_lone_consumers_thousand_places_hold_two_pools_of_remote_bytes(tmp_path):
+    write(tmp_path / "a.jsonl", [{"text": f"{n:03000}"} for n in range(10_000)])
+    for number in range(70):
+        (tmp_path / f"{number}.jsonl").hardlink_to(tmp_path / "a.jsonl")
+    features = datasets.Features(text=datasets.Value("string"))
+    with serve_files(tmp_path) as server:
+        dataset = load([f"{server.url}/{n}.jsonl" for n in range(70)], features=features).shuffle(seed=0)
+        for given, _ in enumerate(itertools.islice(dataset, 110_000)):
+            if given % 5000 == 0:
+                assert server.bytes_sent - given * 3013 < 160e6
 
 
 @pytest.fixture(params=[True, False], ids=["sizes stated", "streamed"])

@@ -25,7 +25,7 @@ from hf_reshard.rows import ArrowRows, Buffer, DictRows, EncodedRows, Types, han
 from hf_reshard.schema import jsontext
 from hf_reshard.schema.conform import Row, Schema
 from hf_reshard.schema.decoder import FAILURES, RowDecoder
-from hf_reshard.sizes import KIB, MIB
+from hf_reshard.sizes import KIB, MIB, POOL_BYTES
 
 MAX_NESTING = 250  # Python and orjson both fail somewhat deeper, each version at another depth
 # Rows with nested lists become Arrow this many at a time. By the thousand, garbage collection halved the speed.
@@ -38,7 +38,7 @@ _decoder = lru_cache(maxsize=512)(RowDecoder)
 def block_bytes(request: Request) -> int:
     """Undecoded blocks are large, since each has a fixed cost. Those that become dicts all at once are small."""
     if request.may_defer:
-        in_a_pool = min(256 * KIB, 64 * MIB // request.streams)  # about one slice of a unit
+        in_a_pool = min(256 * KIB, POOL_BYTES // request.streams)  # about one slice of a unit
         return max(min(MIB, 4 * MIB // request.streams), in_a_pool if request.held else 0, request.parse_size)
     return request.parse_size if request.arrow else 32 * KIB
 

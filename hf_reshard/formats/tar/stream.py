@@ -9,6 +9,8 @@ from hf_reshard.storage import reading
 from hf_reshard.storage.compression import Segment
 from hf_reshard.storage.files import SHIFT, File
 
+_MARGIN = KIB  # the small members of one sample may be a block or two longer than those of the last
+
 
 class Source(Protocol):
     @property
@@ -28,7 +30,10 @@ class Source(Protocol):
 
 
 class Plain:
-    """Reads grow while little is passed over, and begin small again after a gap of `worth_skipping` bytes."""
+    """Reads grow while little is passed over, and begin small again after a gap of `worth_skipping` bytes.
+
+    They then begin at about what lay between the last two such gaps, so that a sample's headers take one request.
+    """
 
     def __init__(self, file: File, offset: int, stop: int, read_size: int, worth_skipping: int) -> None:
         """The caller expects to leave off at offset `stop`."""
@@ -36,6 +41,7 @@ class Plain:
         self._smallest = self._step = 4 * KIB if file.remote else 512
         self._held, self._start, self.offset = b"", offset, offset
         self._wanted_from = 0  # the offset after the last gap
+        self._after_large_gap = offset
         self._blocks: Iterator[bytes] | None = None
 
     def position(self) -> int:
@@ -71,9 +77,11 @@ class Plain:
         return b"".join(parts)
 
     def skip(self, size: int) -> None:
-        self.offset = self._wanted_from = self.offset + size
         if size >= self._worth_skipping:
-            self._step = self._smallest
+            between_gaps = self.offset - self._after_large_gap
+            self._step = min(between_gaps + _MARGIN, self._read_size)
+            self._after_large_gap = self.offset + size
+        self.offset = self._wanted_from = self.offset + size
 
 
 class Packed:

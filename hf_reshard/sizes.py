@@ -11,6 +11,11 @@ POOL_BYTES = 64 * MIB  # of the rows that wait in a consumer's shuffle; a blend'
 _SIZE = re.compile(r"\s*(\d+(?:\.\d+)?)\s*(?:([kmgtp])(i?))?b?\s*", re.IGNORECASE)
 
 
+def plural(count: int, noun: str) -> str:
+    """Such as "1 file" or "2,000 files"."""
+    return f"{count:,} {noun}" if count == 1 else f"{count:,} {noun}s"
+
+
 def parse_size(value: int | str, option: str) -> int:
     """Bytes in `value`: a whole number, or text such as "500MB" (powers of 1000) or "64KiB" (powers of 1024)."""
     size = 0

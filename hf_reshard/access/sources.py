@@ -121,7 +121,7 @@ class FileLookup(Lookup):
 
         numbers = [number for number, file in enumerate(files.files) if file.size]
         with progress("Finding rows", self.op.size) as bar:
-            for number in reading.ahead(prepared, numbers, 16 * files.remote):
+            for number in reading.ahead(prepared, numbers, 16 if files.remote else 0):
                 self._rows_of(number, bar.update)
 
     def _rows_of(self, number: int, note_bytes: Callable[[int], Any] = lambda _: None) -> _FileRows:

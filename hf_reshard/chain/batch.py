@@ -72,9 +72,11 @@ class _Batches(Groups):
         self._op = op
 
     def next_group(self, feed: Feed) -> Chunk | None:
-        op = self._op
-        group = self._equal(feed) if op.by else feed.exactly(op.batch_size or 1)
-        return None if group and not op.by and op.drop_last and len(group) != op.batch_size else group
+        if self._op.by:
+            return self._equal(feed)
+        group = feed.exactly(self._op.batch_size or 1)
+        is_short = group is not None and len(group) != self._op.batch_size
+        return None if is_short and self._op.drop_last else group
 
     def apply(self, group: Chunk, number: int) -> Made:
         return Made(DictRows([columns_from_rows(group.dicts())]))

@@ -18,7 +18,7 @@ from hf_reshard.source.scan import Scan
 from hf_reshard.source.space import Space
 from hf_reshard.stages.orders import apportion
 from hf_reshard.work.boxes import ALL_KEYS, Box
-from hf_reshard.work.dealing import one_pass
+from hf_reshard.work.dealing import has_equal_passes, one_pass
 from hf_reshard.work.items import (
     Buffered,
     Counted,
@@ -37,7 +37,6 @@ from hf_reshard.work.items import (
     Trimmed,
     Work,
     is_endless,
-    is_shuffled,
 )
 from hf_reshard.work.shares import RoundRobin
 
@@ -106,7 +105,7 @@ def _count_item(pipeline: Pipeline, item: Item, limit: int | None) -> int | None
             return sum(pipeline.source(source.number).count(source.work, limit) for source in item.sources)
         case Passes(rows=int(rows), stop=int(stop)):
             return RoundRobin.rows_of(item.share, stop * rows) - RoundRobin.rows_of(item.share, item.first * rows)
-        case Passes() if _has_equal_passes(pipeline, item):
+        case Passes() if has_equal_passes(pipeline, item):
             rows = pipeline.count(item.work, limit)
             return (limit if rows else 0) if item.stop is None else rows * (item.stop - item.first)
     return None
@@ -139,11 +138,6 @@ def _advance(pipeline: Pipeline, space: Space, intervals: Iterable[Interval], li
             known[key] = rows
         total += rows
     return position, total
-
-
-def _has_equal_passes(pipeline: Pipeline, item: Passes) -> bool:
-    is_regrouped = any(inner.level < pipeline.joined_level for inner in item.work) and is_shuffled(item.work)
-    return not item.share and not is_regrouped
 
 
 def between(pipeline: Pipeline, work: Work, lo: int, hi: int | None, in_order: bool, limit: int | None) -> Work:
@@ -213,7 +207,7 @@ def _of_item(pipeline: Pipeline, item: Item, lo: int, hi: int | None, in_order: 
             return (replace(item, work=pipeline.between(item.work, lo, hi, False, limit)),)
         case Mix() if not in_order and pipeline.root.gives_all(item):
             return _of_sources(pipeline, item, lo, hi)
-        case Passes(rows=None) if _has_equal_passes(pipeline, item):
+        case Passes(rows=None) if has_equal_passes(pipeline, item):
             return _of_passes(pipeline, item, lo, hi, in_order, limit)
     return None
 
@@ -249,7 +243,9 @@ def _of_passes(pipeline: Pipeline, item: Passes, lo: int, hi: int | None, in_ord
         return part(first, start, stop)
     head = part(first, start, None) if start else ()
     whole = replace(item, first=item.first + first + bool(start), stop=item.stop if last is None else item.first + last)
-    return (*head, *[whole] * (whole.first != whole.stop), *(part(last or 0, 0, stop) if stop else ()))
+    middle = (whole,) if whole.first != whole.stop else ()
+    tail = part(last or 0, 0, stop) if stop else ()
+    return head + middle + tail
 
 
 def first_rows(pipeline: Pipeline, work: Work, rows: int) -> Work:

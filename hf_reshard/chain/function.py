@@ -95,14 +95,12 @@ class Call:
         if columns is None and not self.with_indices and not kwargs:
             results = [function(item) for item in inputs]  # map() would take a StopIteration for the end of the rows
         else:
-            results = [
-                function(
-                    *([item] if columns is None else [item[c] for c in columns]),
-                    *([index] if self.with_indices else []),
-                    **kwargs,
-                )
-                for item, index in zip(inputs, indices, strict=True)
-            ]
+            results = []
+            for item, index in zip(inputs, indices, strict=True):
+                arguments = [item] if columns is None else [item[name] for name in columns]
+                if self.with_indices:
+                    arguments.append(index)
+                results.append(function(*arguments, **kwargs))
         if not self.waits:
             return results
 

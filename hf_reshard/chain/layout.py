@@ -12,7 +12,7 @@ from hf_reshard.stages.context import ReadContext
 from hf_reshard.work import by_size, items
 from hf_reshard.work.dealing import deal, deal_by_rows, first_by_rows, spare_beyond
 from hf_reshard.work.gathering import joined_parts
-from hf_reshard.work.items import Mix, Padding, Spare, Stretches, Supply, Work, in_lap
+from hf_reshard.work.items import Mix, Padding, Stretches, Supply, Work, in_lap, rows_and_spare
 from hf_reshard.work.shares import Share, lanes_of, share
 
 # For `Rank.even`: the only rank's workers get known numbers of rows too. Under "drop" and "pad" they go by bytes.
@@ -30,7 +30,7 @@ def even_work(op: Op, context: ReadContext, ranks: Share, workers: Share, drops:
     if any(isinstance(item, Mix) and item.until != "all" for item in work):  # where it ends must not follow the shares
         work = pipeline.between(work, 0, total, False, total) + spare_beyond(pipeline, work, total, in_order=False)
     if extra:
-        rows, spare = (tuple(item for item in work if isinstance(item, Spare) == kind) for kind in (False, True))
+        rows, spare = rows_and_spare(work)
         padding = in_lap(first_rows(pipeline, rows, count - extra), max(item.lap for item in rows) + 1)
         work = rows + padding + spare
     return deal_by_rows(pipeline, work, ranks + workers)

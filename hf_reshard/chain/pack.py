@@ -85,7 +85,8 @@ class Pack(RowStep):
 
     @cached_property
     def _added(self) -> list[str]:
-        return ["labels"] * self.shift_labels + ["position_ids", "seq_lengths"] * self.boundaries
+        labels = ["labels"] if self.shift_labels else []
+        return [*labels, "position_ids", "seq_lengths"] if self.boundaries else labels
 
     @cached_property
     def hints(self) -> Features:
@@ -177,8 +178,10 @@ def pack(
     is_text = isinstance(known[column], Value) if known else bool(loaded) and column not in columns
     if is_text and not loaded:
         raise ValueError(f"pack: column {column!r} holds no token ids; pass tokenizer=")
-    if eos is None and loaded and is_text and (eos := loaded.eos) is None:
-        raise ValueError("pack: the tokenizer names no end token; pass eos=, or eos=False for none")
+    if eos is None and loaded and is_text:
+        eos = loaded.eos
+        if eos is None:
+            raise ValueError("pack: the tokenizer names no end token; pass eos=, or eos=False for none")
     op = Pack(
         parent,
         whole_number(seq_len, "seq_len", 1),

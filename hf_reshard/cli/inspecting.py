@@ -11,7 +11,6 @@ from hf_reshard.reports.layout import text_table
 from hf_reshard.sizes import format_size
 from hf_reshard.source.probe import PROBE_BYTES
 from hf_reshard.stages.context import ReadContext
-from hf_reshard.storage.reading import ahead
 
 _SHOWN_FIELDS = 20
 
@@ -22,7 +21,7 @@ def _rows(dataset: ShardedDataset, count: bool) -> tuple[int, bool]:
 
     def counted(files: Any) -> bool:
         numbers = [number for number, file in enumerate(files.files) if file.size]
-        return len(numbers) <= 1000 and all(ahead(lambda n: files.reader(n).counted, numbers, 32 * files.remote))
+        return len(numbers) <= 1000 and all(files.map(lambda n: files.reader(n).counted, numbers))
 
     op = dataset._op
     is_sized = isinstance(op, Blend) and op.rows_wanted is not None

@@ -24,7 +24,7 @@ from hf_reshard.export.workers import Workers
 from hf_reshard.export.writers import Format, JsonLinesWriter, ParquetWriter, Writer
 from hf_reshard.formats.unfinished import MANIFEST
 from hf_reshard.progress import progress
-from hf_reshard.sizes import format_size, parse_size
+from hf_reshard.sizes import format_size, parse_size, plural
 
 WRITERS: dict[str, type[Writer]] = {
     writer.name: writer for writer in (ParquetWriter, JsonLinesWriter, MdsWriter, MegatronWriter, WebDatasetWriter)
@@ -43,7 +43,7 @@ class Exported:
     features: Features
 
     def __repr__(self) -> str:
-        files = f"{len(self.files):,} file{'s' * (len(self.files) != 1)}"
+        files = plural(len(self.files), "file")
         return f"Exported({self.num_rows:,} rows, {files}, {format_size(self.num_bytes)}, in {self.path})"
 
 

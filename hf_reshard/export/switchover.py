@@ -103,12 +103,12 @@ class Switchover:
             nested = count > FILES_PER_FOLDER
             folder = "" if at_once else f"__{split}-{digest:016x}/"
             for number, shard in enumerate(shards):
-                inner = f"{number // FILES_PER_FOLDER:03}/" * nested
+                inner = f"{number // FILES_PER_FOLDER:03}/" if nested else ""
                 addition = copy.copy(shard.kept[0])
                 name = f"{folder}{inner}{split}-{numeral(number, count)}-of-{count:05}.parquet"
                 addition.path_in_repo = self._how.path(name)
                 files[addition.path_in_repo] = addition
-            pattern = posixpath.normpath(f"{glob.escape(self._how.folder)}/{folder}{'*/' * nested}{split}-*")
+            pattern = posixpath.normpath(f"{glob.escape(self._how.folder)}/{folder}{'*/' if nested else ''}{split}-*")
             pushed[split] = Pushed(pattern, sum(s.rows for s in shards), sum(s.arrow_bytes for s in shards))
         return files, pushed
 

@@ -80,7 +80,8 @@ def _messages(file: File, has_footer: bool) -> list[list[int]]:
     blocks = _follow(footer, _slot(footer, _follow(footer, 0), _FOOTER_BATCHES))
     count = struct.unpack_from("<I", footer, blocks)[0]
     starts = [struct.unpack_from("<q", footer, blocks + 4 + 24 * i)[0] for i in range(count)]
-    return [found for found in reading.ahead(lambda s: _message(file, s), starts, 16 * file.remote) if found]
+    found = reading.ahead(lambda start: _message(file, start), starts, 16 if file.remote else 0)
+    return [message for message in found if message]
 
 
 class ArrowReader(ColumnarReader):

@@ -119,7 +119,8 @@ def _textual_format(name: str | None, content: Content, head: bytes, start: int,
             raise UnsupportedError(f"{content.file.name}: not in a known format; the formats are {', '.join(FORMATS)}")
         lines = head.splitlines()[:-1]
         counts = [{line.count(sep) for line in lines} for sep in (b",", b"\t", b";")]
-        return "csv" if len(lines) > 2 and any(len(seen) == 1 and 0 not in seen for seen in counts) else "text"
+        has_even_columns = any(len(seen) == 1 and 0 not in seen for seen in counts)
+        return "csv" if len(lines) > 2 and has_even_columns else "text"
     if options.field is not None:
         return "json"
     if name == "jsonl":

@@ -4,6 +4,7 @@ import logging
 from dataclasses import dataclass, field
 
 from hf_reshard.errors import DataError, printable, warn
+from hf_reshard.sizes import plural
 
 _log = logging.getLogger("hf_reshard")
 
@@ -56,7 +57,8 @@ class ProblemLog:
     @staticmethod
     def error(where: str, cause: str, others_good: bool) -> DataError:
         """Skipping is advised only if `others_good`: where no row could be read, it would skip them all."""
-        return DataError(printable(f"{where}: {cause}" + '; pass on_bad_rows="skip" to go on' * others_good))
+        advice = '; pass on_bad_rows="skip" to go on' if others_good else ""
+        return DataError(printable(f"{where}: {cause}{advice}"))
 
     def warn_once(self, topic: str, message: str) -> None:
         if self.is_news(topic):
@@ -90,10 +92,9 @@ class ProblemLog:
     def report(self) -> None:
         for how, (documents, lost) in self.overflows.items():
             done = {"split": "split", "truncate": "truncated", "drop": "dropped"}[how]
-            some = f"{documents:,} document{'s' * (documents > 1)}"
-            warn(f"pack: {done} {some} longer than seq_len, losing {lost:,} tokens")
+            warn(f"pack: {done} {plural(documents, 'document')} longer than seq_len, losing {lost:,} tokens")
         if self.skipped:
-            lines = f" ({self.skipped + self.extra_lines} lines)" * bool(self.extra_lines)
-            warn(f"skipped {self.skipped} bad row{'s' * (self.skipped > 1)}{lines}, such as {'; '.join(self.examples)}")
+            lines = f" ({self.skipped + self.extra_lines} lines)" if self.extra_lines else ""
+            warn(f"skipped {plural(self.skipped, 'bad row')}{lines}, such as {'; '.join(self.examples)}")
         for (old, new), rows in self.conflicts.items():
-            warn(f"rename: {rows} row{'s' * (rows > 1)} held different values in {old!r} and {new!r}; {new!r} was kept")
+            warn(f"rename: {plural(rows, 'row')} held different values in {old!r} and {new!r}; {new!r} was kept")

@@ -25,7 +25,8 @@ def warn_of_stages_by_rank(op: Op, is_even: bool) -> None:
     if not isinstance(blend, Blend) or not blend.schedule:
         return
     is_numbered = any(step.depends_on_order and step.changes_rows for step in above)
-    if is_numbered or is_even and not op.endless and any(step.drops_rows or step.joins_rows for step in above):
+    is_counted = is_even and not op.endless and any(step.drops_rows or step.joins_rows for step in above)
+    if is_numbered or is_counted:
         warn(
             "the ranks get stretches of this blend, so they won't go through its schedule together: "
             "with_indices=True, and even= after a filter, deal rows by number. Put that step after split_by_node()"

@@ -9,7 +9,7 @@ from hf_reshard.formats.table import FORMATS, SUFFIXES
 from hf_reshard.storage.codecs import CODEC_SUFFIXES
 from hf_reshard.storage.files import File
 from hf_reshard.storage.index import Index
-from hf_reshard.storage.reading import ahead
+from hf_reshard.storage.reading import REQUESTS_AT_ONCE, ahead
 from hf_reshard.storage.zips import is_zip, member_file, member_names
 
 _NEED_OTHER_FILES = ("megatron", "mds")
@@ -19,7 +19,8 @@ def with_members(files: list[File], format: str | None, index: Index) -> list[Fi
     """`files`, with each zip replaced by its data files. `format` is the one that was stated, or a builder's name."""
     if not any(map(is_zip, files)):
         return files
-    found = ahead(lambda file: _data_in(file, format, index) if is_zip(file) else [file], files, 32 * files[0].remote)
+    depth = REQUESTS_AT_ONCE if files[0].remote else 0
+    found = ahead(lambda file: _data_in(file, format, index) if is_zip(file) else [file], files, depth)
     return [member for members in found for member in members]
 
 

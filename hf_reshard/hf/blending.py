@@ -157,10 +157,8 @@ def named_sources(sources: Any, weights: Any) -> tuple[dict[str, Any], Any]:
         listed = list(sources) if isinstance(sources, list | tuple) else [sources]
         if any(map(_is_weight, listed)):
             if len(listed) % 2 or not all(map(_is_weight, listed[::2])) or any(map(_is_weight, listed[1::2])):
-                raise ValueError(
-                    'a flat list must alternate weights and sources, as in ["30", a, "70", b]'
-                    + "; this one has an odd length" * (len(listed) % 2)
-                )
+                odd = "; this one has an odd length" if len(listed) % 2 else ""
+                raise ValueError(f'a flat list must alternate weights and sources, as in ["30", a, "70", b]{odd}')
             if weights is not None:
                 raise ValueError("weights are given twice: in the flat list, and as weights=")
             listed, weights = listed[1::2], listed[::2]

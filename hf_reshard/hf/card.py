@@ -39,7 +39,7 @@ def read_card(base: str, access: Access) -> Card:
         return ""
 
     names = (config.REPOCARD_FILENAME, config.REPOYAML_FILENAME, config.DATASETDICT_INFOS_FILENAME)
-    readme, standalone, legacy = ahead(text, names, len(names) * ("://" in base))
+    readme, standalone, legacy = ahead(text, names, len(names) if "://" in base else 0)
     try:
         data = DatasetCardData(
             **{**(DatasetCard(readme).data.to_dict() if readme else {}), **(yaml.safe_load(standalone) or {})}

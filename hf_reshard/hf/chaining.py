@@ -56,7 +56,12 @@ class Chaining(Reading):
         if not callable(function):
             raise TypeError(f"function must be callable, not {type(function).__name__}")
         names = None if columns is None else self._known(columns, "input_columns")
-        size = (whole_number(size, "batch_size", 1) if size and size > 0 else sys.maxsize) if batched else None
+        if not batched:
+            size = None
+        elif size and size > 0:
+            size = whole_number(size, "batch_size", 1)
+        else:
+            size = sys.maxsize  # one batch of all rows
         formatter = self._formatter if names is None else self._formatter.only(names)
         return Call(function, formatter, bool(with_indices), names, size, dict(kwargs or {}))
 

@@ -3,7 +3,6 @@
 import re
 from collections import Counter, defaultdict
 from collections.abc import Callable, Sequence
-from contextlib import suppress
 
 from hf_reshard.errors import DataError, UnsupportedError, printable, warn
 from hf_reshard.formats.base import suffix_of
@@ -28,8 +27,11 @@ def find_matching(patterns: Sequence[str], access: Access, format: str | None, k
     """The files of all patterns, each once."""
     found: dict[str, File] = {}
     for pattern in patterns:
-        with suppress(*[FileNotFoundError] if isinstance(pattern, Optional) else []):
+        try:
             found.update((file.url, file) for file in find_files([pattern], access, format, keep_sides))
+        except FileNotFoundError:
+            if not isinstance(pattern, Optional):
+                raise
     return list(found.values())
 
 

@@ -14,7 +14,7 @@ from hf_reshard.reports.explanation import Explanation, explain
 from hf_reshard.reports.preview import SHOWN_ROWS, Preview, is_asked_to_show, is_sample, stored_rows
 from hf_reshard.reports.progress import Progress, progress, saved_progress, tallies_of
 from hf_reshard.reports.schema import SchemaReport, schema_report
-from hf_reshard.sizes import whole_number
+from hf_reshard.sizes import plural, whole_number
 from hf_reshard.state.collect import complete_set
 from hf_reshard.state.job import JOB_KEY, JobState
 
@@ -85,7 +85,8 @@ class Looking(Selecting):
             hint = "<p>For rows, display <code>.take(10)</code> or <code>.sample(10)</code>.</p>"
             return explain(self._plan, 1, 1, measure=False)._repr_html_() + hint
         rows = stored_rows(self._plan, self.epoch, SHOWN_ROWS + 1)
-        count = f"The first {SHOWN_ROWS}" if len(rows) > SHOWN_ROWS else len(rows)
-        title = f"{count} row{'s' * (len(rows) != 1)}{' of a sample' * is_sample(self._op)}"
+        title = f"The first {SHOWN_ROWS} rows" if len(rows) > SHOWN_ROWS else plural(len(rows), "row")
+        if is_sample(self._op):
+            title += " of a sample"
         table = Preview(rows[:SHOWN_ROWS], self._op.hints).html()
         return f'<p>{title}</p><div style="max-height:36em;overflow:auto">{table}</div>'

@@ -72,9 +72,9 @@ class Writing(Reading):
             The `files`, `num_rows`, `num_bytes` and `features` that were written.
         """
         targets = {Location.of(path, storage_options): self._all_rows()}
-        return folder.export(targets, format, shard_size, compression, Workers(num_proc, executor), resume, overwrite)[
-            0
-        ]
+        workers = Workers(num_proc, executor)
+        [exported] = folder.export(targets, format, shard_size, compression, workers, resume, overwrite)
+        return exported
 
     def push_to_hub(
         self,
@@ -246,9 +246,5 @@ class Writing(Reading):
             yield chunk.data
 
     def _whole_table(self) -> pa.Table:
-        parts = [chunk.data for chunk in self._chunks(True)]
-        return (
-            concat(parts).arrow(self._formatter.types)
-            if parts
-            else self._formatter.types.hints.arrow_schema.empty_table()
-        )
+        parts, types = [chunk.data for chunk in self._chunks(True)], self._formatter.types
+        return concat(parts).arrow(types) if parts else types.hints.arrow_schema.empty_table()

@@ -77,7 +77,7 @@ def blend_report(steps: list[Op], context: ReadContext) -> BlendReport:
 
 def source_table(sources: list[SourceReport]) -> tuple[list[str], list[list[str]]]:
     def cells(one: SourceReport) -> list[str]:
-        about = "~" * one.is_estimate
+        about = "~" if one.is_estimate else ""
         return [
             one.name,
             f"{one.weight:.4g}",
@@ -99,6 +99,5 @@ def stage_table(stages: list[StageReport]) -> tuple[list[str], list[list[str]]]:
             repeats = f"{stage.repeats[name]:.2f}x"
         return [f"{stage.row:,}", name, f"{stage.weights[name]:.4g}", repeats]
 
-    return ["at row" if stages and stages[0].ramps else "from row", "source", "weight", "repeats"], [
-        cells(one, name) for one in stages for name in one.weights
-    ]
+    when = "at row" if stages and stages[0].ramps else "from row"
+    return [when, "source", "weight", "repeats"], [cells(one, name) for one in stages for name in one.weights]

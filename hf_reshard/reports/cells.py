@@ -34,7 +34,7 @@ def readable(value: Any, feature: Feature = None) -> Any:
             key: readable(item, feature.get(key) if isinstance(feature, dict) else None) for key, item in value.items()
         }
     if isinstance(value, list | tuple):
-        more = [f"... {len(value):,} in all"] * (len(value) > _MOST_ITEMS)
+        more = [f"... {len(value):,} in all"] if len(value) > _MOST_ITEMS else []
         return [readable(item, getattr(feature, "feature", None)) for item in value[:_MOST_ITEMS]] + more
     return value if isinstance(value, str | int | float | None) else str(value)
 
@@ -74,10 +74,10 @@ def as_html(value: Any, feature: Feature = None) -> str:
     if turns := turns_of(value):
         lines = [f"<div><b>{_escaped(who[:40])}</b>{_folded(text)}</div>" for who, text in turns[:_MOST_ITEMS]]
         rest = f"<details><summary>{len(turns)} turns in all</summary>{''.join(lines[_OPEN_TURNS:])}</details>"
-        return "".join(lines[:_OPEN_TURNS]) + rest * (len(turns) > _OPEN_TURNS)
+        return "".join(lines[:_OPEN_TURNS]) + (rest if len(turns) > _OPEN_TURNS else "")
     item = getattr(feature, "feature", None)
     if isinstance(item, Image) and isinstance(value, list):
-        more = f" ... {len(value)} in all" * (len(value) > _MOST_IMAGES)
+        more = f" ... {len(value)} in all" if len(value) > _MOST_IMAGES else ""
         return " ".join(as_html(one, item) for one in value[:_MOST_IMAGES]) + more
     return _thumbnail(value, feature) or _folded(as_text(value, feature))
 
@@ -93,7 +93,7 @@ def _folded(text: str) -> str:
         return f'<div style="white-space:pre">{_escaped(text)}</div>'
     if head == text:
         return f'<div style="{_TEXT}">{_escaped(text)}</div>'
-    rest = _escaped(text[len(head) : _MOST_CHARACTERS]) + " ..." * (len(text) > _MOST_CHARACTERS)
+    rest = _escaped(text[len(head) : _MOST_CHARACTERS]) + (" ..." if len(text) > _MOST_CHARACTERS else "")
     summary = f'{_escaped(head)}<span style="opacity:.5"> ... {len(text):,} characters</span>'
     return f'<details style="{_TEXT}"><summary>{summary}</summary>{rest}</details>'
 

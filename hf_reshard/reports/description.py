@@ -46,7 +46,8 @@ class Description:
             ]
 
         shown = list(self.columns.items())[:most_columns]
-        more = f"\n... and {len(self.columns) - len(shown):,} more columns" * (len(shown) < len(self.columns))
+        hidden = len(self.columns) - len(shown)
+        more = f"\n... and {hidden:,} more columns" if hidden else ""
         return f"{self._title()}\n{text_table(_HEADER, [line(*column) for column in shown])}{more}"
 
     def __repr__(self) -> str:

@@ -15,7 +15,7 @@ from hf_reshard.reports.blend import BlendReport, SourceReport, StageReport, ble
 from hf_reshard.reports.layout import clipped, html_bars, html_table, html_text, text_table
 from hf_reshard.reports.passes import PACKING_SCAN
 from hf_reshard.reports.random_rows import cost_of_a_row
-from hf_reshard.sizes import format_size
+from hf_reshard.sizes import format_size, plural
 from hf_reshard.source.scan import Scan
 from hf_reshard.stages.context import ReadContext
 from hf_reshard.storage.files import SHIFT
@@ -76,9 +76,9 @@ class Explanation:
         return {**asdict(self), "bytes_read": self.bytes_read}
 
     def _summary(self) -> list[str]:
-        lines = [f"{self.files} file{'s' * (self.files != 1)}, {format_size(self.size)}, {self.num_shards} shards"]
+        lines = [f"{plural(self.files, 'file')}, {format_size(self.size)}, {self.num_shards} shards"]
         if names := self.columns:
-            more = f" and {len(names) - _SHOWN_COLUMNS:,} more" * (len(names) > _SHOWN_COLUMNS)
+            more = f" and {len(names) - _SHOWN_COLUMNS:,} more" if len(names) > _SHOWN_COLUMNS else ""
             lines.append(f"columns: {', '.join(names[:_SHOWN_COLUMNS])}{more}")
         lines += [f"steps: {' -> '.join(self.steps)}"]
         lines += [f"planned: {' -> '.join(self.planned)}"] if self.planned != self.steps else []
@@ -146,25 +146,30 @@ def explain(
         scans += [f"explain() {PACKING_SCAN}"]
     may_be_costly = any(file.seems_compressed for source in sources for file in source.files.files)
     cost = cost_of_a_row(op, finds_pages=is_indexed) if is_indexed or measure and may_be_costly else None
+    files = sum(len(source.files.files) for source in sources)
+    shares = [ShareReport(0, 0, op.size, op.size, files)]
+    if measure:
+        shares = _shares(op, sources, context, world_size, workers)
+    drawing = None
+    if drawn:
+        drawing = SampleReport(
+            drawn.method, len(drawn.rows), drawn.bytes_read, drawn.requests, drawn.files, drawn.places
+        )
     return Explanation(
         compressed=_single_frame_notes(op, consumers, context) if cost and cost.is_a_single_frame else [],
         random_row=str(cost) if cost and (is_indexed or cost.advice) else None,
         steps=[_label(step) for step in trunk(op)],
         planned=_planned(steps),
         columns=None if op.features is None else list(op.features),
-        files=sum(len(source.files.files) for source in sources),
+        files=files,
         size=op.size,
         num_shards=op.num_shards,
-        shares=_shares(op, sources, context, world_size, workers)
-        if measure
-        else [ShareReport(0, 0, op.size, op.size, sum(len(s.files.files) for s in sources))],
+        shares=shares,
         scans=list(dict.fromkeys(scans)),
         sources=blend.sources,
         stages=blend.stages,
         pages=_page_notes(sources) if measure else [],
-        sample=SampleReport(drawn.method, len(drawn.rows), drawn.bytes_read, drawn.requests, drawn.files, drawn.places)
-        if drawn
-        else None,
+        sample=drawing,
     )
 
 
@@ -219,7 +224,7 @@ def _page_notes(sources: list[Source]) -> list[str]:
         for reader in map(files.reader, numbers[:: -(-len(numbers) // _FILES_ASKED_OF_PAGES) or 1]):
             if isinstance(reader, ColumnarReader) and (note := reader.entry_note()):
                 names.setdefault(note, []).append(reader.file.name)
-    return [f"{own[0]}{', like others,' * (len(own) > 1)} is read {note}" for note, own in names.items()]
+    return [f"{own[0]}{', like others,' if len(own) > 1 else ''} is read {note}" for note, own in names.items()]
 
 
 def _shares(op: Op, sources: list[Source], context: ReadContext, world_size: int, workers: int) -> list[ShareReport]:

@@ -47,7 +47,8 @@ class Preview:
     def html(self, most_columns: int | None = _MOST_COLUMNS) -> str:
         names = self._names[:most_columns]
         cells = [[as_html(row.get(name), self.features.get(name)) for name in names] for row in self.rows]
-        more = f"<p>{len(self._names) - len(names):,} more columns aren't shown.</p>" * (names != self._names)
+        hidden = len(self._names) - len(names)
+        more = f"<p>{hidden:,} more columns aren't shown.</p>" if hidden else ""
         return markup_table(names, cells) + more
 
     def page(self, title: str) -> str:

@@ -63,7 +63,7 @@ class Progress:
             passes = "" if one.passes is None else f"{one.passes:.2f}"
             return [name, f"{one.rows:,}", *tokens, passes, f"{one.share:.1%}", f"{one.weight:.1%}"]
 
-        header = ["source", "rows", *["tokens"] * has_tokens, "passes", "share", "weight"]
+        header = ["source", "rows", *(["tokens"] if has_tokens else []), "passes", "share", "weight"]
         return header, [cells(name, one) for name, one in self.sources.items()]
 
     def _tables(self) -> list[_Table]:

@@ -11,6 +11,7 @@ from hf_reshard.chain.sources import file_sources
 from hf_reshard.reports.layout import clipped, html_table, html_text, text_table
 from hf_reshard.schema.shape import MAX_KEYS, Shape, merged
 from hf_reshard.schema.unify import describe, resolve
+from hf_reshard.sizes import plural
 
 _Seen = list[tuple[Shape | None, list[str]]]  # a field's shape (None if absent) in each set of files
 _HEADER = ("field", "type", "missing in", "differs in", "decision")
@@ -42,7 +43,7 @@ class SchemaReport:
             return "Schema as given by features=; no file was looked at."
         if self.basis == "probe":
             return f'Schema from a probe of parts of {self.files_seen} of {self.files} files; schema="full" scans all.'
-        return f"Schema from a full scan of {self.files} file{'s' * (self.files != 1)}."
+        return f"Schema from a full scan of {plural(self.files, 'file')}."
 
     def _rows(self) -> list[list[str]]:
         return [
@@ -64,9 +65,8 @@ class SchemaReport:
         rows = self._rows()
         kept = sorted(sorted(range(len(rows)), key=lambda n: not self.fields[n].decision)[:most_fields])
         table = text_table(_HEADER, [[clipped(cell, 60) for cell in rows[n]] for n in kept])
-        return f"{self._title()}\n{table}" + f"\n... and {len(rows) - len(kept):,} more fields" * (
-            len(kept) < len(rows)
-        )
+        more = f"\n... and {len(rows) - len(kept):,} more fields" if len(kept) < len(rows) else ""
+        return f"{self._title()}\n{table}{more}"
 
     def _repr_html_(self) -> str:
         return f"<p>{html_text(self._title())}</p>{html_table(_HEADER, self._rows())}"
@@ -102,7 +102,7 @@ def _fields(prefix: str, shape: Shape, seen: _Seen, renames: dict[str, str]) -> 
             if one and (kind := describe(resolve(one))) != describe(feature):
                 differs.setdefault(kind, []).extend(names)
         missing = [name for one, names in own if one is None for name in names]
-        decisions = [_decision(child, feature, bool(differs))] + ["null where missing"] * bool(missing)
+        decisions = [_decision(child, feature, bool(differs)), "null where missing" if missing else ""]
         decisions += [f"renamed to {renames[key]}"] if key in renames else []
         yield FieldReport(prefix + key, describe(feature), missing, differs, "; ".join(filter(None, decisions)))
         if "Json" not in describe(feature):

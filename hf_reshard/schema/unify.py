@@ -181,9 +181,9 @@ def _timestamp(marks: frozenset[str]) -> str | None:
     unit, zones = max((kind.unit for kind in kinds), key=("s", "ms", "us", "ns").index), {kind.tz for kind in kinds}
     if len(zones) > 1 and None in zones or unit == "ns" and marks >= {"far", "nanos"}:
         return None
-    return str(
-        pa.timestamp("us" if unit == "ns" and "far" in marks else unit, "UTC" if len(zones) > 1 else zones.pop())
-    )
+    if unit == "ns" and "far" in marks:
+        unit = "us"
+    return str(pa.timestamp(unit, "UTC" if len(zones) > 1 else zones.pop()))
 
 
 def time_facts(unit: str, lowest: int, highest: int) -> set[str]:

@@ -10,7 +10,6 @@ from hf_reshard.sizes import KIB, MIB
 from hf_reshard.source.files import Files
 from hf_reshard.source.intervals import ENTRY_COST, FileIntervals, WantedIntervals
 from hf_reshard.storage.files import SHIFT
-from hf_reshard.storage.reading import ahead
 
 _HOP_BYTES, _FREE_WALK_BYTES = 8 * KIB, 64 * MIB
 
@@ -34,7 +33,7 @@ def for_a_sample(wanted: WantedIntervals, spans: Sequence[Interval]) -> int:
             return intervals[-1][1]
         return _of_file(wanted, found, files.kind(number) == "text", of_reading)
 
-    return sum(ahead(of_file, wanted.by_file(spans), 32 * files.remote))
+    return sum(files.map(of_file, wanted.by_file(spans)))
 
 
 def walk_bytes(files: Files) -> int:
@@ -72,7 +71,7 @@ def with_the_index(wanted: WantedIntervals, span: Interval) -> int:
     def of_file(found: FileIntervals) -> int:
         return _of_file(wanted, found, files.kind(found[0]) == "text" and not needs_walks, of_reading)
 
-    return sum(ahead(of_file, wanted.by_file([span]), 32 * files.remote))
+    return sum(files.map(of_file, wanted.by_file([span])))
 
 
 def _of_file(

@@ -4,12 +4,12 @@ from __future__ import annotations
 
 from bisect import bisect_right
 from collections import OrderedDict
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import accumulate
 from statistics import fmean, median_high
-from typing import Any
+from typing import Any, TypeVar
 
 from hf_reshard.formats.base import Estimate, FormatOptions, Reader
 from hf_reshard.formats.detect import open_reader
@@ -21,7 +21,10 @@ from hf_reshard.storage.files import SHIFT, File
 from hf_reshard.storage.frames import LARGEST_FRAME, may_have_frames
 from hf_reshard.storage.hub_address import Address
 from hf_reshard.storage.index import Index
-from hf_reshard.storage.reading import ahead
+from hf_reshard.storage.reading import REQUESTS_AT_ONCE, ahead
+
+T = TypeVar("T")
+R = TypeVar("R")
 
 TYPICAL_FILES = 8  # how many files are looked at to estimate all
 FEWEST_WHOLE_FILES = 64
@@ -76,6 +79,10 @@ class Files:
     def hub_tokens(self) -> dict[str, Any]:
         """By repository, for media that lie beside files on the Hub."""
         return {Address.of(file.url).repo: file.access.token for file in self.files if file.url.startswith("hf://")}
+
+    def map(self, function: Callable[[T], R], items: Iterable[T]) -> Iterator[R]:
+        """For a function that reads a little of these files. If they are remote, many calls wait side by side."""
+        return ahead(function, items, REQUESTS_AT_ONCE if self.remote else 0)
 
     def at(self, position: int) -> int:
         return bisect_right(self.starts, position) - 1
@@ -164,10 +171,10 @@ class Files:
     def _typical(self) -> list[tuple[int, Estimate]]:
         """The sizes and estimates of a few files that are spread over the bytes."""
         total = self.starts[-1]
-        numbers = (
-            sorted({self.at(total * (2 * i + 1) // (2 * TYPICAL_FILES)) for i in range(TYPICAL_FILES)}) if total else []
-        )
-        return list(ahead(lambda n: (self.files[n].size, self.estimate(n)), numbers, 8 * self.remote))
+        if not total:
+            return []
+        numbers = sorted({self.at(total * (2 * i + 1) // (2 * TYPICAL_FILES)) for i in range(TYPICAL_FILES)})
+        return list(self.map(lambda n: (self.files[n].size, self.estimate(n)), numbers))
 
     @cached_property
     def overall(self) -> Estimate:

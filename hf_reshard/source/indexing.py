@@ -18,7 +18,8 @@ def build_index(files: Files, nested: Nested, executor: Executor | None) -> int:
     """Put counts, places, seek points and shapes in the index, unless they are there. It gives the number of rows."""
     tasks, rows = [(file, files.options_of(n), files.index) for n, file in enumerate(files.files) if file.size], 0
     with progress("Indexing", files.starts[-1] >> SHIFT) as bar:
-        for task, count in zip(tasks, run_all(_index_file, tasks, executor, threads=16 * files.remote), strict=True):
+        counts = run_all(_index_file, tasks, executor, threads=16 if files.remote else 0)
+        for task, count in zip(tasks, counts, strict=True):
             rows += count
             bar.update(task[0].size)
     survey(files, nested, True, executor=executor)

@@ -14,7 +14,8 @@ _PAGE_ROWS = 2**20
 
 def place_type(size: int, is_plain: bool) -> np.dtype:
     """A position as its byte, and in a compressed file as a fraction of that byte too."""
-    return np.dtype([("byte", "<u4" if size < 2**32 else "<u8"), *[("fraction", "<u4")] * (not is_plain)])
+    byte = "byte", "<u4" if size < 2**32 else "<u8"
+    return np.dtype([byte] if is_plain else [byte, ("fraction", "<u4")])
 
 
 def places(reader: Any, options: FormatOptions) -> Iterator[np.ndarray]:

@@ -19,7 +19,6 @@ from hf_reshard.source.files import Files
 from hf_reshard.source.survey import Survey
 from hf_reshard.storage.files import SHIFT, File
 from hf_reshard.storage.index import Index
-from hf_reshard.storage.reading import ahead
 
 PROBE_BYTES, PROBE_FILES = 64 * MIB, 256
 _PIECE = 64 * MIB << SHIFT
@@ -115,8 +114,12 @@ def _probe(files: Files, numbers: Sequence[int], nested: Nested, total: int) -> 
         kind = f"probe-{budget}-{files.options}{revision_of(file, files.options)}"
         return _file_shape(file, files.index, kind, probe, lambda: files.reader(number))[0]
 
+    shapes = []
     with progress("Probing the schema", len(numbers), " files") as bar:
-        return [(bar.update(), dumped)[1] for dumped in ahead(one, numbers, 32 * files.remote)]
+        for shape in files.map(one, numbers):
+            shapes.append(shape)
+            bar.update()
+    return shapes
 
 
 def _scan(
@@ -137,7 +140,8 @@ def _scan(
     many = len(tasks) > 2000 and not files.remote
     step = 256 if many else 1
     batches = [(tasks[start : start + step],) for start in range(0, len(tasks), step)]
-    results = run_all(_scan_pieces, batches, executor, heavy=many or size > 2 * PROBE_BYTES, threads=64 * files.remote)
+    is_heavy, threads = many or size > 2 * PROBE_BYTES, 64 if files.remote else 0
+    results = run_all(_scan_pieces, batches, executor, heavy=is_heavy, threads=threads)
     shapes: dict[File, list[Any]] = {}
     with progress("Scanning the schema", sum(files.files[number].size for number in numbers)) as bar:
         for (file, _, _, probe), (dumped, decoded) in zip(tasks, chain.from_iterable(results), strict=True):

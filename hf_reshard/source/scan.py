@@ -2,9 +2,8 @@
 
 from __future__ import annotations
 
-import math
 from bisect import bisect_left
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 from fractions import Fraction
 from functools import cached_property, partial
@@ -12,7 +11,6 @@ from itertools import chain, islice
 
 import numpy as np
 
-from hf_reshard.errors import warn
 from hf_reshard.formats.base import Block, Interval, Request
 from hf_reshard.formats.columnar import ColumnarReader
 from hf_reshard.formats.problems import ProblemLog
@@ -21,6 +19,7 @@ from hf_reshard.schema.conform import Row
 from hf_reshard.schema.media import media_columns
 from hf_reshard.sizes import KIB, MIB
 from hf_reshard.source import blocks, costs
+from hf_reshard.source.cutting import Cutter
 from hf_reshard.source.files import Files
 from hf_reshard.source.hive import partition_of
 from hf_reshard.source.intervals import FileIntervals, WantedIntervals
@@ -28,13 +27,11 @@ from hf_reshard.source.media import MediaCheck
 from hf_reshard.source.row_options import RowOptions
 from hf_reshard.source.space import CutPolicy, Located, Origin, SizeEstimate, Space, between
 from hf_reshard.storage.files import SHIFT
-from hf_reshard.storage.reading import ahead, gradually_ahead, read, verify
+from hf_reshard.storage.reading import REQUESTS_AT_ONCE, ahead, gradually_ahead, read, verify
 
 ROW_OVERHEAD_BYTES = 200  # what a small row takes as Python objects, however well it was compressed
-# A row group that is larger than a share, up to this many times, stays whole if the cut is near one of its edges.
-MOST_SHARES_A_WHOLE_UNIT = 2
-NEAR_EDGE = Fraction(1, 4)  # of a share
 _SMALL_FILE_BYTES = 512 * KIB  # such a remote file is fetched in one request
+_BYTES_AHEAD, _LONG_COUNT_BYTES = 32 * MIB, 10**10
 
 
 class Scan(Space):
@@ -45,6 +42,7 @@ class Scan(Space):
         self.end, self.is_remote = files.starts[-1], files.remote
         self.countable = not row_options.drop_null and row_options.filters is None and request.on_bad_rows == "error"
         self._wanted = WantedIntervals(files, parts, request)
+        self._cutter = Cutter(self._wanted, parts)
         media = media_columns(row_options.features)
         self._media = MediaCheck(media, request.on_bad_rows, request.problems, files.hub_tokens) if media else None
 
@@ -64,7 +62,8 @@ class Scan(Space):
             return f"{name}, key {row['__key__']!r}"
         if isinstance(reader := self.files.reader(number), ColumnarReader):
             return f"{name}, row {reader.rows_before(position)}"
-        return f"{name}, {'near compressed ' * (self.files.kind(number) == 'compressed')}byte {position >> SHIFT}"
+        byte = "near compressed byte" if self.files.kind(number) == "compressed" else "byte"
+        return f"{name}, {byte} {position >> SHIFT}"
 
     def name_of(self, position: int) -> tuple[str, int]:
         number = self.files.at(position)
@@ -127,30 +126,40 @@ class Scan(Space):
         return Located(rows, found.first, found.offsets[kept])
 
     def read(self, intervals: Sequence[Interval]) -> Iterator[Located]:
-        (a, _), (_, b), files = intervals[0], intervals[-1], self.files
         if len(intervals) > 1 and self.request.sampling:
             return self._read_windows(intervals)
-        if len(intervals) == 1 and a < b and not self._parts and b <= files.starts[(number := files.at(a)) + 1]:
-            base = files.starts[number]  # it lies in one file, as most units do
-            return self._located(number, self._blocks(number, [(a - base, b - base)]))
-        return self._read_files(intervals, a, b)
+        if len(intervals) == 1 and not self._parts:
+            [(lo, hi)] = intervals
+            number = self.files.at(lo)
+            if lo < hi <= self.files.starts[number + 1]:  # it lies in one file, as most units do
+                base = self.files.starts[number]
+                return self._located(number, self._blocks(number, [(lo - base, hi - base)]))
+        return self._read_files(intervals)
 
-    def _read_files(self, intervals: Sequence[Interval], a: int, b: int) -> Iterator[Located]:
+    def _read_files(self, intervals: Sequence[Interval]) -> Iterator[Located]:
+        """The next remote files' first requests go out while this one is parsed."""
+        depth = self._files_ahead(intervals[0][0], intervals[-1][1])
+        wants_every_byte = self.request.prune is None and self._row_options.columns is None
+
         def started(work: FileIntervals) -> tuple[int, Iterator[Block]]:
-            number, file = work[0], files.files[work[0]]
-            if depth and every_byte and file.size <= _SMALL_FILE_BYTES and work[1] == [(0, file.size << SHIFT)]:
+            number, own = work
+            file = self.files.files[number]
+            is_small_and_whole = file.size <= _SMALL_FILE_BYTES and own == [(0, file.size << SHIFT)]
+            if depth and wants_every_byte and is_small_and_whole:
                 # Only fetched here: 32 threads that also parse spend as long again waiting for the GIL.
                 return number, self._blocks_in(number, read(file, 0, file.size))
-            found = self._blocks(*work)
-            return number, chain(list(islice(found, 1)), found)
+            return number, _begun(self._blocks(number, own), 1)
 
-        files, every_byte = self.files, self.request.prune is None and self._row_options.columns is None
-        depth = 0
-        if files.remote and (count := files.at(b - 1) - files.at(a)) > 0:
-            # The next files' first requests go out while this one is parsed: more of them when files are small.
-            depth = min(max(32 * MIB * count // max(b - a >> SHIFT, 1), 1), 32) // self.request.streams
         for number, found in gradually_ahead(started, self._wanted.by_file(intervals), depth):
             yield from self._located(number, found)
+
+    def _files_ahead(self, lo: int, hi: int) -> int:
+        """More of them where they are small."""
+        later_files = self.files.at(hi - 1) - self.files.at(lo)
+        if not self.is_remote or later_files <= 0:
+            return 0
+        fitting = _BYTES_AHEAD * later_files // max(hi - lo >> SHIFT, 1)
+        return min(max(fitting, 1), REQUESTS_AT_ONCE) // self.request.streams
 
     def _read_windows(self, spans: Sequence[Interval]) -> Iterator[Located]:
         """Many small intervals, whose requests go out together."""
@@ -159,13 +168,10 @@ class Scan(Space):
             return [(work[0], group) for group in self._wanted.readings(*work)]
 
         def fetch(work: FileIntervals) -> tuple[int, Iterator[Block]]:
-            found = (block for block in self._blocks(*work) if len(block.data))
-            return work[0], chain(list(islice(found, 4)), found)
+            return work[0], _begun((block for block in self._blocks(*work) if len(block.data)), 4)
 
-        depth = 32 * self.files.remote
-        for number, found in ahead(
-            fetch, chain.from_iterable(ahead(readings, self._wanted.by_file(spans), depth)), depth
-        ):
+        every_reading = chain.from_iterable(self.files.map(readings, self._wanted.by_file(spans)))
+        for number, found in self.files.map(fetch, every_reading):
             yield from self._located(number, found)
 
     def cost(self, intervals: Sequence[Interval]) -> int:
@@ -176,9 +182,8 @@ class Scan(Space):
         return costs.with_the_index(self._wanted, span)
 
     def advance(self, lo: int, hi: int, limit: int | None) -> tuple[int, int]:
-        a, b = lo, hi
         if limit == 0:
-            return a, 0
+            return lo, 0
         files, total = self.files, 0
 
         def count(work: FileIntervals) -> tuple[FileIntervals, int | None]:
@@ -186,21 +191,26 @@ class Scan(Space):
             whole = limit is None or files.reader(work[0]).columnar
             return work, self._advance_in(*work, None)[1] if whole else None
 
-        size = (
-            b - a if limit is None else min(b - a, limit * self.size_estimate().row) if b - a >> SHIFT > 10**10 else 0
-        )
-        if size >> SHIFT > 10**10 and not files.reader(files.at(a)).counted:
-            scan_warning(size >> SHIFT, "counting rows")
-        depth = (32 if limit is None else 4) if files.remote and files.at(a) < files.at(b - 1) else 0
-        with progress("Counting rows", b - a >> SHIFT if limit is None else None) as bar:
-            for (number, intervals), rows in ahead(count, self._wanted.by_file([(a, b)]), depth):
+        self._warn_of_a_long_count(lo, hi, limit)
+        depth = 0
+        if files.remote and files.at(lo) < files.at(hi - 1):
+            depth = REQUESTS_AT_ONCE if limit is None else 4
+        with progress("Counting rows", hi - lo >> SHIFT if limit is None else None) as bar:
+            for (number, intervals), rows in ahead(count, self._wanted.by_file([(lo, hi)]), depth):
                 if rows is None or limit is not None and total + rows >= limit:
                     position, rows = self._advance_in(number, intervals, limit and limit - total)
                     if total + rows == limit:
                         return files.starts[number] + position, total + rows
                 total += rows
-                bar.update(sum(hi - lo for lo, hi in intervals) >> SHIFT)
-        return b, total
+                bar.update(sum(stop - start for start, stop in intervals) >> SHIFT)
+        return hi, total
+
+    def _warn_of_a_long_count(self, lo: int, hi: int, limit: int | None) -> None:
+        size = hi - lo >> SHIFT
+        if size > _LONG_COUNT_BYTES and limit is not None:  # only then is the estimate worth a look at the files
+            size = min(size, limit * self.size_estimate().row >> SHIFT)
+        if size > _LONG_COUNT_BYTES and not self.files.reader(self.files.at(lo)).counted:
+            scan_warning(size, "counting rows")
 
     def _advance_in(self, number: int, intervals: list[Interval], limit: int | None) -> tuple[int, int]:
         """As `advance`, in one file."""
@@ -218,71 +228,11 @@ class Scan(Space):
                 break
         return position, total
 
-    def _squeezed(self, position: int, move: Callable[..., int] = blocks.Selected.squeeze) -> int:
-        """In a split, sizes and cuts count only the blocks that belong to it."""
-        if not self._parts or position >= self.end:
-            return position
-        number = self.files.at(position)
-        start = self.files.starts[number]
-        return start + move(self._wanted.selected(number), position - start)
-
-    @property
-    def _density(self) -> Fraction:
-        return math.prod((part.hi - part.lo for part in self._parts), start=Fraction(1))
-
     def size(self, lo: int, hi: int) -> int:
-        if not self._parts:
-            return hi - lo
-        return between(0, self._squeezed(hi) - self._squeezed(lo), self._density)
+        return self._cutter.size(lo, hi)
 
     def cut(self, lo: int, hi: int, first: Fraction, last: Fraction, policy: CutPolicy) -> Interval:
-        if not self._parts and not policy.size:
-            return super().cut(lo, hi, first, last, policy)
-        a, b, start, stop = lo, hi, self._squeezed(lo), self._squeezed(hi)
-
-        def point(fraction: Fraction, side: int) -> int:
-            if fraction in (0, 1) and not (policy.outward and fraction != side):
-                return b if fraction else a
-            position = min(max(self._squeezed(between(start, stop, fraction), blocks.Selected.unsqueeze), a), b)
-            return self._snapped(position, a, b, policy, side) if policy.size and position < b else position
-
-        return point(first, 0), point(last, 1)
-
-    def _snapped(self, position: int, a: int, b: int, policy: CutPolicy, side: int) -> int:
-        files = self.files
-        number = files.at(position)
-        base, kind = files.starts[number], files.kind(number)
-        whole = self._wanted.is_read_from_start(number)
-        if kind == "text" and not whole or position == base and not policy.outward:
-            return position
-        unit = (
-            (0, files.files[number].size << SHIFT)
-            if kind == "compressed" or whole
-            else files.reader(number).unit(position - base)
-        )
-        if unit is None:
-            return position
-        lo, hi = max(base + unit[0], a), min(base + unit[1], b)
-        size, nearer = self.size(lo, hi), lo if position - lo <= hi - position else hi
-        if size > policy.size:
-            if policy.firm:
-                if kind != "columnar" and not whole and files.framed(number):
-                    return position
-            elif (huge := size > MOST_SHARES_A_WHOLE_UNIT * policy.size) or abs(
-                nearer - position
-            ) > policy.size * NEAR_EDGE:
-                if huge and kind == "columnar" and not self.request.problems.quiet:
-                    self._warn_of_rereading(number, position - base, policy.size)
-                return position
-        return (lo, hi)[side] if policy.outward else nearer
-
-    def _warn_of_rereading(self, number: int, position: int, share: int) -> None:
-        reader = self.files.reader(number)
-        if not isinstance(reader, ColumnarReader) or reader.entry_bytes(position) << SHIFT > share // 2:
-            warn(
-                "there are too few row groups for this many consumers, so groups are cut by rows and their "
-                "starts reread, at over 1.5x the bytes; see explain(), and write smaller row groups or a page index"
-            )
+        return self._cutter.cut(lo, hi, first, last, policy)
 
     def size_estimate(self) -> SizeEstimate:
         return self._size_estimate
@@ -293,11 +243,16 @@ class Scan(Space):
         stored = max(estimate.unit, estimate.reach * self.request.sampling)
         if self.files.go_whole and not self.request.sampling:
             stored = (total >> SHIFT) // len(self.files.files)
-        row, unit = int(total / max(estimate.rows, 1)), between(0, stored << SHIFT, self._density)
+        row, unit = int(total / max(estimate.rows, 1)), between(0, stored << SHIFT, self._cutter.density)
         decoded = estimate.decoded + ROW_OVERHEAD_BYTES * estimate.rows
         expansion = max(decoded / max(total >> SHIFT, 1), 1.0)
         is_compact = self.files.format_names == ["megatron"]
         return SizeEstimate(max(row, 1), unit, expansion, bool(estimate.unit), len(self.files.files), is_compact)
+
+
+def _begun(found: Iterator[Block], count: int) -> Iterator[Block]:
+    """The same blocks, of which the first few are read now."""
+    return chain(list(islice(found, count)), found)
 
 
 def _within(block: Block, intervals: list[Interval]) -> Block:

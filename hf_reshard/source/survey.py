@@ -43,7 +43,8 @@ class Survey:
         single = sum(len(names) for note, names in self.notes if note.startswith(ONE_OBJECT))
         notes = [pair for pair in self.notes if single <= _MANY_FILES or not pair[0].startswith(ONE_OBJECT)]
         for note, names in islice([*notes, *self._strangers(rename)], _MOST_WARNINGS):
-            warn(f"{names[0]}{f' and {len(names) - 1} more' * (len(names) > 1)}: {note}")
+            others = f" and {len(names) - 1} more" if len(names) > 1 else ""
+            warn(f"{names[0]}{others}: {note}")
 
     def _strangers(self, rename: Mapping[str, str]) -> Iterator[tuple[str, list[str]]]:
         """Files that share no column with the rest, which are the most files, or else those with the most columns."""

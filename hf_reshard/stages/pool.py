@@ -22,7 +22,7 @@ from hf_reshard.stages.chunk import Chunk, Mark
 from hf_reshard.stages.context import ReadContext
 from hf_reshard.stages.source import SourceMark
 from hf_reshard.stages.stage import Stage
-from hf_reshard.storage.reading import ahead
+from hf_reshard.storage.reading import REQUESTS_AT_ONCE, ahead
 from hf_reshard.work.boxes import (
     ALL_SLICES,
     KEYS,
@@ -42,7 +42,6 @@ from hf_reshard.work.items import Shuffled, Stretches, Work
 from hf_reshard.work.units import Units
 
 _CHUNK_ROWS, _CHUNK_BYTES = 4096, 2 * MIB
-_REQUESTS_AT_ONCE = 32
 
 
 class Round(NamedTuple):
@@ -220,7 +219,7 @@ class _Loader:
         else:
             del last
             readings = [list(self._readings(box, round.later.all_boxes)) for box in round.pool]
-            depth = _REQUESTS_AT_ONCE * self._space.is_remote
+            depth = REQUESTS_AT_ONCE if self._space.is_remote else 0
             found = ahead(lambda read: read(), (read for own in readings for read in own), depth)
             pool = _Pool(self._units.grid.seed, [[part for _ in own for part in next(found)] for own in readings])
         if self._keeps_last and not round.later.all_boxes:
@@ -255,9 +254,7 @@ class _Loader:
         parts = reading.until(intervals[-1][1]) if intervals else []
         if stop < reading.last_slice:
             reading.next_slice, self._open[unit] = stop, reading
+        if not units.grid.selection:
+            return parts
         masks = [(part, units.selected(unit, part)) for part in parts]
-        return [
-            part if mask is None else part.take(np.flatnonzero(mask))
-            for part, mask in masks
-            if mask is None or mask.any()
-        ]
+        return [part.take(np.flatnonzero(mask)) for part, mask in masks if mask.any()]

@@ -113,14 +113,19 @@ class Matcher:
         def restated(state: State) -> State:
             given = {numbers[old]: source.given for old, source in enumerate(state.sources) if old in numbers}
             gone = (source for old, source in enumerate(state.sources) if old not in numbers and source.given.rows)
-            dropped, (after, done) = [SavedSource(one.name, "", "", one.given) for one in gone], state.added
-            work = Renumbering(numbers, names).of(state.work) if state.work and is_renumbered else state.work
+            present = [source._replace(given=given.get(n, Tally())) for n, source in enumerate(self.sources)]
+            dropped = [SavedSource(source.name, "", "", source.given) for source in gone]
+            work, (after, done), split = state.work, state.added, state.layout.split_at
+            if work and is_renumbered:
+                work = Renumbering(numbers, names).of(work)
+            if work and edits:
+                work = edits.work(work)
             return replace(
                 state,
                 identity=self.identity.first(count),
-                layout=state.layout._replace(split_at=state.layout.split_at and new_split(state.layout.split_at)),
-                work=edits.work(work) if work and edits else work,
-                sources=(*(one._replace(given=given.get(n, Tally())) for n, one in enumerate(self.sources)), *dropped),
+                layout=state.layout._replace(split_at=split and new_split(split)),
+                work=work,
+                sources=(*present, *dropped),
                 added=Added(after and new_number(after), tuple(new_number(n) for n in done if n not in left_out)),
             )
 

@@ -17,6 +17,7 @@ from hf_reshard.storage.threads import ahead, gradually_ahead
 
 __all__ = [
     "READ_AHEAD_BYTES",
+    "REQUESTS_AT_ONCE",
     "RangeFile",
     "Seekable",
     "ahead",
@@ -30,6 +31,7 @@ __all__ = [
     "verify",
 ]
 
+REQUESTS_AT_ONCE = 32
 READ_AHEAD_BYTES = 256 * KIB  # smaller reads are made only once they are wanted
 _FIRST_REMOTE_READ = MIB
 _LARGE_PART = 256 * KIB
@@ -199,7 +201,7 @@ class RangeFile(Seekable):
                     start = at + len(data)
             missing.append((start, stop))
         missing = [(start, stop) for start, stop in missing if start < stop]
-        depth = 8 * (self.file.remote and len(missing) > 1)
+        depth = 8 if self.file.remote and len(missing) > 1 else 0
         self._held += ahead(lambda span: (span[0], read(self.file, *span)), missing, depth)
 
     def between(self, start: int, stop: int) -> bytes:

@@ -36,7 +36,7 @@ class Collate:
     def of(op: Op, keeps_lists: bool) -> "Collate":
         ragged, packs = set[str](), list(packs_of(op))
         for pack, is_mapped in packs:
-            ragged.update(pack.keep, ["seq_lengths"] * pack.boundaries)
+            ragged.update(pack.keep, ["seq_lengths"] if pack.boundaries else [])
             if pack.best_fit and not is_mapped:  # a `map` may have padded the tokens
                 ragged.update(pack.hints)
         return Collate(frozenset(ragged), bool(packs) and all(pack.shift_labels for pack, _ in packs), keeps_lists)

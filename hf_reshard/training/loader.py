@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Callable, Iterator
-from contextlib import suppress
 from dataclasses import replace
 from functools import partial
 from itertools import islice
@@ -177,10 +176,14 @@ class Loader(_compat.PreparedForAccelerate, DataLoader):
         left = states_that_lightning_will_load()
         ours = [state for state in left if JOB_KEY in state]
         for state in ours:
-            with suppress(*[StateError] * (len(ours) > 1)):  # another loader's
+            try:
                 self.load_state_dict(state)
-                left.remove(state)  # or the loader of each later epoch would find it too
-                return
+            except StateError:
+                if len(ours) == 1:
+                    raise
+                continue  # it is another loader's
+            left.remove(state)  # or the loader of each later epoch would find it too
+            return
 
     def look_ahead(self) -> None:
         """End the pass now if it has given its last batch, and not only once another is asked for."""

@@ -29,15 +29,14 @@ from hf_reshard.work.items import (
     in_lap,
     is_endless,
     is_shuffled,
+    rows_and_spare,
     with_sources,
 )
 from hf_reshard.work.shares import RoundRobin, Share, Turn, lanes_of, share_in_pass
 from hf_reshard.work.shuffling import Mixing, in_any_order, is_fixed, reseeded, shuffled
 
 _FEWEST_ROWS_A_SHARE = 4  # with fewer than this for each consumer, each reads all of an endless dataset's rows
-_FEWEST_PACKED_ROWS = (
-    200  # in a block. It then loses 0.25% of its tokens on average, which leaves room for a poor estimate.
-)
+_FEWEST_PACKED_ROWS = 200  # in a block, which then loses 0.25% of its tokens: that leaves room for a poor estimate
 _LARGEST_PACKED_BLOCK = 1024 * MIB  # so that an estimate of no tokens can't make every consumer read a whole corpus
 _MOST_ROWS_IN_ORDER = 100_000  # of a shuffled `take`; consumers that share more would all open the same units
 
@@ -48,9 +47,10 @@ def deal(finder: Finder, work: Work, share: Share) -> Work:
         return _of_counted(finder, work[0], work[1:], share)
     for index, count in share:
         blocks = _packed_blocks(finder, work, count)
-        work = (
-            _of_runs(finder, work, index, count) if blocks == count else _of_block(finder, work, index, count, blocks)
-        )
+        if blocks == count:
+            work = _of_runs(finder, work, index, count)
+        else:
+            work = _of_block(finder, work, index, count, blocks)
     return work
 
 
@@ -122,9 +122,8 @@ def _of_counted(top: Finder, item: Counted, spare: Work, share: Share) -> Work:
     mine = range(rows)
     for index, count in share:
         mine = mine[len(mine) * index // count : len(mine) * (index + 1) // count]
-    work = finder.between((item,), mine.start, mine.stop, limit=rows) or (
-        replace(item, work=(), rows=0, is_exact=True),
-    )
+    nothing = replace(item, work=(), rows=0, is_exact=True)
+    work = finder.between((item,), mine.start, mine.stop, limit=rows) or (nothing,)
     if Turn.of(share).number:
         return work
     return work + spare + (spare_beyond(finder, item.work, rows) if item.is_take and not item.is_exact else ())
@@ -154,7 +153,7 @@ def _of_block(finder: Finder, work: Work, index: int, count: int, blocks: int) -
     """Several consumers share a block. Each counts its packed rows, and takes some of them."""
     number, place = divmod(index, count // blocks)
     block = _of_runs(finder, work, number, blocks) if blocks > 1 else work
-    rows, spare = (tuple(item for item in block if isinstance(item, Spare) == kind) for kind in (False, True))
+    rows, spare = rows_and_spare(block)
     level = max([finder.wrapped_level, *(item.level for item in rows)])
     packed = Counted(rows, None, level=level, lap=work[0].lap)
     return _of_counted(finder, packed, spare, ((place, count // blocks),))
@@ -198,19 +197,18 @@ def _run_by_rows(finder: Finder, run: Work, turns: RoundRobin) -> Work:
     own = finder.at(item.level)
     if isinstance(item, Spare):
         return () if Turn.of(turns.share).number else run
-    match item if item.level >= finder.counted_level else None:  # else a later step changes the number of rows
+    match item:
+        case _ if item.level < finder.counted_level:
+            pass  # a later step changes the number of rows
         case Mix(until="all"):
-            assert isinstance(item, Mix)
             return (_of_mix(item, turns.share, lambda number, work: _by_rows(own.source(number), work, turns)),)
         case Even() | Buffered():
-            assert isinstance(item, Even | Buffered)
             before = turns.own_rows
             dealt = replace(item, work=_by_rows(own, item.work, turns))
             return (replace(dealt, rows=turns.own_rows - before) if isinstance(dealt, Even) else dealt,)
         case Quota(rows=int(rows)):
-            assert isinstance(item, Quota)
             return (replace(item, work=deal(own, item.work, turns.share), rows=len(turns.take(rows))),)
-        case Passes(stop=int(stop)) if isinstance(item, Passes) and _has_known_passes(own, item):
+        case Passes(stop=int(stop)) if item.rows is not None or has_equal_passes(own, item):
             rows = own.count(item.work) if item.rows is None else item.rows
             first, last = (RoundRobin.rows_of(item.share, number * rows) for number in (item.first, stop))
             share = item.share + turns.share_from(first)
@@ -221,10 +219,10 @@ def _run_by_rows(finder: Finder, run: Work, turns: RoundRobin) -> Work:
     return finder.between(run, mine.start, mine.stop, in_order=False, limit=rows)
 
 
-def _has_known_passes(finder: Finder, item: Passes) -> bool:
+def has_equal_passes(finder: Finder, item: Passes) -> bool:
     """Whether each of its passes has the same number of rows."""
     is_regrouped = any(inner.level < finder.joined_level for inner in item.work) and is_shuffled(item.work)
-    return item.rows is not None or not item.share and not is_regrouped
+    return not item.share and not is_regrouped
 
 
 # Later passes.

@@ -232,6 +232,12 @@ def in_lap(work: Work, lap: int) -> Work:
     return tuple(replace(item, lap=lap) for item in work)
 
 
+def rows_and_spare(work: Work) -> tuple[Work, Work]:
+    """The items that give rows, and those that are `Spare`."""
+    spare = tuple(item for item in work if isinstance(item, Spare))
+    return tuple(item for item in work if not isinstance(item, Spare)), spare
+
+
 def with_sources(item: Any, change: Callable[[int, Work], Work], **fields: Any) -> Any:
     """A `Mix` or `Lanes` with `change(its number, its work)` for each source."""
     sources = tuple(

@@ -148,10 +148,10 @@ class Units:
     def _boxes_of(self, parents_unit: int) -> list[Box]:
         return [box for box in self._selected if box.units[0] <= parents_unit < box.units[1]]
 
-    def selected(self, unit: int, found: Located) -> np.ndarray | None:
-        """For some rows of a unit, whether each is in the grid's selection. None if it has none."""
+    def selected(self, unit: int, found: Located) -> np.ndarray:
+        """For some rows of a unit, whether each is in the grid's selection."""
         if not self._parent:
-            return None
+            return np.ones(len(found.offsets), bool)
         number, mask = self._order.item(unit), np.zeros(len(found.offsets), bool)
         for box in self._boxes_of(number):
             if intervals := self._parent.intervals(number, box.slices):
@@ -161,8 +161,7 @@ class Units:
                 else:
                     keys = keys_of(self._parent.grid.seed, folded(found.first, found.offsets[rows]))
                     mask[rows] |= (box.keys[0] <= keys) & (keys < box.keys[1])
-        earlier = self._parent.selected(number, found)
-        return mask if earlier is None else mask & earlier
+        return mask & self._parent.selected(number, found)
 
 
 def touched_units(boxes: tuple[Box, ...]) -> np.ndarray:

@@ -142,12 +142,12 @@ class Change:
         if blend.rows_wanted is not None and not self._repeats_for_ever:
             totals = blend.source_totals(context, row)
             portions = [self._portion(n, rest + later, totals[n]) for n, (rest, later) in enumerate(rests)]
-            unread = (Spare((Mix(tuple(idle), "all"),)),) * bool(idle)
+            unread = (Spare((Mix(tuple(idle), "all"),)),) if idle else ()
             return sized_work(blend.mix(context, [], "all", row), portions) + unread
         if self._repeats_for_ever or until == "lapped" and blend.endless:
             supplies, until = [Supply(n, rest + later) for n, (rest, later) in enumerate(rests)], "drained"
         else:
-            supplies = [Supply(n, rest, later * (until == "lapped")) for n, (rest, later) in enumerate(rests)]
+            supplies = [Supply(n, rest, later if until == "lapped" else ()) for n, (rest, later) in enumerate(rests)]
         return (blend.mix(context, supplies + idle, until, row),)
 
     def _left(self, number: int, items: list[Item] | None) -> tuple[Work, Work]:

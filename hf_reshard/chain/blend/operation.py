@@ -99,7 +99,7 @@ class Blend(Combination):
         if self.weights is None and not self.in_sequence and len(self.names) > 1:
             return "counts all rows, to weigh the sources"
         if self.rows_wanted is not None:
-            packed = f", but packs no more than {MOST_SCANNED_TOKENS:,} tokens of one for that" * self.packs
+            packed = f", but packs no more than {MOST_SCANNED_TOKENS:,} tokens of one for that" if self.packs else ""
             return f"counts each source's rows, up to its total{packed}"
         return None
 
@@ -238,9 +238,8 @@ class Blend(Combination):
         return item.until == "all" or item.until == "drained" and all(is_active)
 
     def merge(self, item: Mix, pipeline: Pipeline, context: ReadContext) -> Stage:
-        stages = (
-            [] if self.in_sequence or len(item.sources) == 1 and item.until == "all" else self._stages_of(item, context)
-        )
+        has_one_source = len(item.sources) == 1 and item.until == "all"
+        stages = [] if self.in_sequence or has_one_source else self._stages_of(item, context)
         readings = 1 if self.in_sequence else len(item.sources)
 
         def open_supply(number: int, work: Work) -> Stage:

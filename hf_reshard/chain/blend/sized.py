@@ -35,9 +35,8 @@ def portion_of(op: Op, context: ReadContext, rows: int) -> Portion:
     pipeline, pack = op.pipeline(context), large_pack(op, rows)
     documents = pack and without_shuffles(pack.parent)
     if pack and documents and not is_indexed(pack, documents):
-        return Portion(
-            (Quota(op.work(context) if op.endless else op.endless_work(context, ()), rows, level=op.level),), rows, ()
-        )
+        endless = op.work(context) if op.endless else op.endless_work(context, ())
+        return Portion((Quota(endless, rows, level=op.level),), rows, ())
     if pack and documents:  # the .idx finds any packed row, so those are shuffled in place of the documents
         work: Work = (Counted(documents.work(context), None, level=pack.level),)
         seeds = [step.seed for step in op.walk() if isinstance(step, Shuffle)]
@@ -66,11 +65,12 @@ def portion_from(pipeline: Pipeline, work: Work, rows: int) -> Portion:
 
 def large_pack(op: Op, rows: int) -> Pack | None:
     """The source's `pack`, if finding so many of its rows would mean packing too much before the first is given."""
-    pack, _ = unstacked(
-        op,
-        lambda step: (
-            step.maps_rows and not step.depends_on_order or step.only_reorders or step.name == "repeat" and step.endless
-        ),
-    )
-    is_large = isinstance(pack, Pack) and not pack.best_fit and rows * pack.seq_len > MOST_SCANNED_TOKENS
-    return pack if isinstance(pack, Pack) and is_large else None
+    pack, _ = unstacked(op, _keeps_every_row)
+    if isinstance(pack, Pack) and not pack.best_fit and rows * pack.seq_len > MOST_SCANNED_TOKENS:
+        return pack
+    return None
+
+
+def _keeps_every_row(step: Op) -> bool:
+    is_a_plain_map = step.maps_rows and not step.depends_on_order
+    return is_a_plain_map or step.only_reorders or (step.name == "repeat" and step.endless)

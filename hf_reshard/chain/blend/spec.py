@@ -230,9 +230,8 @@ def _listed(weights: Any, names: list[str], option: str) -> list[Any]:
         raise ValueError(f"{option} must be a list of weights, or a dict of them by source, not {weights!r}")
     listed = weights.split(",") if isinstance(weights, str) else list(weights)
     if len(listed) != len(names):
-        raise ValueError(
-            f"there are {len(listed)} weights for {len(names)} sources" + f" in {option}" * (option != "weights")
-        )
+        where = "" if option == "weights" else f" in {option}"
+        raise ValueError(f"there are {len(listed)} weights for {len(names)} sources{where}")
     exact_weights(listed, option)
     return listed
 

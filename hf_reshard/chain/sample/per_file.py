@@ -8,7 +8,6 @@ from hf_reshard.progress import progress
 from hf_reshard.seeds import derive, uniform
 from hf_reshard.sizes import MIB
 from hf_reshard.storage.files import SHIFT
-from hf_reshard.storage.reading import ahead
 
 
 def from_each_file(task: Task, per_file: int) -> Drawn:
@@ -42,7 +41,7 @@ def from_each_file(task: Task, per_file: int) -> Drawn:
 
     found = []
     with progress("Sampling", len(files.files), " files") as bar:
-        for picks in ahead(some, files.pieces(first, last), 32 * files.remote):
+        for picks in files.map(some, files.pieces(first, last)):
             found.append(picks)
             bar.update()
     return Drawn(

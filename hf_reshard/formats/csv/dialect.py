@@ -71,7 +71,9 @@ def sniff(
     unnamed = [""] * len(names) if header is None else names
     names = list(options.names or names)
     spare = 0 if options.like_pandas else _spare_columns(list(options.names or unnamed), rows)
-    names = _unique(names + [""] * (_width(rows) - len(names)) * bool(spare))
+    if spare:
+        names += [""] * (_width(rows) - len(names))
+    names = _unique(names)
     if len(names) > MAX_FIELDS:
         raise DataError(f"{encoding.content.file.name}: more than {MAX_FIELDS:,} columns")
     if options.header == "infer":
@@ -145,7 +147,8 @@ def _title_rows(rows: _Rows) -> int:
     gap = not filled[number - 1]
     numbers_below = any(_NUMBER.fullmatch(cell) for cells in below for cell in cells)
     slim = max(filled[:number]) <= max(1, width // 2)
-    return number if gap or slim and filled[number] >= width - 1 and (numbers_below or width > 2) else 0
+    looks_like_a_header = filled[number] >= width - 1 and (numbers_below or width > 2)
+    return number if gap or (slim and looks_like_a_header) else 0
 
 
 def _is_data(rows: _Rows, notes: list[str]) -> bool:

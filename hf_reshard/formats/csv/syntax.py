@@ -71,5 +71,7 @@ class Syntax:
     def _unescaped(self, text: str, quote: str) -> str:
         if not self.escape:
             return text.replace(2 * quote, quote)
-        pattern = f"{re.escape(self.escape)}(.)" + f"|{re.escape(quote)}({re.escape(quote)})" * bool(quote)
+        pattern = f"{re.escape(self.escape)}(.)"
+        if quote:
+            pattern += f"|{re.escape(quote)}({re.escape(quote)})"
         return re.sub(pattern, lambda found: found[found.lastindex or 0], text, flags=re.DOTALL)

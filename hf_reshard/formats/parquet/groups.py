@@ -125,8 +125,9 @@ class RowGroupReader(ColumnarReader):
     def _from_their_starts(self, wanted: list[int], start: int, stop: int, request: Request) -> Tables:
         columns, file = self._columns(request), self.file
         limit = 2 * request.read_size(file) if file.remote else MIB
-        whole_file = len(self._tail) == file.size
-        depth = (2 if request.streams == 1 else 1) if file.remote and len(wanted) > 1 and not whole_file else 0
+        whole_file, depth = len(self._tail) == file.size, 0
+        if file.remote and len(wanted) > 1 and not whole_file:
+            depth = 2 if request.streams == 1 else 1
 
         def fetch(bundle: list[int]) -> tuple[list[int], list[tuple[int, bytes]]]:
             """The bundle, and the (offset, bytes) fetched ahead for it. Without any, pyarrow reads as it goes."""

@@ -138,7 +138,7 @@ class PageFinder:
                 columns = self._from_index(group, chunks)
             else:
                 walk = partial(self._from_headers, chunks, footer.num_rows)
-                columns = list(reading.ahead(walk, range(len(chunks)), 16 * self._file.remote))
+                columns = list(reading.ahead(walk, range(len(chunks)), 16 if self._file.remote else 0))
             for (start, stop), (_, offsets, firsts) in zip(chunks, columns, strict=True):
                 rises = all(
                     type(a) is int and a < b for row in (offsets, firsts + [footer.num_rows]) for a, b in pairwise(row)

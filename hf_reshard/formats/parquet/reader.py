@@ -57,7 +57,8 @@ class ParquetReader(RowGroupReader):
         if group in self._doubted:
             return {}
         found = dict(enumerate(self._pages.of(group, may_walk=request.sampling).columns))
-        return found if not found or (wanted := self._columns(request)) is None else {n: found[n] for n in wanted}
+        wanted = self._columns(request) if found else None
+        return found if wanted is None else {number: found[number] for number in wanted}
 
     def _page_plan(self, group: int, runs: list[Interval], request: Request) -> list[Interval]:
         """The group's rows to read by pages, counted from its first. Empty if that would save little."""

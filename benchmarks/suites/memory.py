@@ -4,13 +4,16 @@ import resource
 import tempfile
 from collections.abc import Callable
 from functools import partial
+from itertools import islice
 from pathlib import Path
+from typing import Any
 
 import hf_reshard
 from benchmarks import data, hard_data
 from benchmarks.loading import empty_index, ours
 from benchmarks.measure import MB, drain, fresh, growth, proc, spent
 from benchmarks.report import report
+from benchmarks.servers import served, web
 
 _GROUP = 68_000  # DOCS rows in 200 MB
 _NOISE = "<= 1.1"  # "no more than on a tenth", allowing for the allocator
@@ -27,6 +30,9 @@ def run() -> None:
         report(name, on_whole, "MB", "< 250")
         report(f"{name} / a tenth of it", on_whole / on_tenth, "x", _NOISE, f"{on_tenth:.0f} MB on the tenth")
     report("those Parquet files, shuffled", fresh(_growth, _shuffle, parquet), "MB", "< 550")
+    with served(web, jsonl.parent) as server:
+        remote = fresh(_growth, _shuffle_five_pools, f"{server.url}/{jsonl.name}")
+    report("the 4 GB over HTTP, shuffled by a lone consumer", remote, "MB", "< 550")
     report("export of 4 GB of JSONL to Parquet", fresh(_growth, _export, jsonl), "MB", "< 550")
     report("the same with num_proc=2, largest process", fresh(_growth_of_largest, jsonl), "MB", "< 550")
     docs = data.parquet("DOCS", 1, 3000, 3000)
@@ -65,6 +71,10 @@ def _read(path: Path) -> None:
 
 def _shuffle(path: Path) -> None:
     drain(ours(path, index_dir=empty_index()).shuffle(seed=0))
+
+
+def _shuffle_five_pools(url: Any) -> None:
+    drain(islice(ours(url, index_dir=empty_index()).shuffle(seed=0), 110_000))
 
 
 def _blend_of_200(path: Path, seed: int | None = None) -> None:

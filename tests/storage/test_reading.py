@@ -1,4 +1,5 @@
 import os
+import random
 import time
 
 import pyarrow as pa
@@ -8,7 +9,7 @@ import pytest
 from hf_reshard.errors import DataError
 from hf_reshard.storage.files import Access
 from hf_reshard.storage.listing import list_files
-from hf_reshard.storage.reading import RangeFile, blocks, read, traffic
+from hf_reshard.storage.reading import READ_AHEAD_BYTES, RangeFile, blocks, read, traffic
 from tests.servers.http import serve_files
 
 DATA = bytes(range(250))
@@ -32,18 +33,22 @@ def test_a_file_that_changes_is_an_error(file, change):
         read(file, 0, 10)
 
 
-def test_from_the_second_remote_block_on_the_next_is_fetched_ahead_and_no_more(tmp_path, file):
+@pytest.mark.parametrize(("size", "requests"), [(READ_AHEAD_BYTES, 3), (READ_AHEAD_BYTES - 1, 2)])
+def test_from_the_second_large_remote_block_on_the_next_is_fetched_ahead_and_no_more(tmp_path, size, requests):
+    data = random.Random(0).randbytes(10 * size)
+    (tmp_path / "a").write_bytes(data)
     with serve_files(tmp_path) as server:
         (remote,) = list_files([f"{server.url}/a"], Access())
         server.reset()
-        parts = blocks(remote, 0, 250, 10)
-        assert next(parts) == DATA[:10] and len(server.log) == 1
-        assert next(parts) == DATA[10:20]
+        parts = blocks(remote, 0, len(data), size)
+        assert next(parts) == data[:size] and len(server.log) == 1
+        assert next(parts) == data[size : 2 * size]
         deadline = time.monotonic() + 5
-        while len(server.log) < 3 and time.monotonic() < deadline:
+        while len(server.log) < requests and time.monotonic() < deadline:
             time.sleep(0.01)
         time.sleep(0.05)
-        assert [request.headers["Range"] for request in server.log] == ["bytes=0-9", "bytes=10-19", "bytes=20-29"]
+        expected = [f"bytes={n * size}-{(n + 1) * size - 1}" for n in range(requests)]
+        assert [request.headers["Range"] for request in server.log] == expected
 
 
 def test_a_range_file_fetches_only_what_it_does_not_hold(file):

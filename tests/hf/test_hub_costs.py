@@ -151,7 +151,7 @@ def test_ranks_that_share_an_index_list_a_commit_once_between_them(shared_index)
         assert [process.join() or process.exitcode for process in processes] == [0] * 4
         return {counts.get() for _ in ranks}, hub.api_calls
 
-    with serve_hub(page_size=10) as hub:
+    with serve_hub(page_size=10, latency=0.1) as hub:  # slow enough that the other ranks come while one lists
         hub.add("org/name", {f"data/{n}.jsonl": ROW for n in range(45)})
         counts, calls = job()
         assert counts == {45} and 5 <= len(calls) == len(set(calls))

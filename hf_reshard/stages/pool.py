@@ -16,7 +16,7 @@ import numpy as np
 
 from hf_reshard.formats.base import Interval
 from hf_reshard.rows import Rows, interleave
-from hf_reshard.sizes import MIB
+from hf_reshard.sizes import MIB, POOL_BYTES
 from hf_reshard.source.space import Located, Space
 from hf_reshard.stages.chunk import Chunk, Mark
 from hf_reshard.stages.context import ReadContext
@@ -42,6 +42,7 @@ from hf_reshard.work.items import Shuffled, Stretches, Work
 from hf_reshard.work.units import Units
 
 _CHUNK_ROWS, _CHUNK_BYTES = 4096, 2 * MIB
+_FEWEST_CHUNKS_A_POOL = 4  # a chunk may be a copy of its rows, and each of a blend's sources holds one or two
 
 
 class Round(NamedTuple):
@@ -95,7 +96,8 @@ class Pools(Stage):
         loader = context.left_open.pop(self._units, None) or _Loader(self._units, self._space_for, context, item)
         if context.reads_again:
             context.left_open[self._units] = loader
-        step = int(min(max(_CHUNK_BYTES / self._units.space.size_estimate().waiting_bytes, 1), _CHUNK_ROWS))
+        chunk_bytes = min(_CHUNK_BYTES, POOL_BYTES * context.memory / _FEWEST_CHUNKS_A_POOL)
+        step = int(min(max(chunk_bytes / self._units.space.size_estimate().waiting_bytes, 1), _CHUNK_ROWS))
         for round in _rounds(item):
             pool = loader.load(round)
             order = pool.order(round.pool)

@@ -18,6 +18,7 @@ from hf_reshard.formats.parquet import groups as parquet_groups
 from hf_reshard.formats.parquet import visits as parquet_visits
 from hf_reshard.formats.parquet.batches import Batches
 from hf_reshard.schema.convert import to_rows
+from hf_reshard.sizes import POOL_BYTES
 from hf_reshard.source import probe
 from tests.helpers import consume, everything, ids, load, metered, numbered, write
 
@@ -78,6 +79,12 @@ def test_a_run_of_long_rows_that_differ_is_not_taken_for_swelling(tmp_path):
 
     table = pa.concat_tables(Batches(metadata).of_groups(open_reader, [0], None, 2**20, held=True))
     assert table.schema.types == [pa.string()] and table.to_pylist() == rows
+
+
+def test_the_shuffled_sources_of_a_large_blend_hold_no_copies_of_their_pools(tmp_path):
+    rows = [{"id": i, "text": f"{i:03000}"} for i in range(2000)]
+    source = load(write(tmp_path / "a.parquet", rows, 20))
+    assert most_in_arrow(islice(hf_reshard.blend([source] * 64, seed=0), 2000)) < 1.3 * POOL_BYTES
 
 
 @pytest.mark.filterwarnings("ignore::hf_reshard.ReshardWarning")

@@ -198,6 +198,16 @@ def test_walking_a_remote_tar_takes_one_small_request_a_sample(tmp_path):
         assert len(server.log) < 320 and server.bytes_sent < 300 * 7000
 
 
+def test_a_walk_that_has_read_through_one_image_does_not_fetch_the_next(tmp_path):
+    sizes = [{"jpg": 200_000 if n % 2 else 60_000, "cls": 1} for n in range(100)]
+    members = ((f"{n}.{ending}", b"1" * size) for n, own in enumerate(sizes) for ending, size in own.items())
+    write_tar(tmp_path / "a.tar", members)
+    features = datasets.Features(cls=datasets.Value("int64"))
+    with serve_files(tmp_path) as server:
+        assert list(load(f"{server.url}/a.tar", features=features)) == [{"cls": 1}] * 100
+        assert server.bytes_sent < 50 * 30_000
+
+
 def test_many_tars_are_shared_and_shuffled_whole(tmp_path):
     for number in range(64):
         write_tar(tmp_path / f"{number}.tar", ((f"{number}-{n}.txt", b"x" * 2000) for n in range(40)))

@@ -10,6 +10,7 @@ from hf_reshard.storage.compression import Segment
 from hf_reshard.storage.files import SHIFT, File
 
 _MARGIN = KIB  # the small members of one sample may be a block or two longer than those of the last
+_LARGEST_FIRST_READ = 8 * KIB  # where more lay between two gaps, it held an image that was a little too small to skip
 
 
 class Source(Protocol):
@@ -79,7 +80,7 @@ class Plain:
     def skip(self, size: int) -> None:
         if size >= self._worth_skipping:
             between_gaps = self.offset - self._after_large_gap
-            self._step = min(between_gaps + _MARGIN, self._read_size)
+            self._step = min(between_gaps + _MARGIN, _LARGEST_FIRST_READ)
             self._after_large_gap = self.offset + size
         self.offset = self._wanted_from = self.offset + size
 

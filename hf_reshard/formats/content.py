@@ -73,7 +73,8 @@ class Content:
     def _plain(self, offset: int, stop: int, read_size: int, size: int, newline: bytes | None) -> Iterator[Segment]:
         file, cache = self.file, self.file.access.cache
         is_long = file.remote and stop - offset > read_size > size  # a shuffle's short readings gain nothing from this
-        is_cached = is_long and cache and cache.holds(file, offset, min(stop, file.size))
+        first_to_fetch = max(offset, len(self.held))  # the held bytes may have come with the listing, past the cache
+        is_cached = is_long and cache and cache.holds(file, first_to_fetch, min(stop, file.size))
         by_lines = bool(newline and (is_cached or not file.remote))
         for block in self._blocks(offset, stop, size if is_cached else read_size, newline, by_lines):
             for data in [block] if by_lines else _slices(block, size, newline):

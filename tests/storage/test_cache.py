@@ -65,6 +65,16 @@ def documents(count):
     return [{"id": n, "text": r.randbytes(500).hex()} for n in range(count)]
 
 
+def test_a_later_epoch_reads_small_blocks_as_from_a_local_file_though_the_head_was_never_kept(server, cache, tmp_path):
+    write(tmp_path / "served/a.jsonl", documents(10_000))
+    load(f"{server.url}/a.jsonl")  # so the schema is known, and finding it leaves nothing in the cache
+    dataset = load(f"{server.url}/a.jsonl", cache=cache)
+    first = ids(dataset)
+    with mock.patch.object(Cache, "read", autospec=True, side_effect=Cache.read) as cached_read:
+        assert ids(dataset) == first
+    assert max(stop - start for (_, _, start, stop, _), _ in cached_read.call_args_list) < 2 * MB
+
+
 def test_no_byte_is_fetched_twice_and_none_that_was_not_asked_for(server, cache):
     asked = bytearray(len(DATA))
     for start, stop in read_at_random(opened(server, cache), random.Random(1), 150):

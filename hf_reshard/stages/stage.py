@@ -34,9 +34,9 @@ class Stage(ABC):
         return self.work(before, after)
 
 
-def beneath(mark: Mark, kind: type[M]) -> M | None:
-    """The nearest mark of a kind. A stage's mark holds that of the stage beneath it as `inner`."""
-    while mark is not None and not isinstance(mark, kind):
+def beneath(mark: Mark, *kinds: type[M]) -> M | None:
+    """The nearest mark of any of the kinds. A stage's mark holds that of the stage beneath it as `inner`."""
+    while mark is not None and not isinstance(mark, kinds):
         mark = getattr(mark, "inner", None)
     return mark
 

@@ -3,6 +3,7 @@ import warnings
 
 import numpy as np
 import pytest
+from datasets import concatenate_datasets
 from tokenizers import Tokenizer, models, pre_tokenizers
 
 import hf_reshard
@@ -97,6 +98,38 @@ def test_a_packed_blend_counts_sequences(megatron, text, tokenizer, tmp_path):
     train.set_epoch(1)
     found = shares(train, 4, even="drop")
     assert sorted(map(str, sum(found, []))) == sorted(map(str, rows))
+
+
+COMBINED = {
+    "concatenated": concatenate_datasets,
+    "blended": lambda packs: hf_reshard.blend(packs, stopping_strategy="all_exhausted_without_replacement"),
+}
+
+
+@pytest.mark.parametrize("how", COMBINED)
+@pytest.mark.parametrize("inner, outer", [(4, 7), (7, 4)])
+def test_packed_rows_that_are_packed_again_keep_every_token_at_any_cut(tmp_path, how, inner, outer):
+    def source(first):
+        rows = [{"input_ids": list(range(start, start + 9))} for start in range(first, first + 45, 9)]
+        return load(write(tmp_path / f"{first}.jsonl", rows))
+
+    def has_as_many_tokens_each_once(rows):
+        """On another layout, a blend's sources may take their turns in another order."""
+        tokens = [token for row in rows for token in row["input_ids"]]
+        return len(tokens) == len(set(tokens)) == len(whole) * outer
+
+    packed = COMBINED[how]([source(0).pack(inner), source(100).pack(inner)]).pack(outer)
+    whole = list(packed)
+    assert len(whole) == 2 * (45 // inner * inner) // outer
+    for cut in range(1, len(whole)):
+        head, state = consume(packed, limit=cut)
+        assert head + consume(packed, state=state)[0] == whole
+        assert list(packed.take(cut)) + list(packed.skip(cut)) == whole
+        assert has_as_many_tokens_each_once(head + everything(packed.resume_from([state]), 3))
+    for ranks in (2, 3, 5):
+        found = everything(packed, ranks)
+        assert has_as_many_tokens_each_once(found)
+        assert [row for rank in range(ranks) for row in packed.split_by_node(rank, ranks).indexed()] == found
 
 
 def test_bad_calls(text, tokenizer):

@@ -94,8 +94,9 @@ class Wrapping(Stage):
         return self._shape.full_rows(tokens)
 
     def _trimming(self, chunk: Chunk) -> Trimmed | None:
-        mark = beneath(chunk.after(0), ItemMark) if len(chunk) == 1 else None
-        return mark.item if mark and isinstance(mark.item, Trimmed) and mark.item.level == self._level else None
+        """A trimmed document that lies beneath another pack is that pack's, so the search ends at its mark."""
+        mark = beneath(chunk.after(0), ItemMark, PackMark) if len(chunk) == 1 else None
+        return mark.item if isinstance(mark, ItemMark) and isinstance(mark.item, Trimmed) else None
 
     def _mark(self, batch: _Batch, ends: range, row: int) -> PackMark:
         document = bisect_right(batch.starts, ends[row] + self._overlap - 1) - 1

@@ -29,7 +29,6 @@ from hf_reshard.storage import reading
 from hf_reshard.storage.files import SHIFT, changed
 
 _IDS_AT_ONCE = 8192
-_REQUESTS_AT_ONCE = 32
 Ids = tuple[np.ndarray, int, np.ndarray]  # of some rows, with their `first` and `offsets` as in `Located`
 
 
@@ -231,7 +230,7 @@ class FileLookup(Lookup):
         if not all(read for read, _ in calls):
             return in_any_order(ids, self._scanned)
         if self.op.files.remote and len(ids) > 1:
-            return DictRows(list(reading.ahead(lambda call: call[0](call[1]), calls, _REQUESTS_AT_ONCE)))
+            return DictRows(list(reading.ahead(lambda call: call[0](call[1]), calls, reading.REQUESTS_AT_ONCE)))
         return DictRows([read(id) for read, id in calls])
 
     def _scanned(self, ids: np.ndarray) -> Rows:

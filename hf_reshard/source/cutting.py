@@ -1,13 +1,13 @@
 """Where an interval of the files is cut: at a fraction of its size, or at an edge nearby that spares rereading."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from fractions import Fraction
 
 from hf_reshard.errors import warn
 from hf_reshard.formats.base import Interval
 from hf_reshard.formats.columnar import ColumnarReader
-from hf_reshard.source.blocks import Part
+from hf_reshard.source.blocks import Part, Selected
 from hf_reshard.source.intervals import WantedIntervals
 from hf_reshard.source.space import CutPolicy, between
 from hf_reshard.storage.files import SHIFT
@@ -47,18 +47,17 @@ class Cutter:
 
     def _squeezed(self, position: int) -> int:
         """Where it would be if each file had only the split's blocks, stretched to the file's size."""
-        if not self._is_a_split or position >= self._end:
-            return position
-        number = self._files.at(position)
-        base = self._files.starts[number]
-        return base + self._wanted.selected(number).squeeze(position - base)
+        return self._within_its_file(Selected.squeeze, position)
 
     def _unsqueezed(self, position: int) -> int:
+        return self._within_its_file(Selected.unsqueeze, position)
+
+    def _within_its_file(self, move: Callable[[Selected, int], int], position: int) -> int:
         if not self._is_a_split or position >= self._end:
             return position
         number = self._files.at(position)
         base = self._files.starts[number]
-        return base + self._wanted.selected(number).unsqueeze(position - base)
+        return base + move(self._wanted.selected(number), position - base)
 
     def _moved_to_an_edge(self, position: int, within: Interval, policy: CutPolicy, is_start: bool) -> int:
         """Of the row group or compressed file that it lies in, if `policy` keeps that whole."""

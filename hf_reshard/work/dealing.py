@@ -139,7 +139,7 @@ def spare_beyond(finder: Finder, work: Work, rows: int, in_order: bool = True) -
 
 def _packed_blocks(finder: Finder, work: Work, count: int) -> int:
     """In how many of the `count` parts work can be cut by size, since `pack` drops tokens at the end of each."""
-    rows = [item for item in work if not isinstance(item, Spare)]
+    rows, _ = rows_and_spare(work)
     documents = tuple(item for item in rows if item.level < finder.wrapped_level)
     if not documents or is_endless(work):
         return count

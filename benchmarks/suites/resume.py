@@ -46,4 +46,7 @@ def _compare(name: str, build: Callable[[], Any], before: int, after: int) -> No
 
     states = _states(build(), before, 10)
     starting, resuming = seconds(build), seconds(lambda: build().resume_from(states))
-    report(f"first row of {name}", resuming, "s", note=f"a start takes {starting:.2g} s")
+    text, start = json.dumps(states), time.perf_counter()
+    json.loads(text)
+    parsing = f"json.loads of the states' {len(text) / 1e6:.2g} MB takes {time.perf_counter() - start:.2g} s"
+    report(f"first row of {name}", resuming, "s", note=f"a start takes {starting:.2g} s; {parsing}")

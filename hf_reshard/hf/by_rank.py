@@ -14,7 +14,7 @@ from hf_reshard.hf.chaining import Chaining
 from hf_reshard.hf.distributed import SPLIT_TWICE, node_of
 from hf_reshard.reading.plan import ReadPlan
 from hf_reshard.sizes import whole_number
-from hf_reshard.state.collect import complete_set
+from hf_reshard.state.collect import layout_of
 from hf_reshard.state.job import JOB_KEY, JobOptions, JobState
 from hf_reshard.training.replay import replay
 from hf_reshard.work.shares import Rank, lanes_of, share
@@ -126,7 +126,7 @@ class ByRank(Chaining):
         if not isinstance(state, Mapping) or JOB_KEY not in state:
             raise StateError("replay() takes the state_dict() of a loader(), which says how the steps were made")
         job, op = JobState.load(state), self._op
-        ranks, _, even, _ = complete_set(job.consumers)[0].layout
+        ranks, _, even, _ = layout_of(job)
         if not op.per_rank:
             op = Lanes(Split(op), job.options.lanes, job.batch_size or 1) if job.options.lanes else Split(op)
         plan = self._plan.then(op, node=Rank(0, ranks, even))

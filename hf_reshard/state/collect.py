@@ -8,7 +8,7 @@ from hf_reshard.errors import StateError
 from hf_reshard.state._compat import STEPS_SINCE_SNAPSHOT
 from hf_reshard.state.job import JOB_KEY, JobState
 from hf_reshard.state.matching import Matcher
-from hf_reshard.state.state import FORMAT_KEY, FORMAT_VERSION, Saved, State
+from hf_reshard.state.state import FORMAT_KEY, FORMAT_VERSION, Layout, Saved, State
 
 
 def load_state(saved: Any) -> Saved:
@@ -51,9 +51,10 @@ def complete_set(saved: Any) -> list[Saved]:
     if not states:
         raise StateError("resume_from() found no saved state; pass a list of every rank's state_dict()")
     first, by_consumer = states[0], dict[tuple[int, int], Saved]()
+    expected = _shared(first)
     for state in states:
         for name, value in _shared(state).items():
-            if value != _shared(first)[name]:
+            if value != expected[name]:
                 raise StateError(f"the states are not from one run: they differ in {name}")
         known = by_consumer.setdefault((state.rank, state.worker), state)
         if known is not state and known.dump() != state.dump():  # tensor-parallel peers save equal ones
@@ -63,6 +64,11 @@ def complete_set(saved: Any) -> list[Saved]:
         if (rank, worker) not in by_consumer:
             raise StateError(f"the state of rank {rank} (worker {worker}) is missing; resume_from() needs every rank's")
     return [by_consumer[consumer] for consumer in consumers]
+
+
+def layout_of(job: JobState) -> Layout:
+    """For the price of loading one consumer's state."""
+    return load_state(job.consumers[0]).layout
 
 
 def chain_of(states: list[Saved], matcher: Matcher, allow_changes: bool) -> Op:

@@ -21,7 +21,7 @@ from hf_reshard.reading.scanning_ahead import scan_for_ranks
 from hf_reshard.reports.progress import Progress, progress, tallies_of
 from hf_reshard.rows.formatter import RowFormatter
 from hf_reshard.sizes import whole_number
-from hf_reshard.state.collect import complete_set
+from hf_reshard.state.collect import layout_of
 from hf_reshard.state.job import JOB_KEY, JobOptions, JobState
 from hf_reshard.state.tally import Tally
 from hf_reshard.training import _compat
@@ -277,7 +277,7 @@ class Loader(_compat.PreparedForAccelerate, DataLoader):
 
     def _share_of_steps(self, job: JobState) -> float:
         """How many of this loader's steps hold as many rows as one of that job's."""
-        rows = complete_set(job.consumers)[0].layout.world_size * (job.batch_size or 1)
+        rows = layout_of(job).world_size * (job.batch_size or 1)
         return rows / (self._start.plan.node.world_size * (self.batch_size or 1))
 
     @property
@@ -291,7 +291,7 @@ class Loader(_compat.PreparedForAccelerate, DataLoader):
             job = JobState.load(saved)
         except StateError:
             return False  # another loader's
-        layout = complete_set(job.consumers)[0].layout
+        layout = layout_of(job)
         return (layout, job.batch_size) != (self._start.plan.layout(self._workers), self.batch_size)
 
     # Its state.

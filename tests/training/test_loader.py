@@ -1,12 +1,14 @@
 """The loader of a job with one rank. test_jobs.py has several."""
 
 import json
+from unittest import mock
 
 import pytest
 import torch
 
 import hf_reshard
 from hf_reshard import ReshardWarning, StateError, blend
+from hf_reshard.state.state import State
 from tests.helpers import load, numbered, stopped, write
 
 pytestmark = pytest.mark.filterwarnings("ignore:This DataLoader will create")
@@ -224,3 +226,12 @@ def test_packed_rows_with_boundaries_make_batches(dataset):
     assert len(fitted["input_ids"]) == 4 and all(0 < len(row) <= 16 for row in fitted["input_ids"])
     padded = tokens.pack(16, strategy="best_fit").map(lambda row: {"input_ids": (row["input_ids"] + [0] * 16)[:16]})
     assert next(iter(padded.with_format("torch").loader(batch_size=4)))["input_ids"].shape == (4, 16)
+
+
+def test_a_resumed_loader_saves_without_loading_all_the_old_states_again(dataset):
+    loader = dataset.loader(4)
+    loader.load_state_dict(stopped(dataset, 16, 1, 2)[1])
+    batches(loader, 2)
+    with mock.patch.object(State, "load", wraps=State.load) as loaded:
+        loader.state_dict()
+    assert loaded.call_count <= 1

@@ -8,7 +8,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import zstandard
 
-from benchmarks.data import kept, scaled
+from benchmarks.data import jsonl, kept, scaled
 
 
 @kept(".parquet")
@@ -41,6 +41,16 @@ def megabyte_rows_in_parquet(path: Path) -> None:
 def thousandfold(path: Path) -> None:
     """960 MB of text in 90 kB."""
     path.write_bytes(zstandard.compress((orjson.dumps({"text": "x" * 988}) + b"\n") * scaled(960_000)))
+
+
+@kept()
+def long_windows(folder: Path, window_log: int) -> None:
+    """128 zstd files of 40 MB of documents each. `zstd -19` writes a `window_log` of 23, and `--long` of 27."""
+    settings = zstandard.ZstdCompressionParameters.from_level(3, window_log=window_log)
+    first = folder / "000.jsonl.zst"
+    first.write_bytes(zstandard.ZstdCompressor(compression_params=settings).compress(jsonl("DOCS", 40).read_bytes()))
+    for number in range(1, 128):
+        (folder / f"{number:03}.jsonl.zst").hardlink_to(first)
 
 
 @kept(".csv")

@@ -159,10 +159,8 @@ class Pipeline:
             read = partial(context.tracer.rows_in_order, (self.path, work), partial(read, 0, rows))
         row = max(int(self.row_bytes()), 1) << SHIFT
         if is_direct:
-            estimate = self.size_estimate()
-            return NumberedRows(
-                rows, read, SizeEstimate(row, estimate.unit, 1.0, estimate.is_heavy, estimate.files), origins
-            )
+            estimate = self.size_estimate()._replace(row=row, expansion=1.0, is_compact=False)
+            return NumberedRows(rows, read, estimate, origins)
         unit = max(_FEWEST_REPLAYED_ROWS, rows // counting.MOST_MARKS) * row
         return NumberedRows(rows, read, SizeEstimate(row, unit, is_heavy=True), origins)
 

@@ -37,7 +37,7 @@ def open_reader(file: File, options: FormatOptions, index: Index) -> Reader:
             if compression.codec_of(head):
                 raise UnsupportedError(f"{file.name}: a compressed {name} file can't be cut; unpack it") from None
             raise
-    held = _first_bytes(file, index)
+    held = first_bytes(file, index)
     if (
         name == "jsonl"
         and held.startswith(b'{"')
@@ -59,7 +59,8 @@ def open_reader(file: File, options: FormatOptions, index: Index) -> Reader:
     return _open_textual(name, content, options)
 
 
-def _first_bytes(file: File, index: Index) -> bytes:
+def first_bytes(file: File, index: Index) -> bytes:
+    """Enough to tell its format or codec. The index keeps those of a remote file."""
     packed = file.seems_compressed
     if not file.remote:
         return reading.read(file, 0, 64 if packed else file.size if file.size <= 8 * KIB else 512)

@@ -12,11 +12,12 @@ from statistics import fmean, median_high
 from typing import Any, TypeVar
 
 from hf_reshard.formats.base import Estimate, FormatOptions, Reader
-from hf_reshard.formats.detect import open_reader
+from hf_reshard.formats.detect import first_bytes, open_reader
 from hf_reshard.formats.framed_text import FramedText
 from hf_reshard.formats.table import FORMATS, Format, format_name, revision_of
 from hf_reshard.seeds import derive
 from hf_reshard.sizes import KIB, MIB
+from hf_reshard.storage.codecs import history_bytes
 from hf_reshard.storage.files import SHIFT, File
 from hf_reshard.storage.frames import LARGEST_FRAME, may_have_frames
 from hf_reshard.storage.hub_address import Address
@@ -168,23 +169,37 @@ class Files:
         return self.index.once(file, f"may-have-frames-{depth}", look)
 
     @cached_property
-    def _typical(self) -> list[tuple[int, Estimate]]:
-        """The sizes and estimates of a few files that are spread over the bytes."""
+    def _typical(self) -> dict[File, Estimate]:
+        """A few files that are spread over the bytes."""
         total = self.starts[-1]
         if not total:
-            return []
+            return {}
         numbers = sorted({self.at(total * (2 * i + 1) // (2 * TYPICAL_FILES)) for i in range(TYPICAL_FILES)})
-        return list(self.map(lambda n: (self.files[n].size, self.estimate(n)), numbers))
+        return dict(self.map(lambda number: (self.files[number], self.estimate(number)), numbers))
+
+    @cached_property
+    def history_bytes(self) -> int:
+        """What decompressing a file keeps of its output, by the typical file that needs the most."""
+        compressed = [file for file in self._typical if file.seems_compressed]
+        stated = self.map(lambda file: history_bytes(first_bytes(file, self.index)), compressed)
+        return int(max(map(min, stated, (self._typical[file].decoded for file in compressed)), default=0))
 
     @cached_property
     def overall(self) -> Estimate:
-        size, found = self.starts[-1] >> SHIFT, self._typical or [(1, Estimate(0, 0, 0))]
-        rows, decoded = (size * fmean(e[field] / stored for stored, e in found) for field in (0, 1))
-        return Estimate(rows, decoded, median_high(e.unit for _, e in found), median_high(e.reach for _, e in found))
+        """Of all the files together, by the typical ones."""
+        size, typical = self.starts[-1] >> SHIFT, self._typical
+        if not typical:
+            return Estimate(0.0, 0.0, 0)
+        return Estimate(
+            rows=size * fmean(found.rows / file.size for file, found in typical.items()),
+            decoded=size * fmean(found.decoded / file.size for file, found in typical.items()),
+            unit=median_high(found.unit for found in typical.values()),
+            reach=median_high(found.reach for found in typical.values()),
+        )
 
     def framed(self, number: int) -> bool:
         """Whether a compressed file can be entered midway. Finding out costs a read, so typical files go first."""
-        likely = any(0 < estimate.unit < size for size, estimate in self._typical)
+        likely = any(0 < estimate.unit < file.size for file, estimate in self._typical.items())
         return likely and self.estimate(number).unit < self.files[number].size
 
     @cached_property

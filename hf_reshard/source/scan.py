@@ -246,8 +246,15 @@ class Scan(Space):
         row, unit = int(total / max(estimate.rows, 1)), between(0, stored << SHIFT, self._cutter.density)
         decoded = estimate.decoded + ROW_OVERHEAD_BYTES * estimate.rows
         expansion = max(decoded / max(total >> SHIFT, 1), 1.0)
-        is_compact = self.files.format_names == ["megatron"]
-        return SizeEstimate(max(row, 1), unit, expansion, bool(estimate.unit), len(self.files.files), is_compact)
+        return SizeEstimate(
+            row=max(row, 1),
+            unit=unit,
+            expansion=expansion,
+            is_heavy=bool(estimate.unit),
+            files=len(self.files.files),
+            is_compact=self.files.format_names == ["megatron"],
+            history_bytes=self.files.history_bytes,
+        )
 
 
 def _begun(found: Iterator[Block], count: int) -> Iterator[Block]:

@@ -34,6 +34,7 @@ class SizeEstimate(NamedTuple):
     is_heavy: bool = False  # whether an open reading holds megabytes, as a decompressor does
     files: int = 1
     is_compact: bool = False  # whether its rows wait in a pool just as they are stored, as token files' do
+    history_bytes: int = 0  # that an open reading keeps of what it has decompressed
 
     @property
     def row_bytes(self) -> float:

@@ -27,6 +27,7 @@ FRAME_MAGIC = {
 }
 _SKIPPABLE_ZSTD = re.compile(rb"[\x50-\x5f]\x2a\x4d\x18")
 _LONGEST_GZIP_HEADER = 1 << 20
+_BZ2_BLOCK_BYTES = 3_600_000  # as a decoder holds the largest
 
 
 class Decoder(Protocol):
@@ -44,6 +45,32 @@ def codec_of(head: bytes) -> str | None:
     if _SKIPPABLE_ZSTD.match(head):
         return "zstd"
     return next((codec for codec, magic in FRAME_MAGIC.items() if magic.match(head)), None)
+
+
+def history_bytes(head: bytes) -> int:
+    """How much of its output a decoder must keep, for a file that begins with `head`. 0 where that is little.
+
+    zstd keeps 2 MiB at its default level, 8 MiB at level 19, and 128 MiB or more under `--long`.
+    """
+    codec = codec_of(head)
+    if codec == "zstd" and (frame := FRAME_MAGIC["zstd"].search(head)):
+        return _zstd_window(head[frame.end() :].ljust(14, b"\0"))
+    if codec == "xz" and len(head) > 12:
+        # The first block's header ends with the dictionary's size, padding and a checksum (the .xz format, 3.1).
+        code = head[12 : 12 + 4 * head[12]].rstrip(b"\0")[-1:]
+        return (2 + code[0] % 2) << (min(code[0], 40) // 2 + 11) if code else 0
+    return _BZ2_BLOCK_BYTES if codec == "bz2" else 0
+
+
+def _zstd_window(header: bytes) -> int:
+    """From what follows a frame's magic number (RFC 8878, section 3.1.1.1)."""
+    flags = header[0]
+    is_one_segment = flags & 0x20
+    if not is_one_segment:
+        exponent, eighths = divmod(header[1], 8)
+        return (8 + eighths) << (exponent + 7)
+    start = 1 + (0, 1, 2, 4)[flags & 3]  # past a dictionary's id, the frame's size follows
+    return int.from_bytes(header[start : start + (1, 2, 4, 8)[flags >> 6]], "little")
 
 
 def decoder(codec: str, location: str) -> Decoder:

@@ -13,8 +13,9 @@ from itertools import accumulate
 
 import numpy as np
 
+from hf_reshard.errors import warn
 from hf_reshard.formats.base import Interval
-from hf_reshard.sizes import KIB, MIB, POOL_BYTES
+from hf_reshard.sizes import KIB, MIB, POOL_BYTES, format_size
 from hf_reshard.source.space import CutPolicy, Located, SizeEstimate, Space, apart_from_rows
 from hf_reshard.storage.files import SHIFT
 from hf_reshard.work.boxes import ALL_KEYS, ALL_SLICES, SLICES, Box, Range, common, folded, keys_of, length, unit_order
@@ -27,6 +28,7 @@ _SMALLEST_POOL_BYTES = 128 * KIB
 _JOB_PLACES, _MOST_PLACES = 2048, 1024
 _HEAVY_JOB_PLACES, _MOST_HEAVY_PLACES = 600, 64  # each takes megabytes, and a resume reads it from its start
 _FEWEST_PLACES = 8
+_HISTORY_BYTES = 160 * MIB  # of all a consumer's decompressors. It holds even where that leaves fewer places.
 _MOST_COMPACT_PLACES = 256  # at 1,024, opening a token file's slices took five times as long as packing them
 
 _FEWEST_UNITS, _MOST_UNITS = 128, 2**18
@@ -56,7 +58,11 @@ def unit_count(size: int, estimate: SizeEstimate, sharding: Sharding) -> int:
 def most_places(estimate: SizeEstimate, consumers: int) -> int:
     """How many units a consumer has open."""
     in_job, most = (_HEAVY_JOB_PLACES, _MOST_HEAVY_PLACES) if estimate.is_heavy else (_JOB_PLACES, _MOST_PLACES)
-    return min(max(-(-in_job // consumers), _FEWEST_PLACES), _MOST_COMPACT_PLACES if estimate.is_compact else most)
+    if estimate.is_compact:
+        most = _MOST_COMPACT_PLACES
+    if estimate.history_bytes:
+        most = min(most, max(_HISTORY_BYTES // estimate.history_bytes, 1))
+    return min(max(math.ceil(in_job / consumers), _FEWEST_PLACES), most)
 
 
 class Units:
@@ -108,7 +114,13 @@ class Units:
         expansion = 1.0 if estimate.is_compact else estimate.expansion
         size = int(max(POOL_BYTES * memory, _SMALLEST_POOL_BYTES) / expansion) << SHIFT
         size = min(size, item.buffer_size * estimate.row) if item.buffer_size else size
-        usual = min(most_places(estimate, consumers), max(size // estimate.row, _FEWEST_PLACES) / memory)
+        most = most_places(estimate, consumers)
+        if most * consumers < min(_FEWEST_PLACES, estimate.files) and not item.open_units:
+            warn(
+                f"each of these files takes {format_size(estimate.history_bytes)} to decompress, so a shuffle mixes "
+                f"only {most} at a time; use more workers, or pass max_buffer_input_shards= if memory allows"
+            )
+        usual = min(most, max(size // estimate.row, _FEWEST_PLACES) / memory)
         places = max(round((item.open_units or usual) * memory), 1)
         # Units are opened in equal numbers, or the epoch would end on the few that are left over, and mix badly.
         units = len(touched_units(item.all_boxes))

@@ -1,8 +1,10 @@
+import warnings
 from collections import Counter
 from statistics import fmean
 from unittest import mock
 
 import pytest
+import zstandard
 
 import hf_reshard
 from hf_reshard.stages import pool
@@ -90,3 +92,31 @@ def test_an_epoch_does_not_end_on_a_few_files(tmp_path, monkeypatch):
     paths = [write(tmp_path / f"{n:02}.jsonl.gz", numbered(2000, 2000 * n)) for n in range(66)]
     order = ids(load(paths).shuffle(seed=0))
     assert len({i // 2000 for i in order[-1000:]}) > 25
+
+
+def files_with_a_window(folder, window_log):
+    """Twenty, of 2,000 rows and over 512 KiB each."""
+    settings = zstandard.ZstdCompressionParameters.from_level(1, window_log=window_log)
+    for n in range(20):
+        text = write(folder / "plain.jsonl", numbered(2000, 2000 * n, 600)).read_bytes()
+        (folder / f"{n:02}.jsonl.zst").write_bytes(zstandard.ZstdCompressor(compression_params=settings).compress(text))
+    return load(folder / "*.zst")
+
+
+@pytest.mark.parametrize(("window_log", "fewest", "most"), [(16, 20, 20), (18, 5, 10)])
+def test_fewer_files_are_open_where_each_decoder_keeps_more(tmp_path, monkeypatch, window_log, fewest, most):
+    monkeypatch.setattr("hf_reshard.work.units.POOL_BYTES", 2**20)
+    monkeypatch.setattr("hf_reshard.work.units._HISTORY_BYTES", 10 * 2**18)
+    found = ids(files_with_a_window(tmp_path, window_log).shuffle(seed=0))
+    assert fewest <= len({i // 2000 for i in found[:5000]}) <= most and sorted(found) == list(range(40_000))
+
+
+def test_a_job_that_can_open_few_files_is_told_so(tmp_path, monkeypatch):
+    monkeypatch.setattr("hf_reshard.work.units.POOL_BYTES", 2**20)
+    monkeypatch.setattr("hf_reshard.work.units._HISTORY_BYTES", 2 * 2**19)
+    dataset = files_with_a_window(tmp_path, 19)
+    with pytest.warns(hf_reshard.ReshardWarning, match="524 kB to decompress, so a shuffle mixes only 2 at a time"):
+        next(iter(dataset.shuffle(seed=0)))
+    with warnings.catch_warnings(action="error"):
+        next(iter(dataset.shuffle(seed=0).split_by_node(0, 4)))
+        assert len({i // 2000 for i in ids(dataset.shuffle(seed=0, max_buffer_input_shards=40).take(5000))}) == 20

@@ -17,6 +17,7 @@ import zstandard
 from hf_reshard.errors import DataError, ReshardWarning
 from hf_reshard.storage import compression, frames, seek_points
 from hf_reshard.storage.cells import CELL, PIECE
+from hf_reshard.storage.codecs import history_bytes
 from hf_reshard.storage.compression import build_seek_points, codec_of, frame_size, restart, segments
 from hf_reshard.storage.files import SHIFT, Access
 from hf_reshard.storage.index import forget
@@ -226,3 +227,27 @@ def test_missing_extras_say_what_to_install(tmp_path, index, monkeypatch, small_
     monkeypatch.setitem(sys.modules, "compression", None)
     with pytest.raises(ImportError, match=r"hf_reshard\[zstd\]"):
         next(segments(*save(tmp_path, zstandard.compress(b"row\n")), index))
+
+
+@pytest.mark.parametrize("size", [100, 5000, 100_000, 3_000_000])
+@pytest.mark.parametrize("window_log", [10, 21, 23, 27])
+@pytest.mark.parametrize("states_its_size", [False, True])
+def test_a_zstd_files_history_is_the_window_that_its_library_finds(size, window_log, states_its_size):
+    settings = zstandard.ZstdCompressionParameters.from_level(1, window_log=window_log, write_content_size=True)
+    writer = zstandard.ZstdCompressor(compression_params=settings).compressobj(size if states_its_size else -1)
+    frame = writer.compress(bytes(size)) + writer.flush()
+    skippable = struct.pack("<III", 0x184D2A50, 4, len(frame))  # as pzstd writes before each frame
+    window = zstandard.get_frame_parameters(frame).window_size
+    assert history_bytes(frame[:64]) == history_bytes((skippable + frame)[:64]) == pytest.approx(window, abs=256)
+
+
+@pytest.mark.parametrize("dictionary", [2**16, 3 * 2**20, 2**23])
+def test_an_xz_files_history_is_its_dictionary(dictionary):
+    filters = [{"id": lzma.FILTER_DELTA, "dist": 1}, {"id": lzma.FILTER_LZMA2, "preset": 0, "dict_size": dictionary}]
+    for own in filters, filters[1:]:
+        assert history_bytes(lzma.compress(b"text", filters=own)[:64]) == dictionary
+
+
+def test_any_start_of_a_file_has_a_history():
+    for data in zstandard.compress(b"text"), lzma.compress(b"text"), lzma.compress(b""), gzip.compress(b"text"):
+        assert all(history_bytes(data[:length]) >= 0 for length in range(len(data) + 1))

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 from hf_reshard.errors import DataError, ReshardWarning, StateError
 
 if TYPE_CHECKING:
-    from hf_reshard.hf.blending import blend, blend_per_split, mock_dataset
+    from hf_reshard.hf.blends import blend, blend_per_split, mock_dataset
     from hf_reshard.hf.dataset import ShardedDataset
     from hf_reshard.hf.dataset_dict import ShardedDatasetDict
     from hf_reshard.hf.load import load_dataset
@@ -35,13 +35,10 @@ __all__ = [
 
 def __getattr__(name: str) -> Any:
     """The public names load on first use, so that importing the package costs next to nothing."""
-    for module in (
-        ("hf.plugin", "hf.load", "hf.blending", "training.lockstep", "training.mixin.trainer")
-        if name in __all__
-        else ()
-    ):
-        if found := getattr(importlib.import_module(f"hf_reshard.{module}"), name, None):
-            return found
+    if name in __all__:
+        for module in "hf.plugin", "hf.load", "hf.blends", "training.lockstep", "training.mixin.trainer":
+            if found := getattr(importlib.import_module(f"hf_reshard.{module}"), name, None):
+                return found
     raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
 
 

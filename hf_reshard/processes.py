@@ -2,18 +2,21 @@
 
 import multiprocessing
 import os
+import shutil
 import sys
 import threading
 import time
+import weakref
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Executor, Future, ProcessPoolExecutor
 from contextlib import contextmanager
+from pathlib import Path
 from typing import Any
 
 import dill
 
-from hf_reshard.storage.reading import ahead
+from hf_reshard.storage.threads import ahead
 
 
 class Portable:
@@ -30,8 +33,18 @@ def _arrive(data: bytes) -> Portable:
     return Portable(dill.loads(data))
 
 
+def remove_when_collected(owner: object, folder: str | Path) -> None:
+    """Remove a temporary folder once this process is done with `owner`. A forked child leaves it alone."""
+
+    def remove(maker: int) -> None:
+        if os.getpid() == maker:
+            shutil.rmtree(folder, ignore_errors=True)
+
+    weakref.finalize(owner, remove, os.getpid())
+
+
 @contextmanager
-def pool(num_proc: int | None, executor: Executor | None = None) -> Iterator[Executor | None]:
+def process_pool(num_proc: int | None, executor: Executor | None = None) -> Iterator[Executor | None]:
     """`executor`, or a pool of `num_proc` processes, or None for working in this one."""
     if executor is not None or (num_proc or 1) == 1 or multiprocessing.current_process().daemon:
         yield executor
@@ -66,7 +79,7 @@ def run_all(
 ) -> Iterator[Any]:
     """Results in order. Without an executor, `heavy` work gets processes where forking is safe, else `threads`."""
     cores = min(len(os.sched_getaffinity(0)), 16) if heavy and sys.platform == "linux" else 1
-    with pool(cores, executor) as workers:
+    with process_pool(cores, executor) as workers:
         if workers is None:
             yield from ahead(lambda task: function(*task), tasks, threads)
             return

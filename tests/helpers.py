@@ -19,7 +19,7 @@ import pytest
 import zstandard
 
 import hf_reshard
-from hf_reshard.storage.reading import traffic
+from hf_reshard.storage.meter import traffic
 
 
 def seeds(quick, at_release):
@@ -102,7 +102,7 @@ def write_tar(path, members, format=tarfile.PAX_FORMAT):
 @contextmanager
 def as_worker(index, count):
     """What a dataset sees inside a DataLoader worker, without the cost of a process."""
-    with mock.patch("hf_reshard.hf.reading.worker", return_value=(index, count if count > 1 else 0)):
+    with mock.patch("hf_reshard.hf.iteration.worker", return_value=(index, count if count > 1 else 0)):
         yield
 
 

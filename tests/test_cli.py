@@ -35,7 +35,7 @@ def test_inspect(pattern, capsys):
 
 
 def test_an_estimate_is_marked(tmp_path, capsys, monkeypatch):
-    monkeypatch.setattr("hf_reshard.cli.inspecting.PROBE_BYTES", 0)
+    monkeypatch.setattr("hf_reshard.cli.commands.PROBE_BYTES", 0)
     main(["inspect", str(write(tmp_path / "a.jsonl", numbered(9000)))])
     assert "(estimated" in capsys.readouterr().out
 

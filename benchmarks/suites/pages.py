@@ -11,7 +11,7 @@ from typing import Any
 from benchmarks import data
 from benchmarks.loading import ours
 from benchmarks.report import report
-from hf_reshard.storage.reading import traffic
+from hf_reshard.storage.meter import traffic
 from tests.servers.base import Request, Response, ranged
 from tests.servers.gcs import serve_gcs
 from tests.servers.s3 import serve_s3

@@ -15,7 +15,7 @@ from benchmarks.loading import empty_index, ours, stock, warm_up
 from benchmarks.measure import drain, race
 from benchmarks.report import faster, report
 from benchmarks.servers import served, web
-from hf_reshard.storage.reading import traffic
+from hf_reshard.storage.meter import traffic
 
 
 def run() -> None:

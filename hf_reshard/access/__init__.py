@@ -6,7 +6,7 @@ row `i`, its id is looked up: the source reads that row, and the steps are appli
 
 sources    a source's ids, and reading its rows by them
 lookups    the same for the steps above
-tracing    running a chain on ids, with `traced` rows and their `packing`
+tracing    running a chain on ids, with `traced` rows
 table      all that is found for one dataset
 columns    long lists of numbers, which workers share
 """

@@ -1,7 +1,6 @@
 """Long lists of numbers in temporary files. Processes map them, and so share their memory."""
 
 import os
-import shutil
 import tempfile
 import uuid
 import weakref
@@ -10,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from hf_reshard.processes import remove_when_collected
 from hf_reshard.sizes import KIB
 
 _MAPPED_BYTES = 256 * KIB  # a mapping holds its file open, and a blend may have a thousand small sources
@@ -25,7 +25,7 @@ class Folder:
     @staticmethod
     def new() -> "Folder":
         folder = Folder(tempfile.mkdtemp(prefix="hf-reshard-"))
-        weakref.finalize(folder, _remove, folder.path, os.getpid())
+        remove_when_collected(folder, folder.path)
         _made_here[folder.path] = folder
         return folder
 
@@ -42,11 +42,6 @@ _made_here = weakref.WeakValueDictionary[str, Folder]()
 def _folder_at(path: str) -> Folder:
     """A copy in the same process keeps the folder too."""
     return _made_here.get(path) or Folder(path)
-
-
-def _remove(path: str, owner: int) -> None:
-    if os.getpid() == owner:
-        shutil.rmtree(path, ignore_errors=True)
 
 
 class Column:

@@ -27,6 +27,7 @@ from hf_reshard.source.scan import Scan
 from hf_reshard.source.space import Located, Space
 from hf_reshard.storage import reading
 from hf_reshard.storage.files import SHIFT, changed
+from hf_reshard.storage.threads import REQUESTS_AT_ONCE, SCANS_AT_ONCE, ahead
 
 _IDS_AT_ONCE = 8192
 Ids = tuple[np.ndarray, int, np.ndarray]  # of some rows, with their `first` and `offsets` as in `Located`
@@ -120,7 +121,7 @@ class FileLookup(Lookup):
 
         numbers = [number for number, file in enumerate(files.files) if file.size]
         with progress("Finding rows", self.op.size) as bar:
-            for number in reading.ahead(prepared, numbers, 16 if files.remote else 0):
+            for number in ahead(prepared, numbers, SCANS_AT_ONCE if files.remote else 0):
                 self._rows_of(number, bar.update)
 
     def _rows_of(self, number: int, note_bytes: Callable[[int], Any] = lambda _: None) -> _FileRows:
@@ -230,7 +231,7 @@ class FileLookup(Lookup):
         if not all(read for read, _ in calls):
             return in_any_order(ids, self._scanned)
         if self.op.files.remote and len(ids) > 1:
-            return DictRows(list(reading.ahead(lambda call: call[0](call[1]), calls, reading.REQUESTS_AT_ONCE)))
+            return DictRows(list(ahead(lambda call: call[0](call[1]), calls, REQUESTS_AT_ONCE)))
         return DictRows([read(id) for read, id in calls])
 
     def _scanned(self, ids: np.ndarray) -> Rows:

@@ -22,7 +22,6 @@ from hf_reshard.access.lookups import (
     StepsLookup,
     ZipLookup,
 )
-from hf_reshard.access.packing import TracedWrapping
 from hf_reshard.access.sources import FileLookup, NumberLookup
 from hf_reshard.access.traced import Traced
 from hf_reshard.chain.combine import Combination, Zip
@@ -38,9 +37,11 @@ from hf_reshard.rows import Rows
 from hf_reshard.source.space import Located, Space
 from hf_reshard.stages.chunk import Chunk, Mark
 from hf_reshard.stages.context import ReadContext
+from hf_reshard.stages.pack.tokens import Tokens
+from hf_reshard.stages.pack.wrapping import Wrapping
 from hf_reshard.stages.rowwise import Change, Rowwise
-from hf_reshard.stages.stage import Stage
-from hf_reshard.work.items import Work
+from hf_reshard.stages.stage import PassingOn, Stage
+from hf_reshard.work.items import Trimmed
 
 
 class Tracer:
@@ -80,8 +81,9 @@ class Tracer:
 
     def _beneath(self, step: RowStep) -> Lookup:
         """That of the rows which a step is given."""
-        if not _takes_indices(step):
-            return self.lookup(step.parent)
+        return self._indexed(step) if _takes_indices(step) else self.lookup(step.parent)
+
+    def _indexed(self, step: RowStep) -> IndexLookup:
         if step not in self._numbered:
             columns = self._folder.column(), self._folder.column()
             self._numbered[step] = IndexLookup(self._context, self.lookup(step.parent), *columns)
@@ -120,7 +122,8 @@ class Tracer:
 
         if _only_selects(step):
             return over(parent)
-        if isinstance(numbered := _takes_indices(step) and self._beneath(step), IndexLookup):
+        if _takes_indices(step):
+            numbered = self._indexed(step)
             parent = _with_ids(parent, lambda chunk, ids: numbered.note(ids, index_of(chunk, 0) + np.arange(len(ids))))
         if isinstance(step, Pack) and not step.best_fit:
             return TracedWrapping(parent, over(parent), self.lookup(step))
@@ -129,8 +132,9 @@ class Tracer:
             return _Retraced(over(inputs), _Grouping(self.lookup(step), inputs).ids_of)
         if not self.has_values:
             return parent
-        follows_another = isinstance(parent, _Retraced) and parent.ids_of is _ids_in_marks
-        return _Retraced(over(parent.inner if follows_another else _Untraced(parent)), _ids_in_marks)  # type: ignore[attr-defined]
+        if isinstance(parent, _Retraced) and parent.ids_of is _ids_in_marks:  # the ids are in the marks already
+            return _Retraced(over(parent.parent), _ids_in_marks)
+        return _Retraced(over(_Untraced(parent)), _ids_in_marks)
 
 
 def _takes_indices(op: Op) -> bool:
@@ -181,28 +185,26 @@ class _IdMark(NamedTuple):
         return self.after(self.row)
 
 
-class _Untraced(Stage):
+class _Untraced(PassingOn):
     """The rows themselves, with their ids in their marks."""
 
+    wraps_marks = True
+
     def __init__(self, parent: Stage, keeps_chunks: bool = False) -> None:
-        self._parent, self._keeps_chunks = parent, keeps_chunks
+        super().__init__(parent)
+        self._keeps_chunks = keeps_chunks
         self.kept: list[Chunk] = []
 
     def chunks(self) -> Iterator[Chunk]:
         given = 0
-        for chunk in self._parent.chunks():
+        for chunk in self.parent.chunks():
             traced = Traced.of(chunk.data)
             assert traced.rows is not None
             own = Chunk(traced.rows, partial(_id_mark, traced.ids, given, chunk.after))
-            self.kept += [own] * self._keeps_chunks
+            if self._keeps_chunks:
+                self.kept.append(own)
             given += len(own)
             yield own
-
-    def work(self, start: Mark, stop: Mark) -> Work:
-        return self._parent.work(start and start.inner, stop and stop.inner)
-
-    def row(self, before: Mark, after: Mark) -> Work:
-        return self._parent.row(before and before.inner, after.inner)
 
 
 def _id_mark(ids: np.ndarray, first: int, after: Callable[[int], Mark], row: int) -> _IdMark:
@@ -213,18 +215,13 @@ def _ids_in_marks(chunk: Chunk) -> np.ndarray:
     return np.array([chunk.after(row).id for row in range(len(chunk))])
 
 
-class _Retraced(Stage):
-    def __init__(self, inner: Stage, ids_of: Callable[[Chunk], np.ndarray]) -> None:
-        self.inner, self.ids_of = inner, ids_of
+class _Retraced(PassingOn):
+    def __init__(self, parent: Stage, ids_of: Callable[[Chunk], np.ndarray]) -> None:
+        super().__init__(parent)
+        self.ids_of = ids_of
 
     def chunks(self) -> Iterator[Chunk]:
-        return (Chunk(Traced(chunk.data, self.ids_of(chunk)), chunk.after) for chunk in self.inner.chunks())
-
-    def work(self, start: Mark, stop: Mark) -> Work:
-        return self.inner.work(start, stop)
-
-    def row(self, before: Mark, after: Mark) -> Work:
-        return self.inner.row(before, after)
+        return (Chunk(Traced(chunk.data, self.ids_of(chunk)), chunk.after) for chunk in self.parent.chunks())
 
 
 class _Grouping:
@@ -244,3 +241,38 @@ class _Grouping:
         step: Any = self._lookup.step
         self._may_go_alone = self._may_go_alone and step.is_the_same_alone(parts, made.data)
         return 2 * ids if self._may_go_alone else self._lookup.note(ids, len(made))
+
+
+# `pack` on traced rows. It notes which tokens of which documents each row holds.
+
+
+class TracedWrapping(Wrapping):
+    """Without values, its documents are Megatron's, whose lengths the `.idx` gives. Their tokens are then zeros."""
+
+    def __init__(self, parent: Stage, plain: Any, lookup: PackLookup) -> None:
+        """`plain` is the `Wrapping` that it stands in for."""
+        super().__init__(parent, plain._documents, plain._shape, plain._level, plain._most)
+        self._lookup, self._has_values = lookup, True
+        # Of each document that the next row may hold: its id, the first of its tokens that is left, and their number.
+        self._waiting = np.empty((3, 0), np.int64)
+
+    def _tokens_of(self, chunk: Chunk, trimmed: Trimmed | None) -> Tokens:
+        traced, step = Traced.of(chunk.data), self._lookup.step
+        self._has_values = traced.rows is not None
+        if traced.rows is None:
+            source: Any = self._lookup.parent
+            lengths = source.token_counts(traced.ids) + (step.bos is not None) + (step.eos is not None)
+            tokens = self._trimmed(Tokens(np.zeros(lengths.sum(), np.uint8), lengths), trimmed)
+        else:
+            tokens = super()._tokens_of(Chunk(traced.rows, chunk.after), trimmed)
+        skipped = np.full(len(chunk), trimmed.start if trimmed else 0)
+        self._waiting = np.hstack([self._waiting, [traced.ids, skipped, tokens.lengths - skipped]])
+        return tokens
+
+    def _full_rows(self, tokens: Tokens, count: int) -> Rows:
+        waiting, used = self._waiting[:, self._waiting[2] > 0], count * self._shape.seq_len
+        first = self._lookup.note(*waiting)
+        gone = np.clip(used - (np.cumsum(waiting[2]) - waiting[2]), 0, waiting[2])
+        self._waiting = np.array([waiting[0], waiting[1] + gone, waiting[2] - gone])
+        rows = super()._full_rows(tokens, count) if self._has_values else None
+        return Traced(rows, first + np.arange(0, used, self._shape.seq_len))

@@ -11,7 +11,7 @@ from dataclasses import replace
 from itertools import groupby
 from typing import TYPE_CHECKING, TypeGuard
 
-from hf_reshard.chain.tables import MOST_MARKS, table_for
+from hf_reshard.chain.tables import table_for
 from hf_reshard.chain.token_index import TokenIndex
 from hf_reshard.formats.base import Interval
 from hf_reshard.source.scan import Scan
@@ -42,8 +42,6 @@ from hf_reshard.work.shares import RoundRobin
 
 if TYPE_CHECKING:
     from hf_reshard.chain.pipeline import Pipeline
-
-__all__ = ["MOST_MARKS", "between", "count", "endless_count", "first_rows", "is_direct"]
 
 
 def endless_count() -> ValueError:
@@ -184,8 +182,7 @@ def _of_item(pipeline: Pipeline, item: Item, lo: int, hi: int | None, in_order: 
         case Stretches() if pipeline.space.countable:
             start = _advance(pipeline, pipeline.space, item.intervals, lo)[0]
             stop = pipeline.space.end if hi is None else _advance(pipeline, pipeline.space, item.intervals, hi)[0]
-            intervals = tuple((max(a, start), min(b, stop)) for a, b in item.intervals if max(a, start) < min(b, stop))
-            return (replace(item, intervals=intervals),) if intervals else ()
+            return item.within(start, stop)
         case Counted():
             end = item.rows if hi is None else hi
             work = pipeline.between(item.work, lo, hi, limit=limit if item.rows is None else min(limit, item.rows))

@@ -302,6 +302,11 @@ def is_plain_step(op: Op) -> bool:
     return op.acts_on_single_rows and op.changes_rows
 
 
+def shuffle_runs_beneath(op: Op) -> bool:
+    """Whether a shuffle that is written after this step can go before it."""
+    return isinstance(op, RowStep) and op.lets_shuffles_through and not op.depends_on_order
+
+
 def repeats_inside(op: Op) -> bool:
     """Whether `repeat(None)` above it must repeat what lies beneath it.
 

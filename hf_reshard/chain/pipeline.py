@@ -14,19 +14,19 @@ from typing import Any
 
 from hf_reshard.chain import counting, probes
 from hf_reshard.chain.changed_groups import unread_of
+from hf_reshard.chain.tables import MOST_MARKS
 from hf_reshard.errors import DataError
 from hf_reshard.rows import Rows
-from hf_reshard.source.space import NumberedRows, Origin, SizeEstimate, Space
+from hf_reshard.source.space import DocumentPlace, NumberedRows, SizeEstimate, Space
 from hf_reshard.stages import orders
 from hf_reshard.stages.by_length import LengthWindows, is_begun_window
 from hf_reshard.stages.chunk import Chunk
 from hf_reshard.stages.context import ReadContext
 from hf_reshard.stages.groups import Buffers
 from hf_reshard.stages.merge import Merge, Phase, Rules
-from hf_reshard.stages.origins import documents_of, origins_of
 from hf_reshard.stages.pool import Pools
 from hf_reshard.stages.sequence import Again, Limit, Sequence, Whole, Wrapped
-from hf_reshard.stages.source import InOrder
+from hf_reshard.stages.source import InOrder, documents_of, origins_of
 from hf_reshard.stages.stage import Stage
 from hf_reshard.storage.files import SHIFT
 from hf_reshard.work import items
@@ -152,7 +152,7 @@ class Pipeline:
         def read(start: int, stop: int) -> Iterator[Rows]:
             return (chunk.data for chunk in from_row(start, stop))
 
-        def origins(numbers: list[int]) -> list[list[Origin]]:
+        def origins(numbers: list[int]) -> list[list[DocumentPlace]]:
             return origins_of([documents_of(next(from_row(n, n + 1)).after(0)) for n in numbers])
 
         if context.tracer and not context.tracer.has_values:
@@ -161,7 +161,7 @@ class Pipeline:
         if is_direct:
             estimate = self.size_estimate()._replace(row=row, expansion=1.0, is_compact=False)
             return NumberedRows(rows, read, estimate, origins)
-        unit = max(_FEWEST_REPLAYED_ROWS, rows // counting.MOST_MARKS) * row
+        unit = max(_FEWEST_REPLAYED_ROWS, rows // MOST_MARKS) * row
         return NumberedRows(rows, read, SizeEstimate(row, unit, is_heavy=True), origins)
 
     def count(self, work: Work, limit: int | None = None) -> int:

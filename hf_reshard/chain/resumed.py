@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any, NamedTuple
 
-from hf_reshard.chain.blend.changes import Change
+from hf_reshard.chain.blend.changes import NewMix
 from hf_reshard.chain.blend.operation import Blend
 from hf_reshard.chain.layout import Lanes, Split
 from hf_reshard.chain.op import Op, Step, trunk
@@ -69,7 +69,7 @@ class Resumed(Step):
         # Plain work knows the row of the schedule that was reached, with the rows that `skip` passed over.
         mixes = [item for item in work if isinstance(item, Mix)]
         row = mixes[0].row + sum(mix.given for mix in mixes) if mixes else 0
-        return Change(steps, self.pipeline(context), context, frozenset(begun)).work(work, max(sum(given), row))
+        return NewMix(steps, self.pipeline(context), context, frozenset(begun)).work(work, max(sum(given), row))
 
 
 def unsplit(op: Op) -> list[Op]:

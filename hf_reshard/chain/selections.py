@@ -9,7 +9,7 @@ from fractions import Fraction
 from functools import cached_property
 from typing import Any
 
-from hf_reshard.chain.op import Step
+from hf_reshard.chain.op import Op, Step, trunk
 from hf_reshard.stages.context import ReadContext
 from hf_reshard.work.dealing import deal
 from hf_reshard.work.items import Counted, Work
@@ -104,6 +104,11 @@ class MadeOnce(Selection):
 
     def scan(self, consumers: int) -> str | None:
         return "counts all rows"
+
+
+def takes_at_most(op: Op, rows: int) -> bool:
+    """Whether the chain has a `take` of so many rows, or fewer."""
+    return any(step.name == "take" and step.settings()["stop"] <= rows for step in trunk(op))
 
 
 def numbered_work(step: Step, context: ReadContext, share: Share) -> Work:

@@ -21,8 +21,8 @@ from hf_reshard.seeds import derive, permutation
 from hf_reshard.source.blocks import Part
 from hf_reshard.stages.chunk import Chunk
 from hf_reshard.stages.context import ReadContext
-from hf_reshard.stages.origins import documents_of
 from hf_reshard.stages.rowwise import Change, Rowwise
+from hf_reshard.stages.source import documents_of
 from hf_reshard.stages.stage import Stage
 from hf_reshard.work.items import Work
 from hf_reshard.work.shares import Share

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 from hf_reshard.formats.megatron import MegatronReader
 from hf_reshard.source.scan import Scan
-from hf_reshard.work.items import Stretches, Trimmed, Work
+from hf_reshard.work.items import Item, Stretches, Trimmed, Work
 from hf_reshard.work.text import name_of
 
 if TYPE_CHECKING:
@@ -92,18 +92,15 @@ class TokenIndex:
 
     def _after(self, first: int, head: Trimmed, stop: int, tail: Trimmed | None) -> Work:
         """What items `first` to `stop` hold between two documents."""
-        found = []
+        found: list[Item] = []
         for number, item in enumerate(self._work[first:stop], first):
             is_last = tail is not None and number == stop - 1
             if isinstance(item, Stretches):
                 start = _position(head) + 1 if number == first else 0
                 end = _position(tail) if tail and is_last else self._scan.end
-                intervals = tuple(
-                    (max(a, start), min(b, end)) for a, b in item.intervals if max(a, start) < min(b, end)
-                )
-                found += [replace(item, intervals=intervals)] * bool(intervals)
+                found += item.within(start, end)
             elif number != first and not is_last:
-                found.append(item)  # type: ignore[arg-type]
+                found.append(item)
         return tuple(found)
 
 

@@ -1,5 +1,6 @@
 """What each subcommand does."""
 
+import json
 import os
 import warnings
 from argparse import Namespace
@@ -7,16 +8,19 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
 
-from hf_reshard.cli import sampling
-from hf_reshard.cli.inspecting import inspect
-from hf_reshard.cli.loading import budget_of, listed, load, sources_of
+from hf_reshard.chain.blend.operation import Blend
+from hf_reshard.cli import sample_output
+from hf_reshard.cli.inputs import budget_of, listed, load, sources_of
 from hf_reshard.errors import printable
 from hf_reshard.hf.dataset import ShardedDataset
-from hf_reshard.processes import pool
+from hf_reshard.processes import process_pool
+from hf_reshard.reports.layout import text_table
 from hf_reshard.sizes import format_size, whole_number
 from hf_reshard.source.indexing import build_index
+from hf_reshard.source.survey import PROBE_BYTES
+from hf_reshard.stages.context import ReadContext
 
-__all__ = ["export", "index", "inspect", "push", "sample"]
+_SHOWN_FIELDS = 20
 
 
 @contextmanager
@@ -42,16 +46,16 @@ def sample(arguments: Namespace) -> None:
                 raise ValueError(f"{output} is one of the files being sampled; choose another output")
     drawn = dataset.sample(n, seed=arguments.seed, per_file=arguments.per_file, max_bytes=budget_of(arguments))
     if output:
-        sampling.save(drawn, output)
+        sample_output.save(drawn, output)
     else:
-        sampling.show(drawn)
+        sample_output.show(drawn)
 
 
 def index(arguments: Namespace) -> None:
     sources = listed(arguments)
     num_proc = whole_number(arguments.num_proc or min(os.cpu_count() or 1, 16), "--num-proc", 1)
     warnings.filterwarnings("error", "The index at .* can't be written")  # elsewhere that only costs time
-    with _executor(arguments) as cluster, pool(num_proc, cluster) as executor:
+    with _executor(arguments) as cluster, process_pool(num_proc, cluster) as executor:
         for source in sources:
             rows = build_index(source.files, source.nested, executor)
             print(f"indexed {len(source.files.files)} file(s), {format_size(source.size)}, {rows} rows")
@@ -105,3 +109,41 @@ def push(arguments: Namespace) -> None:
             executor=executor,
         )
     print(printable(str(commit.commit_url)))
+
+
+def _number_of_rows(dataset: ShardedDataset, count: bool) -> tuple[int, bool]:
+    """The number of rows, and whether it is exact: it is where that is cheap."""
+    groups = [source.files for source in sources_of(dataset)]
+
+    def counted(files: Any) -> bool:
+        numbers = [number for number, file in enumerate(files.files) if file.size]
+        return len(numbers) <= 1000 and all(files.map(lambda n: files.reader(n).counted, numbers))
+
+    op = dataset._op
+    is_sized = isinstance(op, Blend) and op.rows_wanted is not None
+    countable = not op.counting_packs_all and all(one.space(ReadContext()).countable for one in sources_of(dataset))
+    if count or is_sized or op.size <= PROBE_BYTES or countable and all(map(counted, groups)):
+        return dataset.count(), True
+    return round(sum(files.overall.rows for files in groups)), False
+
+
+def inspect(arguments: Namespace) -> None:
+    dataset = load(arguments)
+    explanation, report = dataset.explain(arguments.world_size, arguments.workers), dataset.schema_report()
+    rows, exact = _number_of_rows(dataset, arguments.count)
+    files = [file for source in sources_of(dataset) for file in source.files.files]
+    stats = dataset.describe(seed=arguments.seed, max_bytes=budget_of(arguments)) if arguments.stats else None
+    if arguments.json:
+        listed = [{"name": file.name, "size": file.size} for file in files]
+        facts = {"files": listed, "rows": rows, "rows_exact": exact, "schema": report.to_dict()}
+        print(json.dumps({**explanation.to_dict(), **facts, **({"stats": stats.to_dict()} if stats else {})}, indent=2))
+        return
+    shown = files if arguments.all else files[:10]
+    more = [[f"... and {len(files) - len(shown)} more", ""]] * (len(shown) < len(files))
+    print(text_table(("file", "size"), [[file.name, format_size(file.size)] for file in shown] + more))
+    print(f"\nrows: {rows} (exact)" if exact else f"\nrows: ~{rows} (estimated, before any filter; --count counts)")
+    print(f"\n{report if arguments.all else report.in_brief(_SHOWN_FIELDS)}\n\n{explanation}")
+    if stats:
+        print(f"\n{stats.text(None if arguments.all else _SHOWN_FIELDS)}")
+    if len(report.fields) > _SHOWN_FIELDS and not arguments.all:
+        print("\n--all shows every field")

@@ -10,16 +10,18 @@ from datasets import Features
 from hf_reshard.errors import DataError
 from hf_reshard.export.columns import Columns
 from hf_reshard.export.digest import Digest
-from hf_reshard.export.task import Job, Progress, Shard, write_empty, write_part
-from hf_reshard.export.workers import Workers
+from hf_reshard.export.parts import Workers
+from hf_reshard.export.task import Job, PartProgress, WrittenShard, write_empty, write_part
 from hf_reshard.formats.problems import ProblemLog
-from hf_reshard.processes import Portable, pool, run_all
+from hf_reshard.processes import Portable, process_pool, run_all
 from hf_reshard.progress import progress
 
-Part = tuple[int, int]  # the job's number, and the part's
+PartOfJob = tuple[int, int]  # the job's number, and the part's
 
 
-def write_jobs(jobs: list[Job], workers: Workers, known: Features | None = None) -> tuple[list[list[Shard]], Columns]:
+def write_jobs(
+    jobs: list[Job], workers: Workers, known: Features | None = None
+) -> tuple[list[list[WrittenShard]], Columns]:
     """Each job's shards in row order, and the columns that all of them have: `known`, and whatever rows add."""
     declared = [known, *(job.rows.plan.op.features for job in jobs)]
     columns = reduce(operator.or_, map(Columns.declared, declared))
@@ -33,7 +35,7 @@ def write_jobs(jobs: list[Job], workers: Workers, known: Features | None = None)
     if not all(result.fits(columns) and result.fits(columns | result.columns) for result in results.values()):
         raise DataError("the rows had other types when read again; functions must be deterministic, or pass features=")
     _report([result.problems for result in results.values()])
-    shards: list[list[Shard]] = [[] for _ in jobs]
+    shards: list[list[WrittenShard]] = [[] for _ in jobs]
     for (number, _), result in results.items():
         shards[number] += result.shards
     if not columns.features:  # no row came to show what a map() gives
@@ -45,10 +47,10 @@ def write_jobs(jobs: list[Job], workers: Workers, known: Features | None = None)
 
 
 def _run(
-    jobs: list[Job], parts: dict[Part, Digest | None], columns: Columns, workers: Workers, doing: str
-) -> dict[Part, Progress]:
+    jobs: list[Job], parts: dict[PartOfJob, Digest | None], columns: Columns, workers: Workers, doing: str
+) -> dict[PartOfJob, PartProgress]:
     """`parts` has the digest of each part that was read before."""
-    with pool(min(workers.num_proc or 1, len(parts)), workers.executor) as executor:
+    with process_pool(min(workers.num_proc or 1, len(parts)), workers.executor) as executor:
         if executor is None:
             with progress(doing, None, " rows") as bar:
                 return {
@@ -65,7 +67,7 @@ def _run(
         return results
 
 
-def _write_packed(packed: bytes, part: int, earlier: Digest | None, call: str) -> Progress:
+def _write_packed(packed: bytes, part: int, earlier: Digest | None, call: str) -> PartProgress:
     job, columns = pickle.loads(packed).value
     return write_part(job, part, columns, earlier)
 

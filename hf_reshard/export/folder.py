@@ -15,13 +15,12 @@ from hf_reshard.export.location import Location
 from hf_reshard.export.manifest import Manifest
 from hf_reshard.export.mds import MdsWriter
 from hf_reshard.export.megatron import MegatronWriter
-from hf_reshard.export.parts import Cut, Epoch
+from hf_reshard.export.parts import Cut, Epoch, Workers
 from hf_reshard.export.provenance import difference, provenance
 from hf_reshard.export.staging import Staging
-from hf_reshard.export.task import Job, Shard
+from hf_reshard.export.task import Job, WrittenShard
 from hf_reshard.export.webdataset import WebDatasetWriter
-from hf_reshard.export.workers import Workers
-from hf_reshard.export.writers import Format, JsonLinesWriter, ParquetWriter, Writer
+from hf_reshard.export.writers import JsonLinesWriter, OutputFormat, ParquetWriter, Writer
 from hf_reshard.formats.unfinished import MANIFEST
 from hf_reshard.progress import progress
 from hf_reshard.sizes import format_size, parse_size, plural
@@ -59,7 +58,7 @@ def export(
     """Write each chain to its folder, all under one schema."""
     if format not in WRITERS:
         raise ValueError(f"format={format!r} can't be exported; choose from {', '.join(WRITERS)}")
-    form, size = Format(WRITERS[format], compression), parse_size(shard_size, "shard_size")
+    form, size = OutputFormat(WRITERS[format], compression), parse_size(shard_size, "shard_size")
     inputs = [file for rows in targets.values() for file in rows.inputs()]
     settings = {"format": format, "shard_size": size, "compression": compression}
     identities, manifests, goes_on = {}, {}, {}
@@ -127,7 +126,9 @@ def _begin(folder: Location, identity: dict[str, Any], cut: Cut, earlier: Manife
     return manifest
 
 
-def _record(folder: Location, manifest: Manifest, shards: list[Shard], columns: Columns, format: Format) -> None:
+def _record(
+    folder: Location, manifest: Manifest, shards: list[WrittenShard], columns: Columns, format: OutputFormat
+) -> None:
     """Decide every file's name. After this, finishing needs no more room on the disk than a manifest's."""
     writer, described = format.writer, []
     for number, shard in enumerate(shards):

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import json
 import os
-import uuid
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
@@ -13,6 +12,7 @@ from typing import Any
 from hf_reshard.errors import UnsupportedError, printable
 from hf_reshard.storage.files import Access, File, location_of
 from hf_reshard.storage.filesystems import filesystem, local_path, make_folder, protocol_of
+from hf_reshard.storage.index import write_atomically
 
 
 @dataclass(frozen=True, repr=False)
@@ -81,18 +81,11 @@ class Location:
 
     def write(self, data: bytes) -> None:
         """All or nothing, as an upload is."""
-        if not self.local:
+        if self.local:
+            write_atomically(self.url, data)
+        else:
             with self._in_a_bucket():
                 self.fs.pipe_file(self.path, data)
-            return
-        temporary = f"{self.url}.{uuid.uuid4().hex}"
-        try:
-            with open(temporary, "wb") as file:
-                file.write(data)
-            os.replace(temporary, self.url)
-        finally:
-            with suppress(FileNotFoundError):
-                os.unlink(temporary)
 
     def take(self, local_file: str) -> None:
         if self.local:

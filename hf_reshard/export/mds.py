@@ -14,14 +14,14 @@ import pyarrow as pa
 from datasets import Features
 
 from hf_reshard.export.columns import Columns
-from hf_reshard.export.writers import Format, Writer, numeral, slices
+from hf_reshard.export.writers import OutputFormat, Writer, numeral, slices
 from hf_reshard.formats.mds.encodings import encode, encoding_for, fixed_size, survives_json
 from hf_reshard.formats.mds.reader import FEATURES_KEY, INDEX
 from hf_reshard.sizes import GIB, MIB
 from hf_reshard.storage.codecs import zstd_module
 
 
-def _config(columns: Columns, format: Format) -> dict[str, Any]:
+def _config(columns: Columns, format: OutputFormat) -> dict[str, Any]:
     encodings = [encoding_for(feature, name in (columns.solid or ())) for name, feature in columns.features.items()]
     return {
         "version": 2,
@@ -44,14 +44,14 @@ class MdsWriter(Writer):
     can_be_empty = False
     largest = 3 * GIB  # offsets have 32 bits
 
-    def __init__(self, stem: str, columns: Columns, format: Format) -> None:
+    def __init__(self, stem: str, columns: Columns, format: OutputFormat) -> None:
         super().__init__(stem, columns, format)
         self._config = _config(columns, format)
         self._samples = tempfile.TemporaryFile(dir=os.path.dirname(stem))  # noqa: SIM115
         self._sizes = array("Q")
 
     @classmethod
-    def endings(cls, format: Format) -> list[str]:
+    def endings(cls, format: OutputFormat) -> list[str]:
         return [".mds.zstd" if format.compression else ".mds"]
 
     @classmethod
@@ -59,7 +59,7 @@ class MdsWriter(Writer):
         return f"shard.{numeral(number, count)}"
 
     @classmethod
-    def index(cls, shards: list[tuple[str, Any]], columns: Columns, format: Format) -> dict[str, bytes]:
+    def index(cls, shards: list[tuple[str, Any]], columns: Columns, format: OutputFormat) -> dict[str, bytes]:
         config = _config(columns, format)
 
         def entry(stem: str, samples: int, raw: int, stored: int) -> dict[str, Any]:

@@ -5,7 +5,7 @@ import pyarrow as pa
 
 from hf_reshard.errors import DataError
 from hf_reshard.export.columns import Columns, has_null
-from hf_reshard.export.writers import Format, Writer
+from hf_reshard.export.writers import OutputFormat, Writer
 from hf_reshard.formats.megatron import DTYPES, HEADER, MAGIC
 from hf_reshard.schema.unify import describe, is_list
 
@@ -18,14 +18,14 @@ class MegatronWriter(Writer):
     name = "megatron"
     can_be_empty = False  # Megatron maps the `.bin` into memory, which fails for an empty file
 
-    def __init__(self, stem: str, columns: Columns, format: Format) -> None:
+    def __init__(self, stem: str, columns: Columns, format: OutputFormat) -> None:
         super().__init__(stem, columns, format)
         name = str(columns.schema.types[0].value_type)
         self._dtype = np.dtype(name if name in _CODES else "int64").newbyteorder("<")
         self._lengths: list[np.ndarray] = []
 
     @classmethod
-    def endings(cls, format: Format) -> list[str]:
+    def endings(cls, format: OutputFormat) -> list[str]:
         return [".bin", ".idx"]
 
     @classmethod

@@ -1,7 +1,8 @@
-"""A chain, and the parts in which it is written. A part is one task; parts end to end are the chain's rows."""
+"""A chain, the parts in which it is written, and where they run. Parts end to end are the chain's rows."""
 
 from __future__ import annotations
 
+from concurrent.futures import Executor
 from dataclasses import dataclass, field
 from functools import partial
 from typing import Any, NamedTuple
@@ -10,12 +11,12 @@ from hf_reshard.chain import counting
 from hf_reshard.chain.op import Op
 from hf_reshard.chain.pipeline import Pipeline
 from hf_reshard.chain.sources import file_sources
-from hf_reshard.export.workers import Workers
 from hf_reshard.formats.problems import ProblemLog
-from hf_reshard.processes import pool
+from hf_reshard.processes import process_pool
 from hf_reshard.reading.plan import ReadPlan
-from hf_reshard.reading.scanning_ahead import scan_in_processes
+from hf_reshard.reading.shared_scans import scan_in_processes
 from hf_reshard.seeds import derive
+from hf_reshard.sizes import whole_number
 from hf_reshard.stages.context import ReadContext
 from hf_reshard.storage.files import SHIFT, File
 from hf_reshard.work.by_size import size_of
@@ -27,6 +28,26 @@ JOINED_PART_BYTES = 256_000_000
 SMALLEST_PART_BYTES = 16_000_000
 MOST_PARTS = 4096
 _SCAN_PARTS_ON_AN_EXECUTOR = 16
+
+
+@dataclass(frozen=True)
+class Workers:
+    """Where the parts run: here, in `num_proc` processes, or on the caller's executor."""
+
+    num_proc: int | None = None
+    executor: Executor | None = None
+
+    def __post_init__(self) -> None:
+        if self.num_proc is not None:
+            whole_number(self.num_proc, "num_proc", 1)
+        if self.executor is not None and not isinstance(self.executor, Executor):
+            raise TypeError("executor= takes a concurrent.futures.Executor; for Dask, pass client.get_executor()")
+        if self.executor is not None and self.num_proc is not None:
+            raise ValueError("pass num_proc or executor, not both")
+
+    @property
+    def count(self) -> int | None:
+        return (self.num_proc or 1) if self.executor is None else None
 
 
 class Cut(NamedTuple):
@@ -69,7 +90,7 @@ class Epoch:
     def _measured(self, cut: Cut, workers: Workers) -> int:
         """Of the last part: its rows if it is cut `by_rows`, and else its stored bytes. The workers share its scans."""
         measure = partial(_measure, self.epoch, cut)
-        with pool(workers.num_proc, workers.executor) as executor:
+        with process_pool(workers.num_proc, workers.executor) as executor:
             if executor is None:
                 return measure(self.plan)
             return scan_in_processes(self.plan, measure, executor, workers.count or _SCAN_PARTS_ON_AN_EXECUTOR)

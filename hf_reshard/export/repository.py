@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import glob
+import re
 import socket
 import tempfile
 from collections.abc import Callable, Iterator
@@ -14,16 +15,21 @@ from typing import Any, NamedTuple
 from datasets import DownloadConfig
 from datasets.data_files import EmptyDatasetError, get_data_patterns
 from huggingface_hub import CommitOperationAdd, HfApi, get_token
-from huggingface_hub.errors import RepositoryNotFoundError
+from huggingface_hub.errors import HfHubHTTPError, RepositoryNotFoundError
 from huggingface_hub.hf_api import RepoFile
 
+from hf_reshard.errors import warn
 from hf_reshard.export.card import Card, matching
-from hf_reshard.export.hub_calls import passing
-from hf_reshard.export.task import Progress
+from hf_reshard.export.task import ShardStore
 from hf_reshard.formats.table import SUFFIXES
-from hf_reshard.storage.retry import retrying
+from hf_reshard.storage._compat import httpx
+from hf_reshard.storage.retry import PATIENCE_VARIABLE, Transient, asked_wait, failure, patience, retrying
 
 CARD, LEGACY_INFOS = "README.md", "dataset_infos.json"
+
+_QUOTA = re.compile(r"rate limit for repository commits|quotas? for action: commit")
+_WAIT = re.compile(r"retry this action in (?:about )?(\d+) (second|minute|hour)")
+_SECONDS = {"second": 1, "minute": 60, "hour": 3600}
 
 
 class Snapshot(NamedTuple):
@@ -36,15 +42,15 @@ class Snapshot(NamedTuple):
 
 
 @dataclass(frozen=True, repr=False)
-class Login:
+class PushToken:
     """The token to push with. A stored login is looked up for each call, since its token may last only an hour."""
 
     fixed: str | bool | None
     renewed_on: str | None  # the machine that has that login; an executor's workers may have none, or another
 
     @staticmethod
-    def of(token: str | bool | None) -> Login:
-        return Login(get_token(), socket.gethostname()) if token in (None, True) else Login(token, None)
+    def of(token: str | bool | None) -> PushToken:
+        return PushToken(get_token(), socket.gethostname()) if token in (None, True) else PushToken(token, None)
 
     @property
     def token(self) -> str | bool | None:
@@ -58,7 +64,7 @@ class Repository:
     id: str
     revision: str | None
     endpoint: str
-    login: Login = field(repr=False)
+    login: PushToken = field(repr=False)
     patient: bool = True  # whether an outage is waited out; not until the Hub has answered once
 
     @property
@@ -142,7 +148,7 @@ class Repository:
 
 
 @dataclass(frozen=True)
-class Uploads:
+class Uploads(ShardStore):
     """Shards go to the Hub's storage as they are finished, where nobody sees them until a commit names them.
 
     No checkpoint is kept: nothing could tell that a function had changed since. A push that is run again makes the
@@ -167,8 +173,34 @@ class Uploads:
             )
         return addition
 
-    def save(self, part: int, progress: Progress) -> None:
-        return None
 
-    def load(self, part: int) -> None:
+# The failures of `huggingface_hub`'s calls: which may pass, and what to say of the commit quota.
+
+
+def passing(error: BaseException | None, location: str) -> Transient | None:
+    """The fault, if trying again may help. The client wraps some in other exceptions."""
+    while error is not None:
+        if isinstance(error, HfHubHTTPError):
+            response = error.response
+            fault = failure(location, response.status_code, response.headers, "", error.server_message or "")
+            return fault if isinstance(fault, Transient) else None
+        if isinstance(error, httpx.TransportError):
+            return Transient(type(error).__name__, unreachable=isinstance(error, httpx.ConnectError))
+        error = error.__cause__
+    return None
+
+
+def quota_wait(error: Exception, location: str) -> float | None:
+    """Seconds until the Hub takes commits again, if `error` is its commit quota. Raises if that is too long."""
+    if not isinstance(error, HfHubHTTPError) or not _QUOTA.search(said := error.server_message or ""):
         return None
+    stated = _WAIT.search(said)
+    seconds = int(stated[1]) * _SECONDS[stated[2]] if stated else asked_wait(error.response.headers) or 3600
+    if seconds > patience():
+        error.append_to_message(
+            f"\nThis is the Hub's quota of commits for {location}. Push again once it is renewed; no file is uploaded "
+            f"twice. To wait for it instead, set {PATIENCE_VARIABLE}=3600. Fewer, larger shards need fewer commits."
+        )
+        raise error
+    warn(f"{location}: the Hub's quota of commits is used up; waiting {seconds:.0f} s, as it asks")
+    return seconds

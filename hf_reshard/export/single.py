@@ -10,17 +10,16 @@ from typing import Any
 
 from hf_reshard.export.driver import write_jobs
 from hf_reshard.export.location import Location
-from hf_reshard.export.parts import Cut, Epoch
-from hf_reshard.export.task import Job, Progress
-from hf_reshard.export.workers import Workers
-from hf_reshard.export.writers import Format
+from hf_reshard.export.parts import Cut, Epoch, Workers
+from hf_reshard.export.task import Job, ShardStore
+from hf_reshard.export.writers import OutputFormat
 from hf_reshard.storage.codecs import CODEC_SUFFIXES
 from hf_reshard.storage.files import Access
 from hf_reshard.storage.filesystems import filesystem, protocol_of
 
 
 @dataclass(frozen=True)
-class _Scratch:
+class _Scratch(ShardStore):
     folder: str
 
     def scratch(self) -> AbstractContextManager[str]:
@@ -29,12 +28,6 @@ class _Scratch:
     def keep(self, path: str) -> str:
         os.replace(path, kept := f"{path}.kept")
         return kept
-
-    def save(self, part: int, progress: Progress) -> None:
-        """One file has no point to go on from."""
-
-    def load(self, part: int) -> None:
-        return None
 
 
 def _is_path(target: Any) -> bool:
@@ -47,7 +40,7 @@ def codec_for(target: Any, compression: str | None) -> str | None:
     return CODEC_SUFFIXES.get(os.path.splitext(os.fsdecode(target))[1].lower()) if _is_path(target) else None
 
 
-def write_file(rows: Epoch, target: Any, format: Format, storage_options: dict[str, Any] | None) -> int:
+def write_file(rows: Epoch, target: Any, format: OutputFormat, storage_options: dict[str, Any] | None) -> int:
     """Write to a path, a URL or a binary file object. Returns the number of bytes."""
 
     def make(folder: str) -> str:

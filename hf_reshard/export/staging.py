@@ -1,4 +1,4 @@
-"""The `Store` of an export to a folder, which keeps unfinished work hidden inside that folder."""
+"""The `ShardStore` of an export to a folder, which keeps unfinished work hidden inside that folder."""
 
 from __future__ import annotations
 
@@ -12,13 +12,13 @@ from dataclasses import asdict, dataclass
 from hf_reshard.export.columns import Columns
 from hf_reshard.export.digest import Digest
 from hf_reshard.export.location import Location
-from hf_reshard.export.task import Progress, Shard
+from hf_reshard.export.task import PartProgress, ShardStore, WrittenShard
 from hf_reshard.formats.problems import ProblemLog
 from hf_reshard.work.text import dump_work, load_work
 
 
 @dataclass(frozen=True)
-class Staging:
+class Staging(ShardStore):
     """Shards under names that no loader takes for data, and a checkpoint for each part."""
 
     place: Location
@@ -35,7 +35,7 @@ class Staging:
         (self.place / name).take(path)
         return name
 
-    def save(self, part: int, progress: Progress) -> None:
+    def save(self, part: int, progress: PartProgress) -> None:
         problems = progress.problems
         saved = {
             **{name: getattr(progress, name) for name in ("shards", "signature", "done")},
@@ -48,15 +48,17 @@ class Staging:
         }
         (self.place / f"{part}.checkpoint").write(json.dumps(saved).encode())
 
-    def load(self, part: int) -> Progress | None:
+    def load(self, part: int) -> PartProgress | None:
         """None, to start the part again, unless its checkpoint and all the files that it names are whole."""
         saved = (self.place / f"{part}.checkpoint").read_json()
         try:
             skipped, examples, conflicts = saved["tally"]
             problems = ProblemLog(True, skipped, examples, {tuple(pair): rows for pair, rows in conflicts})
             problems.overflows, problems.extra_lines = saved["overflows"], saved["extra_lines"]
-            shards, columns = [Shard(*shard) for shard in saved["shards"]], Columns.load(saved["columns"])
-            progress = Progress(columns, shards, saved["signature"], load_work(saved["left"]), saved["done"], problems)
+            shards, columns = [WrittenShard(*shard) for shard in saved["shards"]], Columns.load(saved["columns"])
+            progress = PartProgress(
+                columns, shards, saved["signature"], load_work(saved["left"]), saved["done"], problems
+            )
             progress.digest, progress.earlier = (one and Digest(**one) for one in saved["digests"])
         except (KeyError, TypeError, ValueError):
             return None

@@ -9,10 +9,11 @@ from __future__ import annotations
 
 import os
 import uuid
+from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager
 from dataclasses import dataclass, field, replace
-from typing import Any, NamedTuple, Protocol
+from typing import Any, NamedTuple
 
 import pyarrow as pa
 from datasets import Features
@@ -22,7 +23,7 @@ from datasets.table import embed_table_storage
 from hf_reshard.export.columns import Columns
 from hf_reshard.export.digest import Digest
 from hf_reshard.export.parts import Cut, Epoch
-from hf_reshard.export.writers import Format, Writer
+from hf_reshard.export.writers import OutputFormat, Writer
 from hf_reshard.formats.problems import ProblemLog
 from hf_reshard.rows import Types
 from hf_reshard.schema.arrays import conform_table
@@ -35,7 +36,7 @@ from hf_reshard.work.items import Work
 GROUP_BYTES = 64 * MIB  # the Hub's viewer reads whole row groups, and wants them under about 100 MB
 
 
-class Shard(NamedTuple):
+class WrittenShard(NamedTuple):
     """One finished shard, which may be several files."""
 
     kept: list[Any]  # what the store returned for each of its files
@@ -46,11 +47,11 @@ class Shard(NamedTuple):
 
 
 @dataclass
-class Progress:
+class PartProgress:
     """How far a part has come."""
 
     columns: Columns
-    shards: list[Shard] = field(default_factory=list)
+    shards: list[WrittenShard] = field(default_factory=list)
     signature: str | None = None  # of the columns that its shards were written under
     left: Work | None = None  # None at its start
     done: bool = False
@@ -66,18 +67,22 @@ class Progress:
         return max(filter(None, (self.earlier, self.digest)), key=lambda digest: digest.rows, default=None)
 
 
-class Store(Protocol):
+class ShardStore(ABC):
     """Where finished shards wait, out of sight, until all are written."""
 
+    @abstractmethod
     def scratch(self) -> AbstractContextManager[str]:
         """A local folder to write in."""
 
+    @abstractmethod
     def keep(self, path: str) -> Any:
         """Take a finished local file, which is then removed if it is still there."""
 
-    def save(self, part: int, progress: Progress) -> None: ...
+    def save(self, part: int, progress: PartProgress) -> None:  # noqa: B027
+        """Keep a checkpoint, if the store has any."""
 
-    def load(self, part: int) -> Progress | None: ...
+    def load(self, part: int) -> PartProgress | None:
+        return None
 
 
 @dataclass(frozen=True)
@@ -86,26 +91,26 @@ class Job:
 
     rows: Epoch
     cut: Cut
-    format: Format
-    store: Store
+    format: OutputFormat
+    store: ShardStore
     shard_size: int | None  # None for one shard a part
     embed: bool = True  # whether media named by path are read in
 
 
 def write_part(
     job: Job, number: int, columns: Columns, earlier: Digest | None, on_rows: Callable[[int], Any] = int
-) -> Progress:
+) -> PartProgress:
     """Write a part under at least `columns`, going on from where it stopped. It must have its `earlier` rows."""
     progress = job.store.load(number)
     if progress is None or progress.done and not progress.fits(progress.columns | columns):
-        progress = Progress(columns, earlier=earlier or (progress.digest if progress else None))
+        progress = PartProgress(columns, earlier=earlier or (progress.digest if progress else None))
     with job.store.scratch() as folder:
         while not progress.done:
             progress = _Pass(job, number, progress, folder, on_rows).run()
     return progress
 
 
-def write_empty(job: Job, columns: Columns) -> Shard:
+def write_empty(job: Job, columns: Columns) -> WrittenShard:
     """A shard with no rows, so that an empty split still has its columns."""
     with job.store.scratch() as folder:
         writer = _open(job, folder, columns)
@@ -120,23 +125,25 @@ def _open(job: Job, folder: str, columns: Columns) -> Writer:
     return job.format.writer(os.path.join(folder, uuid.uuid4().hex), columns, job.format)
 
 
-def _kept(job: Job, writer: Writer, rows: int, arrow_bytes: int) -> Shard:
+def _kept(job: Job, writer: Writer, rows: int, arrow_bytes: int) -> WrittenShard:
     facts = writer.finish()
     sizes = list(map(os.path.getsize, writer.paths))
-    return Shard(list(map(job.store.keep, writer.paths)), sizes, rows, arrow_bytes, facts)
+    return WrittenShard(list(map(job.store.keep, writer.paths)), sizes, rows, arrow_bytes, facts)
 
 
 class _Pass:
     """One reading of a part. Its tables are written a group at a time, with a checkpoint after each shard."""
 
-    def __init__(self, job: Job, number: int, progress: Progress, folder: str, on_rows: Callable[[int], Any]) -> None:
+    def __init__(
+        self, job: Job, number: int, progress: PartProgress, folder: str, on_rows: Callable[[int], Any]
+    ) -> None:
         self._job, self._number, self._progress, self._folder, self._on_rows = job, number, progress, folder, on_rows
         self._limit = job.shard_size and min(job.shard_size, job.format.writer.largest)
         self._group_bytes = min(self._limit // 8, GROUP_BYTES) if self._limit else GROUP_BYTES
         self._writer: Writer | None = None
         self._rows = self._bytes = 0
 
-    def run(self) -> Progress:
+    def run(self) -> PartProgress:
         """The part's progress: done, or back at its start with wider columns."""
         progress, group, held = self._progress, list[pa.Table](), 0
         nulls_matter, nested = self._job.format.writer.nulls_matter, self._job.rows.plan.op.nested
@@ -152,7 +159,7 @@ class _Pass:
                 widened = group and progress.signature is None and progress.columns is not before
                 if widened and _json_fields(progress.columns.schema) != _json_fields(before.schema):
                     # The rows in hand must be converted anew, and are still few.
-                    return Progress(progress.columns, earlier=progress.longest_digest)
+                    return PartProgress(progress.columns, earlier=progress.longest_digest)
                 group.append(table)
                 if (held := held + table.nbytes) >= self._group_bytes:
                     if self._write(group, held):

@@ -12,7 +12,7 @@ from isal import isal_zlib
 
 from hf_reshard.errors import DataError
 from hf_reshard.export.columns import Columns
-from hf_reshard.export.writers import Format, Writer, slices
+from hf_reshard.export.writers import OutputFormat, Writer, slices
 from hf_reshard.formats.tar.headers import BLOCK
 from hf_reshard.formats.tar.members import kind_of
 from hf_reshard.formats.tar.reader import KEY, URL
@@ -32,14 +32,14 @@ class WebDatasetWriter(Writer):
     name, nulls_matter = "webdataset", True
     compressions = ("gzip",)
 
-    def __init__(self, stem: str, columns: Columns, format: Format) -> None:
+    def __init__(self, stem: str, columns: Columns, format: OutputFormat) -> None:
         super().__init__(stem, columns, format)
         # As one gzip member: `tarfile`, and so stock and `webdataset`, silently stop at the end of the first.
         self._compressor = isal_zlib.compressobj(wbits=31) if format.compression else None
         self._members, self._rows, self._last_key = _members(columns), 0, ""
 
     @classmethod
-    def endings(cls, format: Format) -> list[str]:
+    def endings(cls, format: OutputFormat) -> list[str]:
         return [".tar.gz" if format.compression else ".tar"]
 
     @classmethod

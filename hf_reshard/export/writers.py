@@ -29,7 +29,7 @@ CODEC_ENDINGS = {"gzip": ".gz", "zstd": ".zst", "bz2": ".bz2", "xz": ".xz"}
 
 
 @dataclass(frozen=True)
-class Format:
+class OutputFormat:
     """A writer, with its compression and options."""
 
     writer: type[Writer]
@@ -51,13 +51,13 @@ class Writer(ABC):
     can_be_empty: ClassVar[bool] = True  # whether a shard with no rows is a valid file
     largest: ClassVar[int] = sys.maxsize  # bytes in a shard
 
-    def __init__(self, stem: str, columns: Columns, format: Format) -> None:
+    def __init__(self, stem: str, columns: Columns, format: OutputFormat) -> None:
         self.paths = [stem + ending for ending in self.endings(format)]
         self.columns, self.format = columns, format
         self.file = open(self.paths[0], "wb")  # noqa: SIM115
 
     @classmethod
-    def endings(cls, format: Format) -> list[str]:
+    def endings(cls, format: OutputFormat) -> list[str]:
         return [f".{cls.name}{CODEC_ENDINGS.get(format.compression or '', '')}"]
 
     @classmethod
@@ -69,7 +69,7 @@ class Writer(ABC):
         """Refuse columns that the format can't hold."""
 
     @classmethod
-    def index(cls, shards: list[tuple[str, Any]], columns: Columns, format: Format) -> dict[str, bytes]:
+    def index(cls, shards: list[tuple[str, Any]], columns: Columns, format: OutputFormat) -> dict[str, bytes]:
         """Files that describe the shards, given each one's stem and what `finish` returned for it."""
         return {}
 
@@ -113,14 +113,14 @@ class ParquetWriter(Writer):
     name = "parquet"
     compressions = ("snappy", "zstd", "gzip", "brotli", "lz4", "none")
 
-    def __init__(self, stem: str, columns: Columns, format: Format) -> None:
+    def __init__(self, stem: str, columns: Columns, format: OutputFormat) -> None:
         super().__init__(stem, columns, format)
         options = {"compression": format.compression or "snappy", "write_page_index": True, **format.options}
         self._group_rows = options.pop("row_group_size", None)
         self._writer = pq.ParquetWriter(self.file, columns.schema, **options)
 
     @classmethod
-    def endings(cls, format: Format) -> list[str]:
+    def endings(cls, format: OutputFormat) -> list[str]:
         return [".parquet"]
 
     def write(self, table: pa.Table) -> None:

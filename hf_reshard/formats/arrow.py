@@ -17,6 +17,7 @@ from hf_reshard.sizes import MIB
 from hf_reshard.storage import reading
 from hf_reshard.storage.files import File
 from hf_reshard.storage.index import Index
+from hf_reshard.storage.threads import SCANS_AT_ONCE, ahead, gradually_ahead
 
 # From Arrow's flatbuffer schemas: the numbers of the fields that are read here, and the type of a batch's header.
 _MESSAGE_HEADER_TYPE, _MESSAGE_HEADER, _MESSAGE_BODY_LENGTH = 1, 2, 3
@@ -80,7 +81,7 @@ def _messages(file: File, has_footer: bool) -> list[list[int]]:
     blocks = _follow(footer, _slot(footer, _follow(footer, 0), _FOOTER_BATCHES))
     count = struct.unpack_from("<I", footer, blocks)[0]
     starts = [struct.unpack_from("<q", footer, blocks + 4 + 24 * i)[0] for i in range(count)]
-    found = reading.ahead(lambda start: _message(file, start), starts, 16 if file.remote else 0)
+    found = ahead(lambda start: _message(file, start), starts, SCANS_AT_ONCE if file.remote else 0)
     return [message for message in found if message]
 
 
@@ -147,7 +148,7 @@ class ArrowReader(ColumnarReader):
             yield start, self._table(wanted, schema, slice(start - first, stop - first))
             return
         bundles = list(self.bundles(wanted, request.read_size(self.file)))
-        fetched = reading.gradually_ahead(lambda groups: self._table(groups, schema), bundles, int(self.file.remote))
+        fetched = gradually_ahead(lambda groups: self._table(groups, schema), bundles, int(self.file.remote))
         for groups, table in zip(bundles, fetched, strict=True):
             first = self.firsts[groups[0]]
             rows = max(4 * request.parse_size * len(table) // (table.nbytes + 64 * len(table) + 1), 1)

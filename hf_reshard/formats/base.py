@@ -19,7 +19,7 @@ from hf_reshard.rows import Rows
 from hf_reshard.schema.conform import Schema
 from hf_reshard.schema.shape import Nested, Shape
 from hf_reshard.sizes import KIB, MIB
-from hf_reshard.storage import compression
+from hf_reshard.storage.codecs import CODEC_SUFFIXES
 from hf_reshard.storage.files import File
 from hf_reshard.storage.reading import READ_AHEAD_BYTES
 
@@ -188,6 +188,6 @@ class Reader(Protocol):
 def suffix_of(file: File) -> str:
     """The name's ending, in lower case, under any compression ending."""
     parts = [] if file.is_chained_member else file.location.rpartition("/")[2].lower().split(".")[1:]
-    if parts and f".{parts[-1]}" in compression.CODEC_SUFFIXES:
+    if parts and f".{parts[-1]}" in CODEC_SUFFIXES:
         parts.pop()
     return f".{parts[-1]}" if parts else ""

@@ -9,7 +9,7 @@ from typing import Any
 from hf_reshard.errors import DataError
 from hf_reshard.sizes import KIB
 from hf_reshard.storage import compression, reading
-from hf_reshard.storage.compression import Segment
+from hf_reshard.storage.cells import Segment
 from hf_reshard.storage.files import SHIFT, File
 from hf_reshard.storage.index import Index
 

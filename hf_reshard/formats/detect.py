@@ -15,7 +15,8 @@ from hf_reshard.formats.table import FORMATS, format_name
 from hf_reshard.formats.tar.headers import has_tar_magic
 from hf_reshard.schema import jsontext
 from hf_reshard.sizes import KIB, MIB
-from hf_reshard.storage import compression, reading
+from hf_reshard.storage import reading
+from hf_reshard.storage.codecs import codec_of
 from hf_reshard.storage.files import File
 from hf_reshard.storage.index import Index
 
@@ -34,7 +35,7 @@ def open_reader(file: File, options: FormatOptions, index: Index) -> Reader:
             if format.packs_itself:
                 raise
             _refuse_foreign(file, head := reading.read(file, 0, 512))
-            if compression.codec_of(head):
+            if codec_of(head):
                 raise UnsupportedError(f"{file.name}: a compressed {name} file can't be cut; unpack it") from None
             raise
     held = first_bytes(file, index)
@@ -51,7 +52,7 @@ def open_reader(file: File, options: FormatOptions, index: Index) -> Reader:
     for format in FORMATS.values() if name is None else ():
         if held.startswith(format.magic):
             return format.reader(file, index)
-    content = Content(file, index, compression.codec_of(held), None, held)
+    content = Content(file, index, codec_of(held), None, held)
     if name is None and has_tar_magic(content.head(512)):
         name = "webdataset"
     if name and FORMATS[name].is_binary:
@@ -85,7 +86,7 @@ def _open_textual(name: str | None, content: Content, options: FormatOptions) ->
     def look() -> list[Any]:
         """The encoding, the offset past any byte-order mark, the format's name, and the newline."""
         head = content.head(512)
-        if content.codec and compression.codec_of(head):
+        if content.codec and codec_of(head):
             raise DataError(f"{file.name}: it is compressed twice; unpack it once")
         found = encodings.from_head(head, options.encoding, file.name)
         text = replace(content, recode=found) if encodings.needs_recoding(found) else content

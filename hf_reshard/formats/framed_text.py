@@ -20,8 +20,9 @@ from hf_reshard.formats.records import MID_RECORD, Begin, RecordRun, runs
 from hf_reshard.formats.row_marks import RowMarks
 from hf_reshard.sizes import KIB, MIB
 from hf_reshard.storage import compression
-from hf_reshard.storage.compression import Segment
+from hf_reshard.storage.cells import Segment
 from hf_reshard.storage.files import SHIFT
+from hf_reshard.storage.frames import frame_size
 
 # A file's estimate comes from its head: this much of a plain file, or of a compressed one up to a decoded limit.
 PLAIN_HEAD_BYTES = 32 * KIB
@@ -175,7 +176,7 @@ class FramedText(ABC):
         found, codec = self.estimate_of_head(), self.content.codec
         if not codec or not self._can_seek():
             return found
-        frame = compression.frame_size(self.file, codec, self.index)
+        frame = frame_size(self.file, codec, self.index)
         return found._replace(unit=min(FRAMES_A_UNIT * max(frame, SMALLEST_FRAME_BYTES), self.file.size))
 
     def estimate_of_head(self) -> Estimate:

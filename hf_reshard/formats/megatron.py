@@ -20,6 +20,7 @@ from hf_reshard.storage import reading
 from hf_reshard.storage.files import SHIFT, File
 from hf_reshard.storage.index import Index
 from hf_reshard.storage.listing import find_file
+from hf_reshard.storage.threads import gradually_ahead
 
 MAGIC = b"MMIDIDX\0\0"
 _OLD_FAIRSEQ_MAGIC, _FAIRSEQ_HEADER_BYTES = b"TNTIDX\0\0", 26  # fairseq's header has no count of documents
@@ -134,7 +135,7 @@ class MegatronReader(ColumnarReader):
             offsets = ((edges - edges[0]) // self._dtype.itemsize).astype(np.int32)
             return row, pa.table({"input_ids": pa.ListArray.from_arrays(offsets, tokens)})
 
-        for row, table in reading.gradually_ahead(fetch, spans(), int(self.file.remote)):
+        for row, table in gradually_ahead(fetch, spans(), int(self.file.remote)):
             step = -(-len(table) // max(round(table.nbytes / request.parse_size), 1))  # equal blocks, with no crumb
             for first in range(0, len(table), step):
                 yield row + first, table[first : first + step]

@@ -16,7 +16,7 @@ import numpy as np
 
 from hf_reshard.formats.base import spread
 from hf_reshard.formats.framing import Framing, Offsets
-from hf_reshard.storage.compression import Segment
+from hf_reshard.storage.cells import Segment
 from hf_reshard.storage.files import SHIFT
 
 # Says where in a segment framing starts: (the index of that byte, the position of the record there). It gives None if

@@ -18,10 +18,10 @@ from hf_reshard.sizes import KIB, MIB
 from hf_reshard.storage.files import SHIFT, File
 from hf_reshard.storage.index import Index
 
-Mark = Sequence[int]  # the position of a record, and the number of rows before it
+RowMark = Sequence[int]  # the position of a record, and the number of rows before it
 _position, _rows_before = itemgetter(0), itemgetter(1)
 
-_NO_MARKS: list[Mark] = [(0, 0)]
+_NO_MARKS: list[RowMark] = [(0, 0)]
 _MOST_HOLDERS = 64  # one file's marks take up to a megabyte as Python objects, and a blend has hundreds of files
 _holders: deque[RowMarks] = deque()
 
@@ -51,7 +51,7 @@ class RowMarks:
     def complete(self) -> bool:
         return _position(self.known()[-1]) == self._end
 
-    def known(self) -> list[Mark]:
+    def known(self) -> list[RowMark]:
         """The marks that there are so far. Another process may have added some since the last call."""
         marks = self._held
         if _position(marks[-1]) < self._end and (stored := self._text.index.get(self._text.file, self._kind)):
@@ -97,7 +97,7 @@ class RowMarks:
             total += len(records)
         return hi, total
 
-    def reaching(self, position: int, rows: int | None) -> list[Mark]:
+    def reaching(self, position: int, rows: int | None) -> list[RowMark]:
         """Marks that reach `position`, or `rows` rows; one process extends them for all."""
         if _reach(marks := self.known(), position, rows):
             return marks
@@ -108,7 +108,7 @@ class RowMarks:
                 self._text.index.put(self._text.file, self._kind, marks)
         return marks
 
-    def _extend(self, marks: list[Mark], position: int, rows: int | None) -> None:
+    def _extend(self, marks: list[RowMark], position: int, rows: int | None) -> None:
         text, (origin, total) = self._text, marks[-1]
         spacing = min(max(text.file.size // 8192, KIB), 2 * MIB) << SHIFT
         size = MIB if position - origin > 64 * MIB << SHIFT and rows is None else 64 * KIB
@@ -126,5 +126,5 @@ class RowMarks:
         marks.append((self._end, total))
 
 
-def _reach(marks: list[Mark], position: int, rows: int | None) -> bool:
+def _reach(marks: list[RowMark], position: int, rows: int | None) -> bool:
     return _position(marks[-1]) >= position or rows is not None and _rows_before(marks[-1]) >= rows

@@ -10,8 +10,8 @@ from hf_reshard.chain.layout import EVEN_WORKERS, Lanes, Split
 from hf_reshard.chain.op import Op, trunk
 from hf_reshard.errors import StateError
 from hf_reshard.hf.advice import warn_of_stages_by_rank
-from hf_reshard.hf.chaining import Chaining
 from hf_reshard.hf.distributed import SPLIT_TWICE, node_of
+from hf_reshard.hf.steps import Steps
 from hf_reshard.reading.plan import ReadPlan
 from hf_reshard.sizes import whole_number
 from hf_reshard.state.collect import layout_of
@@ -20,7 +20,7 @@ from hf_reshard.training.replay import replay
 from hf_reshard.work.shares import Rank, lanes_of, share
 
 
-class ByRank(Chaining):
+class ByRank(Steps):
     def split_by_node(
         self,
         rank: int | None = None,

@@ -10,11 +10,10 @@ from datasets import Dataset, IterableDataset
 from hf_reshard.chain.sources import Table
 from hf_reshard.hf.by_rank import ByRank
 from hf_reshard.hf.dataset_dict import ShardedDatasetDict
-from hf_reshard.hf.looking import Looking
-from hf_reshard.hf.opening import open_splits, select_split
-from hf_reshard.hf.packing import Packing
+from hf_reshard.hf.outputs import Outputs
+from hf_reshard.hf.reports import Reports
 from hf_reshard.hf.request import Found, LoadRequest
-from hf_reshard.hf.writing import Writing
+from hf_reshard.hf.sources import open_splits, select_split
 
 
 def _from_stock(name: str) -> Any:
@@ -43,7 +42,7 @@ def _from_files(format: str) -> Any:
     return staticmethod(build)
 
 
-class ShardedDataset(ByRank, Looking, Packing, Writing, IterableDataset):
+class ShardedDataset(ByRank, Reports, Outputs, IterableDataset):
     """An `IterableDataset` whose rows each go to exactly one DataLoader worker of one rank, with exact resume.
 
     It comes from `load_dataset(..., streaming=True)`, `blend` or `mock_dataset`. Every stock method works. For

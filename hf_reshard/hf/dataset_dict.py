@@ -13,9 +13,8 @@ from hf_reshard.chain.op import trunk
 from hf_reshard.chain.sources import file_sources
 from hf_reshard.export import folder
 from hf_reshard.export.location import Location
-from hf_reshard.export.parts import Epoch
-from hf_reshard.export.workers import Workers
-from hf_reshard.hf.writing import Writing, push_splits
+from hf_reshard.export.parts import Epoch, Workers
+from hf_reshard.hf.outputs import Outputs, push_splits
 from hf_reshard.reports.layout import clipped, html_table
 from hf_reshard.sizes import format_size
 
@@ -60,7 +59,7 @@ class ShardedDatasetDict(IterableDatasetDict):
 
     def _all_rows(self) -> dict[str, Epoch]:
         for split, dataset in self.items():
-            if not isinstance(dataset, Writing):
+            if not isinstance(dataset, Outputs):
                 raise TypeError(f"split {split!r} is a {type(dataset).__name__}, not a ShardedDataset; write it apart")
         return {str(split): dataset._all_rows() for split, dataset in self.items()}
 
@@ -122,7 +121,7 @@ class ShardedDatasetDict(IterableDatasetDict):
         def line(dataset: Any) -> list[str]:
             names = dataset.column_names
             columns = "unknown until it is read" if names is None else clipped(", ".join(names), 200)
-            if not isinstance(dataset, Writing):
+            if not isinstance(dataset, Outputs):
                 return ["", "", columns, ""]
             op = dataset._plan.op
             files, steps = sum(len(s.files.files) for s in file_sources(op)), (step.name for step in trunk(op))

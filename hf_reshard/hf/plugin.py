@@ -19,7 +19,7 @@ def _is_ours(dataset: Any) -> bool:
     return module is not None and isinstance(dataset, module.ShardedDataset)
 
 
-_compat.register("reshard", "hf_reshard.hf.builder", CACHE_VERSION, _later("opening", "stock_patterns_of"))
+_compat.register("reshard", "hf_reshard.hf.builder", CACHE_VERSION, _later("sources", "stock_patterns_of"))
 _compat.hook_functions(
-    _is_ours, *(_later("blending", f"stock_{name}") for name in ("split", "interleave", "concatenate", "aligned"))
+    _is_ours, *(_later("blends", f"stock_{name}") for name in ("split", "interleave", "concatenate", "aligned"))
 )

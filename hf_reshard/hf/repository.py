@@ -1,25 +1,74 @@
-"""A folder or a Hub repository as a dataset: the files and options that its card gives for a config."""
+"""A folder or a Hub repository as a dataset: the files and options that its card gives for a config.
 
+The card is `README.md`, with `.huggingface.yaml` and `dataset_infos.json`.
+"""
+
+import json
 import os
+from contextlib import suppress
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, NamedTuple
 from urllib.parse import quote
 
-from datasets import DatasetInfo, Features
+import yaml
+from datasets import DatasetInfo, Features, config
+from datasets.info import DatasetInfosDict
 from datasets.naming import camelcase_to_snakecase
+from datasets.utils.metadata import MetadataConfigs
+from huggingface_hub import DatasetCard, DatasetCardData
 
-from hf_reshard.errors import UnsupportedError
+from hf_reshard.errors import DataError, UnsupportedError, printable
 from hf_reshard.hf import _compat
-from hf_reshard.hf.card import read_card
-from hf_reshard.hf.choosing import Optional, builder_for, find_matching, of_builder
-from hf_reshard.hf.opening import patterns_of
+from hf_reshard.hf.data_files import Optional, builder_for, find_matching, of_builder
+from hf_reshard.hf.sources import patterns_of
+from hf_reshard.storage import hub, reading
 from hf_reshard.storage.files import Access, File, location_of
 from hf_reshard.storage.globs import has_magic
-from hf_reshard.storage.listing import pinned
+from hf_reshard.storage.listing import list_files, pinned
+from hf_reshard.storage.remote import kind_of
+from hf_reshard.storage.threads import ahead
+
+
+class CardContents(NamedTuple):
+    """Both are by the name of a config."""
+
+    configs: MetadataConfigs
+    infos: dict[str, DatasetInfo]
+
+    @property
+    def default(self) -> str | None:
+        return self.configs.get_default_config_name() or (next(iter(self.infos)) if len(self.infos) == 1 else None)
+
+
+def read_card(base: str, access: Access) -> CardContents:
+    def text(name: str) -> str:
+        if kind_of(base) == "hub":
+            return (hub.download(f"{base}/{name}", access) or b"").decode(errors="replace")
+        with suppress(FileNotFoundError):
+            [file] = list_files([f"{base}/{name}"], access)
+            return reading.read(file, 0, file.size).decode(errors="replace")
+        return ""
+
+    names = (config.REPOCARD_FILENAME, config.REPOYAML_FILENAME, config.DATASETDICT_INFOS_FILENAME)
+    readme, standalone, legacy = ahead(text, names, len(names) if "://" in base else 0)
+    try:
+        data = DatasetCardData(
+            **{**(DatasetCard(readme).data.to_dict() if readme else {}), **(yaml.safe_load(standalone) or {})}
+        )
+        infos = {name: DatasetInfo.from_dict(info) for name, info in json.loads(legacy or "{}").items()}
+    except (yaml.YAMLError, json.JSONDecodeError) as error:
+        raise DataError(
+            printable(f"{location_of(base)}: its card or dataset_infos.json is damaged ({error})")
+        ) from None
+    # Old pushes named their only config after the repository.
+    infos = {"default": next(iter(infos.values()))} if len(infos) == 1 else infos
+    return CardContents(
+        MetadataConfigs.from_dataset_card_data(data), {**infos, **DatasetInfosDict.from_dataset_card_data(data)}
+    )
 
 
 @dataclass
-class Repository:
+class DatasetConfig:
     """One config of a dataset: each split's files, and what the card says about them."""
 
     files: dict[str, list[File]]
@@ -31,7 +80,7 @@ class Repository:
 
 def open_repository(
     path: str, name: str | None, data_dir: Any, data_files: Any, revision: Any, access: Access
-) -> Repository:
+) -> DatasetConfig:
     repo_id = None
     if os.path.isdir(path):
         base = os.path.abspath(path)
@@ -69,7 +118,7 @@ def open_repository(
         version=str(settings.get("version") or "0.0.0"),
     )
     options = {key: value for key, value in settings.items() if key not in ("default", "description", "version")}
-    return Repository(files, info, options, features, repo_id)
+    return DatasetConfig(files, info, options, features, repo_id)
 
 
 def pin(repo_id: str, revision: str, access: Access) -> str:

@@ -18,11 +18,11 @@ from hf_reshard.errors import UnsupportedError, warn
 from hf_reshard.formats.base import suffix_of
 from hf_reshard.formats.table import SUFFIXES
 from hf_reshard.hf import _compat
-from hf_reshard.hf.choosing import BUILDERS
+from hf_reshard.hf.data_files import BUILDERS
 from hf_reshard.hf.offline import Built, CacheNote
-from hf_reshard.hf.opening import access_for, index_for, list_groups, name_groups, patterns_of
 from hf_reshard.hf.options import LOCAL_OPTIONS, Options, parse_options
 from hf_reshard.hf.repository import open_repository
+from hf_reshard.hf.sources import access_for, index_for, list_groups, name_groups, patterns_of
 from hf_reshard.source.files import Files
 from hf_reshard.storage.files import Access
 from hf_reshard.storage.filesystems import for_clients

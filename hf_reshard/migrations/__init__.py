@@ -1,4 +1,4 @@
-"""Opens what 0.1.0 and 0.2.0 stored. Nothing else knows of their formats, and nothing here runs for any other.
+"""Opens what 0.1.0 and 0.2.0 stored. Nothing else knows of their formats.
 
 Their states are cursors into orders that are gone, so those orders are kept here, just to say what a cursor has left:
 
@@ -8,4 +8,5 @@ Their states are cursors into orders that are gone, so those orders are kept her
     streams/                   its orders. Each stream says any of its spans as today's work.
     conversion.py              all of a consumer's spans as work
     exports.py                 an export's manifest and checkpoints
+    earlier_index.py           the shapes in an index
 """

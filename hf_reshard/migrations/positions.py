@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from hf_reshard.migrations.streams.base import Cursor
-from hf_reshard.stages.schedule import Stage, Weights
+from hf_reshard.stages.schedule import ScheduleStage, Weights
 from hf_reshard.state.state import Layout
 from hf_reshard.work.shares import Rank, Share, Turn
 
@@ -41,7 +41,7 @@ class Recipe(NamedTuple):
     idle: tuple[Mark, ...]
     weights: Weights | None
     shares: tuple[str, ...] | None
-    schedule: tuple[Stage, ...]
+    schedule: tuple[ScheduleStage, ...]
     strategy: str
     in_sequence: bool
     rows_wanted: int | None
@@ -227,7 +227,7 @@ class PositionReader:
             return None
         sources, idle = (tuple(Mark(self._name(name), *rest) for name, *rest in own) for own in saved[:2])
         weights, shares, schedule, *rest = saved[2:]
-        stages = tuple(Stage(row, tuple(own)) for row, own in schedule)
+        stages = tuple(ScheduleStage(row, tuple(own)) for row, own in schedule)
         return Recipe(sources, idle, weights and tuple(weights), shares and tuple(shares), stages, *rest)
 
     def _basis(self, layout: Any, version: int, where: str, recipe: Any, onward: Any, *later: Any) -> Basis:

@@ -2,7 +2,7 @@
 
 from concurrent.futures import Executor
 
-from hf_reshard.processes import Portable, pool, run_all
+from hf_reshard.processes import Portable, process_pool, run_all
 from hf_reshard.progress import progress
 from hf_reshard.reading.plan import ReadPlan
 from hf_reshard.sizes import MIB
@@ -14,7 +14,7 @@ def count_rows(plan: ReadPlan, epoch: int, num_proc: int | None, executor: Execu
     op, context = plan.chain(epoch), plan.context(epoch).quietly()
     # Counts of shares add up only if no step joins rows; and a step that scans would do so again for each share.
     apart = op.ordered and not any(s.joins_rows or s.inputs and s.scan(2) for s in op.walk())
-    with pool(num_proc if apart else None, executor if apart else None) as workers:
+    with process_pool(num_proc if apart else None, executor if apart else None) as workers:
         if workers is None or op.endless or context.node.even:
             return op.count(context)
         parts, total = min(max(op.size // (256 * MIB), 4 * (num_proc or 4)), 4096), 0

@@ -10,7 +10,7 @@ from hf_reshard.chain.pack import padding_counter
 from hf_reshard.chain.pipeline import Pipeline
 from hf_reshard.chain.used_bytes import pass_bytes, unread_bytes
 from hf_reshard.stages.chunk import Chunk, Mark
-from hf_reshard.stages.stage import Stage
+from hf_reshard.stages.stage import PassingOn, Stage
 from hf_reshard.state.state import State
 from hf_reshard.state.tally import Tally
 from hf_reshard.work.items import Work
@@ -22,24 +22,24 @@ class TallyMark(NamedTuple):
     inner: Mark
 
 
-class Tallied(Stage):
+class Tallied(PassingOn):
     """The top stage of a pass."""
 
-    def __init__(self, inner: Stage, op: Op) -> None:
-        self._inner, self._padding_in = inner, padding_counter(op)
+    wraps_marks = True
+
+    def __init__(self, parent: Stage, op: Op) -> None:
+        super().__init__(parent)
+        self._padding_in = padding_counter(op)
         self._rows = self._padding = 0
 
     def chunks(self) -> Iterator[Chunk]:
-        return map(self._marked, self._inner.chunks())
+        return map(self._marked, self.parent.chunks())
 
     def _marked(self, chunk: Chunk) -> Chunk:
         rows, before = self._rows, self._padding
         padding: Callable[[int], int] = self._padding_in(chunk.data).item if self._padding_in else lambda _: 0
         self._rows, self._padding = rows + len(chunk), before + padding(len(chunk) - 1)
         return chunk.marked(lambda row, inner: TallyMark(rows + row + 1, before + padding(row), inner))
-
-    def work(self, start: Mark, stop: Mark) -> Work:
-        return self._inner.work(start and start.inner, stop and stop.inner)
 
 
 class Reached(NamedTuple):

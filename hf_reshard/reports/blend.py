@@ -3,12 +3,19 @@
 from dataclasses import dataclass
 from typing import NamedTuple
 
+from hf_reshard.chain import counting
 from hf_reshard.chain.blend.operation import STRATEGIES, Blend
-from hf_reshard.chain.op import Op
+from hf_reshard.chain.op import Op, Step, without_shuffles
+from hf_reshard.chain.repeat import Repeat
+from hf_reshard.chain.resumed import rebuilt, unsplit
 from hf_reshard.chain.selections import Slice
-from hf_reshard.reports.passes import PassLength, pass_length
+from hf_reshard.sizes import MIB
 from hf_reshard.stages import schedule
 from hf_reshard.stages.context import ReadContext
+from hf_reshard.work.shares import Rank, share
+
+_PROBES = 8
+_PROBE_BYTES = MIB
 
 
 @dataclass(frozen=True)
@@ -43,7 +50,7 @@ def blend_report(steps: list[Op], context: ReadContext) -> BlendReport:
     found = (pass_length(op, blend.of_source(context, n)) for n, op in enumerate(blend.sources))
     lengths = [length or PassLength(0) for length in found]
     rows = [length.rows for length in lengths]
-    stages = [schedule.Stage(0, blend.weights or tuple(n / max(sum(rows), 1) for n in rows)), *blend.schedule]
+    stages = [schedule.ScheduleStage(0, blend.weights or tuple(n / max(sum(rows), 1) for n in rows)), *blend.schedule]
     is_endless = blend.endless or blend.goes_on_across_passes and any(step.endless for step in above)
     taken = next((step.stop for step in above if isinstance(step, Slice) and isinstance(step.stop, int)), None)
     until = STRATEGIES[blend.strategy]
@@ -101,3 +108,31 @@ def stage_table(stages: list[StageReport]) -> tuple[list[str], list[list[str]]]:
 
     when = "at row" if stages and stages[0].ramps else "from row"
     return [when, "source", "weight", "repeats"], [cells(one, name) for one in stages for name in one.weights]
+
+
+class PassLength(NamedTuple):
+    rows: int
+    is_estimate: bool = False
+
+
+PACKING_SCAN = f"packs up to {2 * _PROBES * _PROBE_BYTES // MIB} MiB of each source, to tell its rows"
+
+
+def pass_length(source: Op, context: ReadContext) -> PassLength | None:
+    """The rows in one pass over a source; None if it has no end. They are estimated if counting means packing all."""
+    op = rebuilt([step for step in unsplit(source) if not (isinstance(step, Repeat) and step.times is None)], None)
+    if op.endless:
+        return None
+    context = context.quietly().but(node=Rank(), where=f"{context.where}/pass")
+    unshuffled, parts = _in_file_order(op), op.size // _PROBE_BYTES
+    pipeline = unshuffled.pipeline(context)
+    is_cheap = parts <= 2 * _PROBES or counting.is_direct(pipeline, unshuffled.work(context))
+    if is_cheap or not op.counting_packs_all:
+        return PassLength(op.count(context))
+    shares = (share(((2 * number + 1) * parts // (2 * _PROBES), parts)) for number in range(_PROBES))
+    return PassLength(sum(pipeline.count(unshuffled.work(context, one)) for one in shares) * parts // _PROBES, True)
+
+
+def _in_file_order(op: Op) -> Op:
+    op = without_shuffles(op)
+    return op.on(_in_file_order(op.parent)) if isinstance(op, Step) and op.joins_rows else op

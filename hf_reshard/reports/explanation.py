@@ -3,7 +3,7 @@
 from dataclasses import asdict, dataclass
 from typing import Any
 
-from hf_reshard.chain.op import Op, RowStep, trunk
+from hf_reshard.chain.op import Op, shuffle_runs_beneath, trunk
 from hf_reshard.chain.pack import Pack
 from hf_reshard.chain.sample.operation import Sample
 from hf_reshard.chain.shuffle import Shuffle
@@ -11,15 +11,22 @@ from hf_reshard.chain.sources import Source, file_sources
 from hf_reshard.errors import printable
 from hf_reshard.formats.columnar import ColumnarReader
 from hf_reshard.reading.plan import ReadPlan
-from hf_reshard.reports.blend import BlendReport, SourceReport, StageReport, blend_report, source_table, stage_table
+from hf_reshard.reports.blend import (
+    PACKING_SCAN,
+    BlendReport,
+    SourceReport,
+    StageReport,
+    blend_report,
+    source_table,
+    stage_table,
+)
 from hf_reshard.reports.layout import clipped, html_bars, html_table, html_text, text_table
-from hf_reshard.reports.passes import PACKING_SCAN
 from hf_reshard.reports.random_rows import cost_of_a_row
 from hf_reshard.sizes import format_size, plural
 from hf_reshard.source.scan import Scan
 from hf_reshard.stages.context import ReadContext
 from hf_reshard.storage.files import SHIFT
-from hf_reshard.storage.reading import ahead
+from hf_reshard.storage.threads import RANGES_AT_ONCE, ahead
 from hf_reshard.work.dealing import deal
 from hf_reshard.work.items import Stretches
 from hf_reshard.work.shares import share
@@ -188,7 +195,7 @@ def _planned(steps: list[Op]) -> list[str]:
     placed: list[tuple[Op, str]] = []
     for step in steps:
         place, note = len(placed), ""
-        while isinstance(step, Shuffle) and _is_passed_by_a_shuffle(placed[place - 1][0]):
+        while isinstance(step, Shuffle) and shuffle_runs_beneath(placed[place - 1][0]):
             place -= 1
         if isinstance(step, Shuffle) and any(one.joins_rows for one, _ in placed[:place]):
             note = " in a buffer"
@@ -196,10 +203,6 @@ def _planned(steps: list[Op]) -> list[str]:
             note = " by row number, which is slow"
         placed.insert(place, (step, note))
     return [_label(step) + note for step, note in placed]
-
-
-def _is_passed_by_a_shuffle(step: Op) -> bool:
-    return isinstance(step, RowStep) and step.lets_shuffles_through and not step.depends_on_order
 
 
 def _single_frame_notes(op: Op, consumers: int, context: ReadContext) -> list[str]:
@@ -244,4 +247,5 @@ def _shares(op: Op, sources: list[Source], context: ReadContext, world_size: int
             size = cost = (op.size << SHIFT) // (world_size * workers)
         return ShareReport(rank, worker, size >> SHIFT, cost >> SHIFT, files)
 
-    return list(ahead(one, range(world_size * workers), 8 * any(source.files.remote for source in sources)))
+    is_remote = any(source.files.remote for source in sources)
+    return list(ahead(one, range(world_size * workers), RANGES_AT_ONCE if is_remote else 0))

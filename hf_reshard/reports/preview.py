@@ -7,6 +7,7 @@ from itertools import islice
 from datasets import Features
 
 from hf_reshard.chain.op import Op, trunk
+from hf_reshard.chain.selections import takes_at_most
 from hf_reshard.errors import printable
 from hf_reshard.reading.consumer_pass import ConsumerPass
 from hf_reshard.reading.plan import ReadPlan
@@ -32,7 +33,7 @@ def is_sample(op: Op) -> bool:
 
 def is_asked_to_show(op: Op) -> bool:
     """Whether displaying it should read rows: it is a sample, or the user has asked for a few with take()."""
-    return is_sample(op) or any(s.name == "take" and s.settings()["stop"] <= SHOWN_ROWS for s in trunk(op))
+    return is_sample(op) or takes_at_most(op, SHOWN_ROWS)
 
 
 @dataclass(frozen=True)

@@ -11,7 +11,7 @@ from hf_reshard.chain.pack import last_pack
 from hf_reshard.errors import StateError, printable
 from hf_reshard.reading.plan import ReadPlan
 from hf_reshard.reports.layout import html_table, html_text, text_table
-from hf_reshard.stages.schedule import Stage, weights_at
+from hf_reshard.stages.schedule import ScheduleStage, weights_at
 from hf_reshard.state.state import Saved, State
 from hf_reshard.state.tally import Tally
 
@@ -123,7 +123,7 @@ def _of_sources(blend: Blend, given: Mapping[str, Tally]) -> dict[str, SourcePro
     shares = {name: count / max(rows.total(), 1) for name, count in rows.items()}
     weights = shares  # by rows, which only a count would tell better
     if blend.weights:
-        now = weights_at([Stage(0, blend.weights), *blend.schedule], blend.ramp, rows.total())
+        now = weights_at([ScheduleStage(0, blend.weights), *blend.schedule], blend.ramp, rows.total())
         weights = dict(zip(blend.names, now, strict=True))
 
     def one(name: str) -> SourceProgress:

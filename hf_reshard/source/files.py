@@ -22,7 +22,7 @@ from hf_reshard.storage.files import SHIFT, File
 from hf_reshard.storage.frames import LARGEST_FRAME, may_have_frames
 from hf_reshard.storage.hub_address import Address
 from hf_reshard.storage.index import Index
-from hf_reshard.storage.reading import REQUESTS_AT_ONCE, ahead
+from hf_reshard.storage.threads import REQUESTS_AT_ONCE, ahead
 
 T = TypeVar("T")
 R = TypeVar("R")

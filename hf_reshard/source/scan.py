@@ -25,9 +25,10 @@ from hf_reshard.source.hive import partition_of
 from hf_reshard.source.intervals import FileIntervals, WantedIntervals
 from hf_reshard.source.media import MediaCheck
 from hf_reshard.source.row_options import RowOptions
-from hf_reshard.source.space import CutPolicy, Located, Origin, SizeEstimate, Space, between
+from hf_reshard.source.space import CutPolicy, DocumentPlace, Located, SizeEstimate, Space, between
 from hf_reshard.storage.files import SHIFT
-from hf_reshard.storage.reading import REQUESTS_AT_ONCE, ahead, gradually_ahead, read, verify
+from hf_reshard.storage.reading import read, verify
+from hf_reshard.storage.threads import REQUESTS_AT_ONCE, ahead, gradually_ahead
 
 ROW_OVERHEAD_BYTES = 200  # what a small row takes as Python objects, however well it was compressed
 _SMALL_FILE_BYTES = 512 * KIB  # such a remote file is fetched in one request
@@ -74,10 +75,10 @@ class Scan(Space):
     def identity(self) -> int:
         return id(self.files)
 
-    def origins(self, positions: Sequence[int]) -> dict[int, list[Origin]]:
+    def origins(self, positions: Sequence[int]) -> dict[int, list[DocumentPlace]]:
         """A place is as `id_column` has it."""
         request = replace(self.request, places=True, at_rows=True, problems=ProblemLog(quiet=True), on_bad_rows="skip")
-        scan, found = Scan(self.files, self._row_options, (), request), dict[int, list[Origin]]()
+        scan, found = Scan(self.files, self._row_options, (), request), dict[int, list[DocumentPlace]]()
         for number, intervals in scan.by_file([(position, position + 1) for position in positions]):
             reader, base = self.files.reader(number), self.files.starts[number]
             if isinstance(reader, ColumnarReader):

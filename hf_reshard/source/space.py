@@ -14,7 +14,7 @@ from hf_reshard.rows import Rows
 from hf_reshard.sizes import MIB
 from hf_reshard.storage.files import SHIFT
 
-Origin = dict[str, Any]  # a document's "file", and its "place" there
+DocumentPlace = dict[str, Any]  # a document's "file", and its "place" there
 
 
 class CutPolicy(NamedTuple):
@@ -104,7 +104,7 @@ class Space(ABC):
         """It is the same for spaces whose `origins` are."""
         return id(self)
 
-    def origins(self, positions: Sequence[int]) -> dict[int, list[Origin]]:
+    def origins(self, positions: Sequence[int]) -> dict[int, list[DocumentPlace]]:
         """Of the rows at these positions, which rise."""
         return {position: [{"file": None, "place": position >> SHIFT}] for position in positions}
 
@@ -125,12 +125,12 @@ class NumberedRows(Space):
         count: int,
         rows: Callable[[int, int], Iterator[Rows]],
         estimate: SizeEstimate,
-        origins_of: Callable[[list[int]], list[list[Origin]]] | None = None,
+        origins_of: Callable[[list[int]], list[list[DocumentPlace]]] | None = None,
     ) -> None:
         """`rows(start, stop)` gives those rows, in any number of parts. `origins_of` is for rows made of files."""
         self.end, self._rows, self._estimate, self._origins_of = count << SHIFT, rows, estimate, origins_of
 
-    def origins(self, positions: Sequence[int]) -> dict[int, list[Origin]]:
+    def origins(self, positions: Sequence[int]) -> dict[int, list[DocumentPlace]]:
         if self._origins_of is None:
             return super().origins(positions)
         return dict(zip(positions, self._origins_of([position >> SHIFT for position in positions]), strict=True))

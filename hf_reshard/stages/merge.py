@@ -17,7 +17,7 @@ from hf_reshard.sizes import MIB
 from hf_reshard.stages.chunk import Chunk, Feed, Mark, joined
 from hf_reshard.stages.orders import Order
 from hf_reshard.stages.sequence import Sequence
-from hf_reshard.stages.stage import Drawn, Stage, drawn_until
+from hf_reshard.stages.stage import Drawn, PassingOn, Stage, drawn_until
 from hf_reshard.work.items import Counted, Lanes, Mix, Supply, Work
 
 _MOST_STEPS, _CHUNK_BYTES = 8192, 16 * MIB  # in one chunk
@@ -73,21 +73,16 @@ class MergeMark(NamedTuple):
         return self.before + Counter(dict(zip(self.numbers, self.read, strict=True))) + self.padding
 
 
-class NamedSource(Stage):
+class NamedSource(PassingOn):
     """A blend's source, whose errors name it."""
 
-    def __init__(self, inner: Stage, name: str) -> None:
-        self._inner, self._name = inner, name
+    def __init__(self, parent: Stage, name: str) -> None:
+        super().__init__(parent)
+        self._name = name
 
     def chunks(self) -> Iterator[Chunk]:
         with naming_source(self._name, DataError):
-            yield from self._inner.chunks()
-
-    def work(self, start: Mark, stop: Mark) -> Work:
-        return self._inner.work(start, stop)
-
-    def row(self, before: Mark, after: Mark) -> Work:
-        return self._inner.row(before, after)
+            yield from self.parent.chunks()
 
 
 class _Source:

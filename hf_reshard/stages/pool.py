@@ -22,7 +22,7 @@ from hf_reshard.stages.chunk import Chunk, Mark
 from hf_reshard.stages.context import ReadContext
 from hf_reshard.stages.source import SourceMark
 from hf_reshard.stages.stage import Stage
-from hf_reshard.storage.reading import REQUESTS_AT_ONCE, ahead
+from hf_reshard.storage.threads import REQUESTS_AT_ONCE, ahead
 from hf_reshard.work.boxes import (
     ALL_SLICES,
     KEYS,

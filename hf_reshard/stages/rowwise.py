@@ -7,9 +7,8 @@ from collections.abc import Callable, Iterable, Iterator
 from itertools import islice
 
 from hf_reshard.rows import DictRows, Edit, handfuls
-from hf_reshard.stages.chunk import Chunk, Mark
-from hf_reshard.stages.stage import Stage
-from hf_reshard.work.items import Work
+from hf_reshard.stages.chunk import Chunk
+from hf_reshard.stages.stage import PassingOn, Stage
 
 
 class Change:
@@ -51,21 +50,15 @@ class PacedChange(Change):
             start, self._size = stop, min(self._size * 2, most) if quick else max(self._size // 2, 1)
 
 
-class Rowwise(Stage):
+class Rowwise(PassingOn):
     """One over another merges with it, so that hundreds of steps run in one loop rather than hundreds of frames."""
 
     def __init__(self, parent: Stage, change: Change) -> None:
-        self._parent: Stage = parent._parent if isinstance(parent, Rowwise) else parent
+        super().__init__(parent.parent if isinstance(parent, Rowwise) else parent)
         self._changes: list[Change] = [*parent._changes, change] if isinstance(parent, Rowwise) else [change]
 
     def chunks(self) -> Iterator[Chunk]:
-        return _through(self._changes, self._parent.chunks())
-
-    def work(self, start: Mark, stop: Mark) -> Work:
-        return self._parent.work(start, stop)
-
-    def row(self, before: Mark, after: Mark) -> Work:
-        return self._parent.row(before, after)
+        return _through(self._changes, self.parent.chunks())
 
 
 def _through(changes: list[Change], chunks: Iterable[Chunk]) -> Iterator[Chunk]:

@@ -13,20 +13,20 @@ from hf_reshard.work.shares import Turn
 Weights = tuple[float, ...]  # one for each source. They add up to 1, and 0 pauses a source.
 
 
-class Stage(NamedTuple):
+class ScheduleStage(NamedTuple):
     """From `row` of the whole blend on, these weights."""
 
     row: int
     weights: Weights
 
 
-def ramps(stages: Sequence[Stage], ramp: bool) -> list[Ramp | None]:
+def ramps(stages: Sequence[ScheduleStage], ramp: bool) -> list[Ramp | None]:
     """For each stage: how its weights move to the next one's, or None if they hold."""
     found: list[Ramp | None] = [Ramp(a.weights, b.weights, b.row - a.row) for a, b in pairwise(stages)]
     return [*found, None] if ramp else [None] * len(stages)
 
 
-def weights_at(stages: Sequence[Stage], ramp: bool, row: int) -> Weights:
+def weights_at(stages: Sequence[ScheduleStage], ramp: bool, row: int) -> Weights:
     number = max(number for number, stage in enumerate(stages) if stage.row <= row)
     moving = ramps(stages, ramp)[number]
     return moving.weights_at(row - stages[number].row) if moving else stages[number].weights
@@ -44,7 +44,7 @@ def staggered(weights: Weights, turn: Turn) -> orders.Order:
     return lambda taken, live, steps: order(np.add(taken, ahead).tolist(), live, steps)
 
 
-def steps_by_stage(stages: Sequence[Stage], start: int, stop: int | None, turn: Turn) -> list[int | None]:
+def steps_by_stage(stages: Sequence[ScheduleStage], start: int, stop: int | None, turn: Turn) -> list[int | None]:
     """How many of the blend's rows `start` to `stop` a consumer gives in each stage, if all take a row in turn."""
 
     def before(row: int) -> int:
@@ -61,10 +61,10 @@ def counts_after(weights: Sequence[float], steps: int) -> list[int]:
     return _spread(orders.deficit_counts(own, steps), used, len(weights))
 
 
-def sized_totals(stages: Sequence[Stage], size: int, row: int = 0, ramp: bool = False) -> list[list[int]]:
+def sized_totals(stages: Sequence[ScheduleStage], size: int, row: int = 0, ramp: bool = False) -> list[list[int]]:
     """For each stage, how many rows each source gives to a blend of `size` rows, from `row` on."""
 
-    def of_stage(stage: Stage, moving: Ramp | None, steps: int | None) -> list[int]:
+    def of_stage(stage: ScheduleStage, moving: Ramp | None, steps: int | None) -> list[int]:
         if not moving or not steps:
             return counts_after(stage.weights, steps or 0)
         start = max(row - stage.row, 0)
@@ -74,7 +74,7 @@ def sized_totals(stages: Sequence[Stage], size: int, row: int = 0, ramp: bool = 
 
 
 def unsized_totals(
-    stages: Sequence[Stage], rows: Sequence[int], until: str, looks_ahead: bool, ramp: bool = False
+    stages: Sequence[ScheduleStage], rows: Sequence[int], until: str, looks_ahead: bool, ramp: bool = False
 ) -> list[list[int]]:
     """The same for a blend that ends as `Merge` does for `until`, of sources that have `rows` rows."""
     if looks_ahead and until == "first":  # the step that would lack a row, were each source one shorter, is the last

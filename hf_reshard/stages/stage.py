@@ -34,6 +34,24 @@ class Stage(ABC):
         return self.work(before, after)
 
 
+class PassingOn(Stage):
+    """A stage whose rows lie where its parent's do, so that its work is its parent's too."""
+
+    wraps_marks = False  # whether it has marks of its own, which hold the parent's as `inner`
+
+    def __init__(self, parent: Stage) -> None:
+        self.parent = parent
+
+    def work(self, start: Mark, stop: Mark) -> Work:
+        return self.parent.work(self._parents(start), self._parents(stop))
+
+    def row(self, before: Mark, after: Mark) -> Work:
+        return self.parent.row(self._parents(before), self._parents(after))
+
+    def _parents(self, mark: Mark) -> Mark:
+        return mark.inner if self.wraps_marks and mark is not None else mark
+
+
 def beneath(mark: Mark, *kinds: type[M]) -> M | None:
     """The nearest mark of any of the kinds. A stage's mark holds that of the stage beneath it as `inner`."""
     while mark is not None and not isinstance(mark, kinds):

@@ -7,13 +7,10 @@ from hf_reshard.errors import warn
 from hf_reshard.sizes import KIB, MIB, format_size
 from hf_reshard.storage import seek_points
 from hf_reshard.storage.cells import CELL, Output, Segment, decode, fetch, place
-from hf_reshard.storage.codecs import CODEC_SUFFIXES, codec_of
 from hf_reshard.storage.files import SHIFT, File
 from hf_reshard.storage.frames import find_frame, frame_size, frame_size_to_reach
 from hf_reshard.storage.index import Index
 from hf_reshard.storage.threads import PerProcess
-
-__all__ = ["CODEC_SUFFIXES", "Segment", "build_seek_points", "codec_of", "frame_size", "restart", "segments"]
 
 # Skipping this much costs less than looking for a way around it.
 _SHORT_SKIP = 256 * KIB

@@ -19,9 +19,8 @@ from hf_reshard.storage.index import Index
 from hf_reshard.storage.listing_memory import Entry, ListingMemory, Scope
 from hf_reshard.storage.remote import kind_of, store_for
 from hf_reshard.storage.retry import retrying
-from hf_reshard.storage.threads import ahead
+from hf_reshard.storage.threads import REQUESTS_AT_ONCE, ahead
 
-_CONCURRENT_LOOKUPS = 32
 # A page of a listing holds 1,000 files. Reading at most a page for every four files wanted keeps a few
 # names in a huge folder from costing more than asking for each.
 _ENTRIES_PER_WANTED_FILE = 250
@@ -70,7 +69,7 @@ def list_by_pattern(patterns: Sequence[str], access: Access, base: str | None = 
     remote = [url for url in dict.fromkeys(urls) if is_remote(url)]
     found = _from_folder_listings(remote, access)
     rest = [url for url in remote if url not in found]
-    found.update(zip(rest, ahead(lambda url: _expand(url, access), rest, _CONCURRENT_LOOKUPS), strict=True))
+    found.update(zip(rest, ahead(lambda url: _expand(url, access), rest, REQUESTS_AT_ONCE), strict=True))
     files = []
     for url in urls:
         matches = found[url] if url in found else _expand(url, access)
@@ -123,7 +122,7 @@ def _from_folder_listings(urls: list[str], access: Access) -> dict[str, list[Fil
         return {url: [_file(url, by_url[url], access, is_checked)] for url in wanted & by_url.keys()}
 
     crowded = [folder for folder, wanted in folders.items() if len(wanted) >= _FEW_FILES]
-    return {url: files for part in ahead(look_up, crowded, _CONCURRENT_LOOKUPS) for url, files in part.items()}
+    return {url: files for part in ahead(look_up, crowded, REQUESTS_AT_ONCE) for url, files in part.items()}
 
 
 def _expand(url: str, access: Access) -> list[File]:

@@ -12,26 +12,9 @@ from hf_reshard.sizes import KIB, MIB
 from hf_reshard.storage import remote
 from hf_reshard.storage.files import File, changed
 from hf_reshard.storage.members import checksum_of, read_member
-from hf_reshard.storage.meter import record, traffic
-from hf_reshard.storage.threads import ahead, gradually_ahead
+from hf_reshard.storage.meter import record
+from hf_reshard.storage.threads import RANGES_AT_ONCE, ahead, gradually_ahead
 
-__all__ = [
-    "READ_AHEAD_BYTES",
-    "REQUESTS_AT_ONCE",
-    "RangeFile",
-    "Seekable",
-    "ahead",
-    "blocks",
-    "coalesced",
-    "gradually_ahead",
-    "read",
-    "read_sizes",
-    "reader_of",
-    "traffic",
-    "verify",
-]
-
-REQUESTS_AT_ONCE = 32
 READ_AHEAD_BYTES = 256 * KIB  # smaller reads are made only once they are wanted
 _FIRST_REMOTE_READ = MIB
 _LARGE_PART = 256 * KIB
@@ -201,7 +184,7 @@ class RangeFile(Seekable):
                     start = at + len(data)
             missing.append((start, stop))
         missing = [(start, stop) for start, stop in missing if start < stop]
-        depth = 8 if self.file.remote and len(missing) > 1 else 0
+        depth = RANGES_AT_ONCE if self.file.remote and len(missing) > 1 else 0
         self._held += ahead(lambda span: (span[0], read(self.file, *span)), missing, depth)
 
     def between(self, start: int, stop: int) -> bytes:

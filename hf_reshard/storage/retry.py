@@ -1,12 +1,15 @@
-"""How long to wait before another try, and when to give up."""
+"""Failed requests: which may pass, how long to wait before another try, and what to say on giving up."""
 
 import os
 import random
+import re
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
+from contextlib import suppress
+from email.utils import parsedate_to_datetime
 from typing import TypeVar
 
-from hf_reshard.errors import warn
+from hf_reshard.errors import printable, warn
 from hf_reshard.sizes import KIB
 from hf_reshard.storage.threads import note_a_read, stop_if_abandoned
 
@@ -25,6 +28,16 @@ SLOWEST_BYTES_A_SECOND = 4 * KIB
 # Not the global generator: a retry must not change the random numbers that a training run draws.
 _jitter = random.SystemRandom()
 _last_warnings: dict[str, float] = {}  # by host or bucket, since an outage stops many reads at once
+
+# Refusals that neither logging in nor waiting a few minutes would cure, by words in the server's reason.
+_REMEDIES = {
+    "InvalidObjectState": "the object is archived, as in Glacier; restore it first",
+    "RequestTimeTooSkewed": "set this machine's clock",
+    "EgressLimitReached": "the account has used up its downloads; see its plan on the Hub",
+    "Access to this resource is disabled": "the Hub has disabled this repository; ask its owner",
+    "requester pays": 'to pay for it, pass storage_options={"requester_pays": "your-project"}',
+}
+_LONGEST_REASON = 300
 
 
 class Transient(Exception):
@@ -117,3 +130,31 @@ class Pace:
             self._since, self._size = time.monotonic(), 0
         elif time.monotonic() - self._since > self._seconds:
             raise Trickling(f"only {self._size} bytes came in {self._seconds:g} s")
+
+
+def failure(location: str, status: int, headers: Mapping[str, str], login: str, reason: str = "") -> Exception:
+    """The exception for an HTTP status. `login` says how to give credentials to this kind of storage."""
+    reason = printable(" ".join(reason.split())[:_LONGEST_REASON])
+    answer = f"HTTP {status}: {reason}" if reason else f"HTTP {status}"
+    if remedy := next((remedy for words, remedy in _REMEDIES.items() if words.lower() in reason.lower()), None):
+        return PermissionError(f"{location}: access was refused ({answer}); {remedy}")
+    if status in (408, 429) or status >= 500 and status not in (501, 505):
+        return Transient(answer, asked_wait(headers))
+    if status in (401, 403):
+        return PermissionError(f"{location}: access was refused ({answer}); {login}")
+    if status in (404, 410):
+        return FileNotFoundError(f"{location} was not found ({answer}); check its spelling")
+    return OSError(f"{location}: the server answered {answer}; check the address and storage_options")
+
+
+def asked_wait(headers: Mapping[str, str]) -> float:
+    """Seconds to wait by `Retry-After` (a number or a date) or by a `RateLimit` with no requests remaining."""
+    headers = {name.lower(): value for name, value in headers.items()}
+    waits = [float(seconds) for seconds in re.findall(r"\br=0\s*;\s*t=(\d+)", headers.get("ratelimit", ""))]
+    after = headers.get("retry-after", "").strip()
+    if re.fullmatch(r"\d+(\.\d+)?", after):
+        waits.append(float(after))
+    elif after:
+        with suppress(ValueError):
+            waits.append(parsedate_to_datetime(after).timestamp() - time.time())
+    return max([0.0, *waits])

@@ -13,9 +13,8 @@ from fsspec.asyn import sync
 from hf_reshard.storage.files import Access, File, changed, location_of
 from hf_reshard.storage.filesystems import filesystem, options_for
 from hf_reshard.storage.listing_memory import Entry, Scope
-from hf_reshard.storage.refusals import failure
 from hf_reshard.storage.remote import Store
-from hf_reshard.storage.retry import Pace, Transient, retrying
+from hf_reshard.storage.retry import Pace, Transient, failure, retrying
 from hf_reshard.storage.validators import same_tag
 
 _LOGIN = (

@@ -15,6 +15,11 @@ from hf_reshard.clock import Clock, wait_for
 T = TypeVar("T")
 R = TypeVar("R")
 
+# How many calls wait for a server side by side. One of the last kind often runs inside one of the others.
+REQUESTS_AT_ONCE = 32  # each for a few bytes, or for a small file
+SCANS_AT_ONCE = 16  # each through a file, or along a chain of headers
+RANGES_AT_ONCE = 8  # of one file
+
 _EXIT_WAIT = 2.0
 _QUICK_READS_IN_A_ROW = 32
 _quick_reads = 0  # since the last request

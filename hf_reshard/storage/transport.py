@@ -17,8 +17,7 @@ from urllib.request import Request
 from hf_reshard.sizes import KIB, MIB
 from hf_reshard.storage.clients import Response, Route, send
 from hf_reshard.storage.files import File, changed, location_of
-from hf_reshard.storage.refusals import failure
-from hf_reshard.storage.retry import Pace, Transient
+from hf_reshard.storage.retry import Pace, Transient, failure
 
 Login = Callable[[str], dict[str, str]]  # the headers that log in at an address, if any
 

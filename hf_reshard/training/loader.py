@@ -17,7 +17,7 @@ from hf_reshard.chain.layout import Lanes, Split
 from hf_reshard.chain.op import trunk
 from hf_reshard.errors import StateError
 from hf_reshard.reading.plan import ReadPlan
-from hf_reshard.reading.scanning_ahead import scan_for_ranks
+from hf_reshard.reading.shared_scans import scan_for_ranks
 from hf_reshard.reports.progress import Progress, progress, tallies_of
 from hf_reshard.rows.formatter import RowFormatter
 from hf_reshard.sizes import whole_number
@@ -30,7 +30,7 @@ from hf_reshard.training.group import Group
 from hf_reshard.training.loader_options import check_options
 from hf_reshard.training.lockstep import InStep
 from hf_reshard.training.marked_batches import MarkedBatches
-from hf_reshard.training.passes import Pass, Place, Placed
+from hf_reshard.training.passes import BatchesWithPlaces, Pass, Place
 from hf_reshard.training.rebalancing import OwnBatches, Rebalanced
 from hf_reshard.training.start import Start
 from hf_reshard.training.steps import has_known_steps, rows_by_consumer
@@ -232,7 +232,7 @@ class Loader(_compat.PreparedForAccelerate, DataLoader):
             own = OwnBatches(start, items, batching, self._workers)
             return Rebalanced(own, group, partial(_run_workers, batching, options, self._meters), self._steps_before)
         batches = only_batches(items)
-        return Placed(InStep(batches, group) if group else batches)
+        return BatchesWithPlaces(InStep(batches, group) if group else batches)
 
     def _scan(self, plan: ReadPlan, epoch: int) -> None:
         if group := self._group("steps"):

@@ -7,12 +7,12 @@ import torch
 
 from hf_reshard.processes import Portable
 from hf_reshard.training.start import Start
-from hf_reshard.training.worker import Batching, Mark, WorkerPass
+from hf_reshard.training.worker import Batching, WorkerMark, WorkerPass
 from hf_reshard.work.scan_cache import worker
 
 
 class MarkedBatches(torch.utils.data.IterableDataset):
-    """Its items are pairs of a batch or `LastRows`, and a `Mark`."""
+    """Its items are pairs of a batch or `LastRows`, and a `WorkerMark`."""
 
     def __init__(self, start: Start, batching: Batching) -> None:
         self.start, self._batching = start, batching
@@ -24,7 +24,7 @@ class MarkedBatches(torch.utils.data.IterableDataset):
     def __setstate__(self, state: dict[str, Any]) -> None:
         self.__dict__ = {**state, "start": state["start"].value}
 
-    def __iter__(self) -> Iterator[tuple[Any, Mark]]:
+    def __iter__(self) -> Iterator[tuple[Any, WorkerMark]]:
         epoch = int(self.epoch)
         start = self.start if epoch == self.start.epoch else self.start.at(epoch)
         return WorkerPass(start, self._batching, *worker())

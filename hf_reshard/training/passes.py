@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 from hf_reshard.state.state import State
 from hf_reshard.training._compat_callers import lightning_fetcher
 from hf_reshard.training.start import Start
-from hf_reshard.training.worker import Mark
+from hf_reshard.training.worker import WorkerMark
 
 _MOST_HELD = 8  # batches that a framework may have taken, and not yet trained on
 
@@ -19,10 +19,10 @@ _MOST_HELD = 8  # batches that a framework may have taken, and not yet trained o
 class Place(NamedTuple):
     """Where one rank's workers are, after some batches."""
 
-    marks: Mapping[int, Mark] = {}  # of those that have given a batch
+    marks: Mapping[int, WorkerMark] = {}  # of those that have given a batch
     next_worker: int = 0
 
-    def after(self, mark: Mark) -> Place:
+    def after(self, mark: WorkerMark) -> Place:
         return Place({**self.marks, mark.worker: mark}, mark.worker + 1)
 
     def tallied(self, start: Start, workers: int) -> Iterator[State]:
@@ -38,10 +38,10 @@ class Place(NamedTuple):
         return [marks[n].state(finish) if n in marks else start.consumer(n, workers).state() for n in range(workers)]
 
 
-class Placed(Iterator[tuple[Any, Place]]):
+class BatchesWithPlaces(Iterator[tuple[Any, Place]]):
     """The workers' batches, each with the place after it."""
 
-    def __init__(self, items: Iterator[tuple[Any, Mark]]) -> None:
+    def __init__(self, items: Iterator[tuple[Any, WorkerMark]]) -> None:
         self._items, self._place = items, Place()
 
     def __next__(self) -> tuple[Any, Place]:

@@ -3,7 +3,7 @@
     the ranks that have run out    what the ranks do
     none                           each gives its own next batch
     up to half                     the others lend them batches, so none makes more than about two a step
-    over half                      the same, and then they deal the work that is left again (`redealing.py`)
+    over half                      the same, and then they deal the work that is left again (`Redealer`)
     all                            they put their last rows together, and repeat a few to fill the last step
 
 Every choice follows from the workers' states and the number of the step. Only batches that a step hands out move
@@ -12,27 +12,40 @@ those states. So a run that is resumed at any step goes on with the same batches
 
 from collections.abc import Callable, Generator, Iterator, Sequence
 from dataclasses import dataclass, replace
-from functools import partial
+from functools import cached_property, partial
 from typing import Any
 
+from hf_reshard.chain.blend.operation import STRATEGIES, Blend
+from hf_reshard.chain.layout import EqualShard, Lanes
+from hf_reshard.chain.op import Op
+from hf_reshard.reading.plan import ReadPlan
+from hf_reshard.state.state import State
 from hf_reshard.training.group import Group
 from hf_reshard.training.passes import Place
-from hf_reshard.training.redealing import Redealer
 from hf_reshard.training.start import Start
 from hf_reshard.training.steps import filled
-from hf_reshard.training.worker import Batching, LastRows, Mark
+from hf_reshard.training.worker import Batching, LastRows, WorkerMark
+from hf_reshard.work.by_size import size_of
+from hf_reshard.work.dealing import deal
+from hf_reshard.work.gathering import gathered
+from hf_reshard.work.items import Work
+from hf_reshard.work.shares import share
+from hf_reshard.work.text import load_work
 
-RunWorkers = Callable[[Start], Iterator[tuple[Any, Mark]]]
+RunWorkers = Callable[[Start], Iterator[tuple[Any, WorkerMark]]]
+
+# A rank may lend a rest of up to this many batches a worker, or this part of the steps that the epoch has had.
+_FEW_BATCHES, _SMALL_PART = 16, 1 / 32
 
 
 class OwnBatches:
     """One rank's full batches: those of its workers, and then any that their last rows fill together."""
 
-    def __init__(self, start: Start, items: Iterator[tuple[Any, Mark]], batching: Batching, workers: int) -> None:
+    def __init__(self, start: Start, items: Iterator[tuple[Any, WorkerMark]], batching: Batching, workers: int) -> None:
         self.start, self.batching, self.workers = start, batching, workers
         self.place = Place(next_worker=start.first_worker)  # after all that has been taken
         self._items = items
-        self._last: dict[int, tuple[LastRows, Mark]] = {}  # of the workers that have ended
+        self._last: dict[int, tuple[LastRows, WorkerMark]] = {}  # of the workers that have ended
         self._waiting: dict[int, list[Any]] = {}  # those of their last rows that haven't been taken
 
     def next(self) -> list[Any]:
@@ -59,7 +72,7 @@ class OwnBatches:
                 last, mark = self._last[worker]
                 if left := len(self._waiting[worker]):
                     state = partial(last.state_before, left, self.batching, self.start, worker, self.workers)
-                    mark = Mark(worker, state)
+                    mark = WorkerMark(worker, state)
                 self.place = self.place.after(mark)
         return taken
 
@@ -73,7 +86,7 @@ class OwnBatches:
     def go_on_from(self, start: Start, run_workers: RunWorkers) -> None:
         self._items = iter(())  # the old workers end before the new ones begin
         self.start, self._last, self._waiting, self._items = start, {}, {}, run_workers(start)
-        marks = {state.worker: Mark(state.worker, state.dump) for state in start.own}
+        marks = {state.worker: WorkerMark(state.worker, state.dump) for state in start.own}
         self.place = Place(marks)
 
 
@@ -201,3 +214,54 @@ class _Ranks:
         whole = redealer.gathered([work for works in self._group.gather(offered) for work in works])
         dealt = (redealer.with_share(state, whole, is_lender, own.has_given_all(state["worker"])) for state in states)
         own.go_on_from(replace(own.start, own=tuple(dealt), first_worker=0), self._run_workers)
+
+
+class Redealer:
+    """Deals what is left of an epoch to all consumers again, once most ranks have run out.
+
+    Over half of the ranks have then read their shares, so each round leaves at most half of the bytes. A round begins
+    new workers, which read their pools and the starts of compressed files again. So a small rest is lent instead.
+    It is for one pass of one rank. States and work are as they are saved.
+    """
+
+    def __init__(self, plan: ReadPlan, epoch: int, workers: int) -> None:
+        self._plan, self._workers = plan, workers
+        self._pipeline = plan.op.pipeline(plan.context(epoch).quietly())
+
+    @cached_property
+    def can_deal(self) -> bool:
+        return not any(map(_is_bound_to_its_shares, self._plan.op.walk()))
+
+    @cached_property
+    def _ends_leave_nothing(self) -> bool:
+        """Else a consumer that has ended may have tokens that fill no row, or the place in a source that is paused."""
+        return not any(op.joins_rows or isinstance(op, Blend) for op in self._plan.op.walk())
+
+    def batches_left(self, before: list[Any], after: list[Any], batches: int) -> int:
+        """About how many more some works have, at the rate at which the last few `batches` used them up."""
+        earlier, now = (sum(size_of(self._pipeline, load_work(work)) for work in works) for works in (before, after))
+        return now * batches // (earlier - now) if earlier > now else 0
+
+    def is_worthwhile(self, most_batches: int, step: int) -> bool:
+        """`most_batches` are those of the rank that has the most."""
+        return most_batches > max(_FEW_BATCHES * self._workers, _SMALL_PART * step)
+
+    def gathered(self, works: list[Any]) -> Work:
+        return gathered(self._pipeline, (item for work in works for item in load_work(work)))
+
+    def with_share(self, saved: dict[str, Any], whole: Work, is_in_whole: bool, has_given_all: bool) -> State:
+        """One worker's state, with its share of the `whole`.
+
+        A rank that has run out keeps its own work. That has fewer rows than a batch, however many bytes it has.
+        """
+        state = State.load(saved)
+        is_gone = is_in_whole or has_given_all and self._ends_leave_nothing
+        levels = share(self._plan.node[:2], (state.worker, self._workers))
+        return replace(state, work=(*(() if is_gone else state.work or ()), *deal(self._pipeline, whole, levels)))
+
+
+def _is_bound_to_its_shares(op: Op) -> bool:
+    """Lanes are never cut. Where a blend ends with a source, or begins a stage, follows each consumer's own rows."""
+    if isinstance(op, Blend):
+        return bool(op.schedule) or op.rows_wanted is None and STRATEGIES[op.strategy] != "drained"
+    return isinstance(op, Lanes | EqualShard)

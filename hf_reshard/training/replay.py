@@ -16,16 +16,15 @@ from typing import Any, NamedTuple
 from hf_reshard.reading.consumer_pass import ConsumerPass
 from hf_reshard.reading.plan import ReadPlan
 from hf_reshard.rows.formatter import RowFormatter
-from hf_reshard.stages.origins import documents_of, origins_of
-from hf_reshard.stages.source import SourceMark
+from hf_reshard.stages.source import SourceMark, documents_of, origins_of
 from hf_reshard.state.collect import complete_set
 from hf_reshard.state.job import JobState
 from hf_reshard.training.rebalancing import OwnBatches, Rebalanced
 from hf_reshard.training.start import Start
-from hf_reshard.training.worker import Batching, Mark, WorkerPass, only_batches
+from hf_reshard.training.worker import Batching, WorkerMark, WorkerPass, only_batches
 from hf_reshard.work.items import ByLength
 
-Step = list[list[Any]]  # each rank's rows
+JobStep = list[list[Any]]  # each rank's rows
 
 
 class _Row(NamedTuple):
@@ -48,7 +47,7 @@ class _KeptRows(Batching):
         return rows
 
 
-def replay(plan: ReadPlan, formatter: RowFormatter, job: JobState, steps: int, origins: bool) -> list[Step]:
+def replay(plan: ReadPlan, formatter: RowFormatter, job: JobState, steps: int, origins: bool) -> list[JobStep]:
     """`plan` is that of any one rank of the job."""
     saved, options = complete_set(job.consumers), job.options
     plan = replace(plan, resumes=()).with_splits_of(saved)
@@ -80,7 +79,7 @@ def replay(plan: ReadPlan, formatter: RowFormatter, job: JobState, steps: int, o
 
 def _of_epoch(
     starts: list[Start], batching: Batching, workers: int, even: Any, steps_before: int, steps: int
-) -> list[Step]:
+) -> list[JobStep]:
     run_workers = partial(_workers_in_turn, batching, workers, steps)
 
     def of_rank(start: Start, group: Any = None) -> list[Any]:
@@ -97,7 +96,7 @@ def _of_epoch(
     return list(map(list, together))
 
 
-def _workers_in_turn(batching: Batching, workers: int, steps: int, start: Start) -> Iterator[tuple[Any, Mark]]:
+def _workers_in_turn(batching: Batching, workers: int, steps: int, start: Start) -> Iterator[tuple[Any, WorkerMark]]:
     """As a DataLoader gives their batches."""
     turns = deque(_of_worker(WorkerPass(start, batching, n, workers), -(-steps // workers)) for n in range(workers))
     while turns:
@@ -108,7 +107,7 @@ def _workers_in_turn(batching: Batching, workers: int, steps: int, start: Start)
             turns.popleft()
 
 
-def _of_worker(worker: WorkerPass, at_once: int) -> Iterator[tuple[Any, Mark]]:
+def _of_worker(worker: WorkerPass, at_once: int) -> Iterator[tuple[Any, WorkerMark]]:
     """It lets go of its pools between goes, so that a job of any size needs the memory of one worker."""
     while items := list(islice(worker, at_once)):
         worker.close()

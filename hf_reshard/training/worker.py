@@ -32,7 +32,7 @@ class Meters:
 
 
 @dataclass(frozen=True)
-class Mark:
+class WorkerMark:
     """Where one worker is after a batch."""
 
     worker: int
@@ -108,25 +108,25 @@ def _unpickled_last_rows(data: bytes) -> LastRows:
     return LastRows(*pickle.loads(data))
 
 
-def only_batches(items: Iterator[tuple[Any, Mark]]) -> Iterator[tuple[Any, Mark]]:
+def only_batches(items: Iterator[tuple[Any, WorkerMark]]) -> Iterator[tuple[Any, WorkerMark]]:
     """It is no generator, which would end at the first batch that raises an error."""
     return filter(lambda item: not isinstance(item[0], LastRows), items)
 
 
-class Metered(Iterator[tuple[Any, Mark]]):
+class Metered(Iterator[tuple[Any, WorkerMark]]):
     """The items of some workers. It adds to `meters` a dict with each worker's latest."""
 
-    def __init__(self, items: Iterator[tuple[Any, Mark]], meters: list[dict[int, Meters]]) -> None:
+    def __init__(self, items: Iterator[tuple[Any, WorkerMark]], meters: list[dict[int, Meters]]) -> None:
         self._items, self._meters = items, dict[int, Meters]()
         meters.append(self._meters)
 
-    def __next__(self) -> tuple[Any, Mark]:
+    def __next__(self) -> tuple[Any, WorkerMark]:
         item, mark = next(self._items)
         self._meters[mark.worker] = mark.meters
         return item, mark
 
 
-class WorkerPass(Iterator[tuple[Any, Mark]]):
+class WorkerPass(Iterator[tuple[Any, WorkerMark]]):
     """One worker's batches. Its caller may catch an error and go on, as with a DataLoader over a list:
 
     an error in                   costs
@@ -151,7 +151,7 @@ class WorkerPass(Iterator[tuple[Any, Mark]]):
         self._last_error: str | None = None  # since the last batch
         self._has_ended = False
 
-    def __next__(self) -> tuple[Any, Mark]:
+    def __next__(self) -> tuple[Any, WorkerMark]:
         if self._has_ended:
             raise StopIteration
         with self._clock:
@@ -161,7 +161,7 @@ class WorkerPass(Iterator[tuple[Any, Mark]]):
         """Let go of the rows in hand. It can still go on."""
         self._reading = None
 
-    def _next(self) -> tuple[Any, Mark]:
+    def _next(self) -> tuple[Any, WorkerMark]:
         # While a batch is being made there is no reading to go on with, so whatever interrupts it loses no row.
         (consumer, rows), self._reading = self._reading or self._open(), None
         size = self._batching.size
@@ -188,13 +188,13 @@ class WorkerPass(Iterator[tuple[Any, Mark]]):
         self._reading, self._state, self._last_error = (consumer, rows), state, None
         return batch, mark
 
-    def _mark(self, consumer: ConsumerPass) -> Mark:
+    def _mark(self, consumer: ConsumerPass) -> WorkerMark:
         """A rank that reads by itself works the state out only if it is asked for."""
         at, meters = consumer.noted(), self._meters
         if not self._writes_states:
-            return Mark(self._number, lambda: consumer.state_at(at()), meters, lambda: consumer.tallied_at(at()))
+            return WorkerMark(self._number, lambda: consumer.state_at(at()), meters, lambda: consumer.tallied_at(at()))
         with timed("noting the state"):
-            return Mark(self._number, consumer.reached(at()), Meters(dict(meters.seconds), meters.bad_rows))
+            return WorkerMark(self._number, consumer.reached(at()), Meters(dict(meters.seconds), meters.bad_rows))
 
     def _open(self) -> tuple[ConsumerPass, Iterator[Any]]:
         self._earlier_bad_rows = self._meters.bad_rows

@@ -35,6 +35,12 @@ class Stretches(Item):
 
     intervals: tuple[Interval, ...]
 
+    def within(self, start: int, stop: int) -> Work:
+        """What it holds between two positions."""
+        clipped = ((max(lo, start), min(hi, stop)) for lo, hi in self.intervals)
+        intervals = tuple((lo, hi) for lo, hi in clipped if lo < hi)
+        return (replace(self, intervals=intervals),) if intervals else ()
+
 
 @dataclass(frozen=True)
 class Grid:

@@ -2,12 +2,9 @@
 
 import contextlib
 import json
-import os
-import shutil
 import sys
 import tempfile
 import uuid
-import weakref
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator
 from functools import partial
@@ -16,6 +13,8 @@ from typing import Any
 
 import xxhash
 from filelock import FileLock
+
+from hf_reshard.processes import remove_when_collected
 
 
 def worker() -> tuple[int, int]:
@@ -51,7 +50,7 @@ class ScanCache:
         self._limits: dict[str, list[int | None]] = {}
         self._team: Team | None = None
         self._folder = Path(tempfile.gettempdir(), f"hf-reshard-{uuid.uuid4().hex}")
-        weakref.finalize(self, _remove, self._folder, os.getpid())
+        remove_when_collected(self, self._folder)
 
     def get(self, key: str, compute: Callable[[], Any]) -> Any:
         if key not in self._values:
@@ -121,8 +120,3 @@ class ScanCache:
             return value
         finally:
             lock.release()
-
-
-def _remove(folder: Path, owner: int) -> None:
-    if os.getpid() == owner:
-        shutil.rmtree(folder, ignore_errors=True)

@@ -8,7 +8,7 @@ import pytest
 from huggingface_hub.errors import HfHubHTTPError
 
 import hf_reshard
-from hf_reshard.export import committing, switchover
+from hf_reshard.export import commits, push
 from tests.helpers import numbered
 from tests.servers.base import Response, json_response
 from tests.servers.hub import serve_hub
@@ -23,7 +23,7 @@ def hub():
 @pytest.fixture(autouse=True)
 def waits(monkeypatch):
     noted = []
-    for module in (committing, switchover):
+    for module in (commits, push):
         monkeypatch.setattr(module, "time", SimpleNamespace(sleep=noted.append))
     return noted
 
@@ -61,7 +61,7 @@ LOST = {
 def test_a_commit_whose_answer_is_lost_is_made_once(hub, corpus, monkeypatch, how, create_pr, files_per_commit, step):
     """With two files a commit, steps 0 and 1 add files, 2 changes the card, and 3 and 4 remove the old ones."""
     corpus.take(4).push_to_hub("me/x", num_shards=4, data_dir="old")
-    monkeypatch.setattr(switchover, "FILES_PER_COMMIT", files_per_commit)
+    monkeypatch.setattr(push, "FILES_PER_COMMIT", files_per_commit)
     repo = hub.repos["me/x"]
     before = len(repo.commits)
     with answering_commits(hub, *[usual] * step, LOST[how]):
@@ -78,7 +78,7 @@ def test_old_shards_go_although_another_commit_followed_the_lost_one(hub, corpus
         return Response(504)
 
     corpus.take(4).push_to_hub("me/x", num_shards=4, data_dir="old")
-    monkeypatch.setattr(switchover, "FILES_PER_COMMIT", 2)
+    monkeypatch.setattr(push, "FILES_PER_COMMIT", 2)
     with answering_commits(hub, usual, usual, then_edited):
         corpus.take(9).push_to_hub("me/x", num_shards=3)
     assert pushed(hub) == (numbered(9), 3) and b"More words." in hub.files("me/x")["README.md"]

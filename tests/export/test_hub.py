@@ -9,7 +9,7 @@ import pytest
 from huggingface_hub import DatasetCard
 
 import hf_reshard
-from hf_reshard.export import switchover
+from hf_reshard.export import push
 from hf_reshard.export.repository import Uploads
 from tests.export.chains import drift, widened
 from tests.helpers import load, numbered, write
@@ -166,8 +166,8 @@ def test_an_interrupted_push_shows_nothing_and_uploads_nothing_twice(hub, stock,
 
 
 def test_every_commit_of_a_large_push_shows_a_whole_split(hub, stock, corpus, monkeypatch):
-    monkeypatch.setattr(switchover, "FILES_PER_COMMIT", 3)
-    monkeypatch.setattr(switchover, "FILES_PER_FOLDER", 4)
+    monkeypatch.setattr(push, "FILES_PER_COMMIT", 3)
+    monkeypatch.setattr(push, "FILES_PER_FOLDER", 4)
     corpus.take(50).push_to_hub("me/x", num_shards=5)
     corpus.take(70).push_to_hub("me/x", num_shards=4)
     states, commits = [], hub.repos["me/x"].commits
@@ -185,22 +185,22 @@ def test_pull_requests_branches_and_defaults(hub, stock, corpus, monkeypatch):
     corpus.take(1).push_to_hub("x", "a", private=True)
     corpus.take(2).push_to_hub("me/x", "b", set_default=True, revision="dev")
     assert stock(revision="dev") == {"train": numbered(2)} and hub.repos["me/x"].private
-    monkeypatch.setattr(switchover, "FILES_PER_COMMIT", 2)
+    monkeypatch.setattr(push, "FILES_PER_COMMIT", 2)
     info = corpus.take(9).push_to_hub("me/x", "a", create_pr=True, num_shards=3)
     assert info.pr_revision == "refs/pr/1" and "refs/pr/2" not in hub.repos["me/x"].refs
     assert stock(revision=info.oid) == {"train": numbered(9)} and stock() == {"train": numbered(1)}
 
 
 def test_a_rationed_commit_waits_and_a_racing_one_is_kept(hub, stock, corpus, monkeypatch):
-    commit, route, refusals = switchover.commit_once, hub.app, [Response(429, b"", {"Retry-After": "0"})]
+    commit, route, refusals = push.commit_once, hub.app, [Response(429, b"", {"Retry-After": "0"})]
     hub.app = lambda request: refusals.pop() if refusals and "/commit/" in request.path else route(request)
 
     def raced(*args, **kwargs):
-        monkeypatch.setattr(switchover, "commit_once", commit)
+        monkeypatch.setattr(push, "commit_once", commit)
         corpus.take(2).push_to_hub("me/x", split="test")
         return commit(*args, **kwargs)
 
-    monkeypatch.setattr(switchover, "commit_once", raced)
+    monkeypatch.setattr(push, "commit_once", raced)
     corpus.take(3).push_to_hub("me/x")
     assert stock() == {"test": numbered(2), "train": numbered(3)} and not refusals
 

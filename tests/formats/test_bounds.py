@@ -19,7 +19,7 @@ from hf_reshard.formats.parquet import visits as parquet_visits
 from hf_reshard.formats.parquet.batches import Batches
 from hf_reshard.schema.convert import to_rows
 from hf_reshard.sizes import POOL_BYTES
-from hf_reshard.source import probe
+from hf_reshard.source import survey
 from tests.helpers import consume, everything, ids, load, metered, numbered, write
 
 PROMPT = "You are a careful helper. " * 1200
@@ -111,7 +111,7 @@ def test_rows_with_keys_of_their_own_come_in_small_tables(tmp_path):
 
 @pytest.mark.parametrize("files", [1, 12])
 def test_the_probe_counts_decompressed_bytes(tmp_path, monkeypatch, files):
-    monkeypatch.setattr(probe, "PROBE_BYTES", 2**22)
+    monkeypatch.setattr(survey, "PROBE_BYTES", 2**22)
     lines = (json.dumps({"text": "x" * 1000}) + "\n") * (40_000 // files) + '{"late": 1}\n'
     for number in range(files):
         (tmp_path / f"{number}.jsonl.zst").write_bytes(zstandard.compress(lines.encode()))

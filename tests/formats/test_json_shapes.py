@@ -9,7 +9,7 @@ from datasets import Features, Value
 
 from hf_reshard import DataError, ReshardWarning
 from hf_reshard.formats.json.framing import LooseLines
-from hf_reshard.source import probe
+from hf_reshard.source import survey
 from tests.helpers import consume, everything, ids, load, metered, numbered, write
 
 pytestmark = pytest.mark.filterwarnings("error::hf_reshard.ReshardWarning")
@@ -50,7 +50,7 @@ def test_a_broken_row_among_them_takes_no_other_with_it(tmp_path):
 
 
 def test_where_the_probe_missed_them_the_error_names_an_option_that_works(tmp_path, monkeypatch):
-    monkeypatch.setattr(probe, "PROBE_BYTES", 20_000)
+    monkeypatch.setattr(survey, "PROBE_BYTES", 20_000)
     path = write(tmp_path / "a.jsonl", numbered(50_000))
     tidy = ids(load(path).shuffle().take(500))
     assert ids(load(path, format="json").shuffle().take(500)) == tidy

@@ -8,7 +8,7 @@ from datasets import Features, Json, Value
 import hf_reshard
 from hf_reshard import DataError, ReshardWarning
 from hf_reshard.schema.convert import to_rows
-from hf_reshard.source import probe
+from hf_reshard.source import survey
 from tests.helpers import everything, ids, load, metered, numbered, write
 
 
@@ -92,7 +92,7 @@ def test_too_many_columns(tmp_path):
 
 @pytest.fixture
 def late_drift(tmp_path, monkeypatch):
-    monkeypatch.setattr(probe, "PROBE_BYTES", 20_000)
+    monkeypatch.setattr(survey, "PROBE_BYTES", 20_000)
     rows = [{"id": i, "n": i, "meta": {"lang": "c"}} for i in range(5000)]
     rows[2600]["meta"]["symlink_target"], rows[3100]["n"] = "x/y", "many"
     return write(tmp_path / "a.jsonl", rows), rows

@@ -10,7 +10,7 @@ from datasets import Features, Json, Value
 
 import hf_reshard
 from hf_reshard import DataError, ReshardWarning
-from hf_reshard.source import probe
+from hf_reshard.source import survey
 from tests.helpers import everything, ids, load, write
 
 pytestmark = pytest.mark.filterwarnings("error::hf_reshard.ReshardWarning", "ignore:there are too few row groups")
@@ -42,7 +42,7 @@ def test_int96_keeps_its_nanoseconds_unless_it_needs_the_years(tmp_path):
 
 
 def test_a_far_int96_that_the_probe_missed_still_comes_as_written(tmp_path, monkeypatch):
-    monkeypatch.setattr(probe, "PROBE_BYTES", 100)
+    monkeypatch.setattr(survey, "PROBE_BYTES", 100)
     with pytest.warns(ReshardWarning, match="probe did not see"):
         assert [row["t"] for row in load(int96(tmp_path / "a.parquet", [NEAR, NEAR, FAR]))] == [NEAR, NEAR, FAR]
 

@@ -11,7 +11,7 @@ import pytest
 from huggingface_hub import HfFileSystem
 
 import hf_reshard
-from hf_reshard.storage import locks
+from hf_reshard.storage import index
 from hf_reshard.storage.files import Access
 from tests.helpers import ids, load, numbered, write
 from tests.servers.gcs import serve_gcs
@@ -130,10 +130,10 @@ def shared_index(request, tmp_path):
 
 @pytest.mark.release
 def test_a_lock_that_a_killed_rank_left_in_a_bucket_is_waited_for_and_then_removed(monkeypatch):
-    monkeypatch.setattr(locks, "LONGEST_WAIT_SECONDS", 0.3)
+    monkeypatch.setattr(index, "LONGEST_WAIT_SECONDS", 0.3)
     with serve_s3() as server:
         lock, asked = server.upload("entry.lock", b""), []
-        with locks.lock_in_bucket(lock, Access(server.storage_options), lambda: asked.append(True)):
+        with index.lock_in_bucket(lock, Access(server.storage_options), lambda: asked.append(True)):
             assert asked
         assert not server.client.list_objects_v2(Bucket=server.root.removeprefix("s3://"))["KeyCount"]
 

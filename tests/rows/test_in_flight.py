@@ -127,7 +127,7 @@ def test_a_filter_sees_a_column_that_the_schema_lacks(tmp_path):
 def test_long_lists_of_integers_keep_every_value(tmp_path):
     rows = [{"id": i, "input_ids": list(range(i, i + 400))} for i in range(600)]
     features = Features(id=Value("int64"), input_ids=List(Value("int64")))
-    with mock.patch("hf_reshard.source.probe.PROBE_BYTES", 10_000):
+    with mock.patch("hf_reshard.source.survey.PROBE_BYTES", 10_000):
         rows[200]["input_ids"][5], rows[300], rows[400]["id"] = 2**70, {"input_ids": [1] * 900}, 0.5
         dataset = load(write(tmp_path / "a.jsonl", rows))
     assert dataset.features == features

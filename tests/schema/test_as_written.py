@@ -61,7 +61,7 @@ LATE = [
 
 @pytest.mark.parametrize("late", LATE, ids=str)
 def test_a_value_that_the_probe_missed_is_unchanged_also_in_arrow(tmp_path, monkeypatch, late):
-    monkeypatch.setattr("hf_reshard.source.probe.PROBE_BYTES", 2000)
+    monkeypatch.setattr("hf_reshard.source.survey.PROBE_BYTES", 2000)
     rows = [{"items": [{"box": [n, 2], "score": 0.5, "label": "a"}]} for n in range(400)]
     rows[200] = {"items": [late]}
     dataset = load(write(tmp_path / "a.jsonl", rows))

@@ -13,7 +13,7 @@ from hf_reshard import ReshardWarning
 from hf_reshard.schema.convert import to_rows
 from hf_reshard.schema.shape import Nested, Shape, merged
 from hf_reshard.schema.unify import unify
-from hf_reshard.source import probe
+from hf_reshard.source import survey
 from tests.helpers import everything, load, write
 
 STRING = Value("string")
@@ -87,7 +87,7 @@ def test_objects_with_the_same_keys_stay_structs(tmp_path):
 @pytest.mark.filterwarnings("ignore::hf_reshard.ReshardWarning")
 @pytest.mark.release
 def test_objects_that_the_probe_missed_come_as_written(tmp_path, monkeypatch, late):
-    monkeypatch.setattr(probe, "PROBE_BYTES", 20_000)
+    monkeypatch.setattr(survey, "PROBE_BYTES", 20_000)
     rows = chats(3000)
     rows[1500] = {"id": 1500, "messages": late}
     dataset = load(path := write(tmp_path / "a.jsonl", rows))
@@ -98,7 +98,7 @@ def test_objects_that_the_probe_missed_come_as_written(tmp_path, monkeypatch, la
 
 
 def test_an_unseen_key_is_reported(tmp_path, monkeypatch):
-    monkeypatch.setattr(probe, "PROBE_BYTES", 20_000)
+    monkeypatch.setattr(survey, "PROBE_BYTES", 20_000)
     path = write(tmp_path / "a.jsonl", [*chats(1500), TOOLS[0], *chats(1500)])
     with pytest.warns(ReshardWarning, match=r"a.jsonl: field 'messages\[\]'"):
         list(load(path))

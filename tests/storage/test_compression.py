@@ -17,12 +17,13 @@ import zstandard
 from hf_reshard.errors import DataError, ReshardWarning
 from hf_reshard.storage import compression, frames, seek_points
 from hf_reshard.storage.cells import CELL, PIECE
-from hf_reshard.storage.codecs import history_bytes
-from hf_reshard.storage.compression import build_seek_points, codec_of, frame_size, restart, segments
+from hf_reshard.storage.codecs import codec_of, history_bytes
+from hf_reshard.storage.compression import build_seek_points, restart, segments
 from hf_reshard.storage.files import SHIFT, Access
+from hf_reshard.storage.frames import frame_size
 from hf_reshard.storage.index import forget
 from hf_reshard.storage.listing import list_files
-from hf_reshard.storage.reading import traffic
+from hf_reshard.storage.meter import traffic
 
 SKIPPABLE = struct.pack("<II", 0x184D2A50, 5) + b"notes"
 

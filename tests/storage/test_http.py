@@ -13,7 +13,8 @@ import trustme
 from hf_reshard.errors import DataError, ReshardWarning
 from hf_reshard.storage.files import Access
 from hf_reshard.storage.listing import list_files
-from hf_reshard.storage.reading import blocks, read, traffic
+from hf_reshard.storage.meter import traffic
+from hf_reshard.storage.reading import blocks, read
 from tests.servers.http import Faults, serve_files, serve_proxy
 
 DATA = random.Random(0).randbytes(200_000)

@@ -9,7 +9,8 @@ import pytest
 from hf_reshard.errors import DataError
 from hf_reshard.storage.files import Access
 from hf_reshard.storage.listing import list_files
-from hf_reshard.storage.reading import READ_AHEAD_BYTES, RangeFile, blocks, read, traffic
+from hf_reshard.storage.meter import traffic
+from hf_reshard.storage.reading import READ_AHEAD_BYTES, RangeFile, blocks, read
 from tests.servers.http import serve_files
 
 DATA = bytes(range(250))

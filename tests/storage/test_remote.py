@@ -15,7 +15,8 @@ from hf_reshard.storage import s3
 from hf_reshard.storage.files import Access
 from hf_reshard.storage.index import Index, forget
 from hf_reshard.storage.listing import list_files
-from hf_reshard.storage.reading import blocks, read, traffic
+from hf_reshard.storage.meter import traffic
+from hf_reshard.storage.reading import blocks, read
 from tests.servers.gcs import serve_gcs
 from tests.servers.http import Faults, serve_files
 from tests.servers.hub import serve_hub

@@ -3,7 +3,7 @@ from email.utils import formatdate
 
 import pytest
 
-from hf_reshard.storage.refusals import asked_wait
+from hf_reshard.storage.retry import asked_wait
 
 
 @pytest.mark.parametrize(

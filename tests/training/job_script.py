@@ -135,7 +135,7 @@ def stock_trainer():
     options = {"max_steps": 2, "save_strategy": "no", "accelerator_config": {"dispatch_batches": False}}
     found = []
     for size in (10**9, 0):  # whether it counts first
-        sys.modules["hf_reshard.hf.reading"]._QUICKLY_COUNTED_BYTES = size
+        sys.modules["hf_reshard.hf.iteration"]._QUICKLY_COUNTED_BYTES = size
         own, evaluated = trainer(Trainer, **options)
         own.train()
         own.evaluate()

@@ -4,7 +4,7 @@ import math
 
 import pytest
 
-from hf_reshard.training.redealing import Redealer
+from hf_reshard.training.rebalancing import Redealer
 from hf_reshard.work.dealing import deal
 from hf_reshard.work.text import dump_work
 from tests.helpers import load

@@ -7,7 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from hf_reshard import DataError, blend
-from hf_reshard.reading.scanning_ahead import scan_for_ranks
+from hf_reshard.reading.shared_scans import scan_for_ranks
 from hf_reshard.work.scan_cache import Team, attempted
 from tests.helpers import consume, load, numbered, shares, stopped, write
 

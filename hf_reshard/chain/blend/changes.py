@@ -81,7 +81,7 @@ class Renumbering:
 
 
 @dataclass(frozen=True)
-class Change:
+class NewMix:
     """For a chain of `steps` that begins with the new blend."""
 
     steps: list[Op]

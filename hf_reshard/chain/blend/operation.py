@@ -21,8 +21,7 @@ from hf_reshard.source.blocks import Part
 from hf_reshard.stages import orders, schedule
 from hf_reshard.stages.context import ReadContext
 from hf_reshard.stages.merge import Merge, NamedSource, Phase, Rules, Shortfall
-from hf_reshard.stages.schedule import Stage as ScheduleStage
-from hf_reshard.stages.schedule import Weights
+from hf_reshard.stages.schedule import ScheduleStage, Weights
 from hf_reshard.stages.stage import Stage
 from hf_reshard.work.by_size import size_of
 from hf_reshard.work.dealing import deal

@@ -22,7 +22,7 @@ from hf_reshard.seeds import derive
 from hf_reshard.sizes import whole_number
 from hf_reshard.source.blocks import Part
 from hf_reshard.stages.pack.tokenizer import load_tokenizer
-from hf_reshard.stages.schedule import Stage, Weights
+from hf_reshard.stages.schedule import ScheduleStage, Weights
 
 _HELD_OUT = Fraction(1, 20)  # of each source, for each split that has a size and no weight
 _MODES = ("weighted", "interleave", "concatenate")
@@ -160,7 +160,7 @@ class BlendSpec:
         shares: list[Fraction] | None,
         size: int | None,
     ) -> Blend:
-        stages = [Stage(row, normalised(weights)) for row, weights in given.items()]
+        stages = [ScheduleStage(row, normalised(weights)) for row, weights in given.items()]
         weights = (1 / len(ops),) * len(ops) if self.mode != "weighted" else stages[0].weights if stages else None
         default = "first_exhausted" if given and self.mode != "concatenate" else "all_exhausted_without_replacement"
         strategy = default if self.mode == "concatenate" else self.stopping_strategy or default

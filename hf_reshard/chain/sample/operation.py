@@ -1,25 +1,27 @@
 """sample: n distinct rows in random order, the same for a seed in any layout."""
 
 import copy
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
+
+import numpy as np
 
 from hf_reshard.chain.blend.operation import Blend
 from hf_reshard.chain.op import Op, Origin, Step, without_shuffles
 from hf_reshard.chain.pipeline import Pipeline
-from hf_reshard.chain.sample.draw import draw
-from hf_reshard.chain.sample.of_blend import rows_by_source, selections
-from hf_reshard.chain.sample.per_file import from_each_file
+from hf_reshard.chain.sample.draw import draw, from_each_file
 from hf_reshard.chain.sample.task import Task
 from hf_reshard.rows import DictRows
 from hf_reshard.schema.conform import Row
-from hf_reshard.seeds import derive, permutation
+from hf_reshard.seeds import derive, permutation, uniform
 from hf_reshard.source.space import NumberedRows, Space
 from hf_reshard.stages.context import ReadContext
 from hf_reshard.stages.source import InOrder
 from hf_reshard.storage.files import SHIFT
-from hf_reshard.storage.reading import traffic
-from hf_reshard.work.items import Counted, Even, Spare, Stretches, Work
+from hf_reshard.storage.meter import traffic
+from hf_reshard.work.by_size import size_of
+from hf_reshard.work.items import Counted, Even, Passes, Quota, Spare, Stretches, Work
 from hf_reshard.work.shuffling import in_any_order, is_fixed
 
 
@@ -123,3 +125,30 @@ def _without_limits(pipeline: Pipeline, work: Work) -> Work:
         one for item in work for one in (_without_limits(pipeline, item.work) if isinstance(item, Even) else (item,))
     )
     return tuple(item for item in inner if not isinstance(item, Spare))
+
+
+# A blend is drawn source by source: how many rows each source owes, and from which of its rows.
+
+
+def rows_by_source(blend: Blend, context: ReadContext, n: int, seed: int) -> list[int]:
+    """`n` rows, or all that the blend has, divided by each source's part of it. The seed decides the rounding."""
+    totals = None if blend.rows_wanted is None and not blend.schedule else blend.source_totals(context)
+    parts: Sequence[float] | None = totals or blend.weights
+    if parts is None or totals is None and blend.strategy == "all_exhausted_without_replacement":
+        # The blend holds every row once, so the sources count by their estimated numbers of rows.
+        pipelines, works = map(blend.pipeline(context).source, range(len(blend.sources))), selections(blend, context)
+        parts = [size_of(own, work) / own.size_estimate().row for own, work in zip(pipelines, works, strict=True)]
+    wanted = min(n, sum(totals)) if totals else n
+    edges = np.cumsum(np.array(parts, float) / sum(parts))[:-1]
+    points = (np.arange(wanted) + uniform(seed, 1)) / max(wanted, 1)  # evenly spaced between 0 and 1
+    return np.bincount(np.searchsorted(edges, points), minlength=len(parts)).tolist()
+
+
+def selections(blend: Blend, context: ReadContext) -> list[Work]:
+    """The rows that each source gives to the blend, each once."""
+    whole = [without_shuffles(op).work(blend.of_source(context, number)) for number, op in enumerate(blend.sources)]
+    if blend.rows_wanted is None:
+        return whole
+    portions = [portion.work for portion in blend.portions(context)]
+    has_all = (any(item.lap or isinstance(item, Passes | Quota) for item in work) for work in portions)
+    return [every if is_all else work for every, work, is_all in zip(whole, portions, has_all, strict=True)]

@@ -13,8 +13,7 @@ from fractions import Fraction
 from math import gcd
 from typing import NamedTuple
 
-from hf_reshard.chain.sample.pool import Drawn, Pool
-from hf_reshard.chain.sample.task import Task
+from hf_reshard.chain.sample.task import Draw, Reservoir, Task
 from hf_reshard.errors import DataError
 from hf_reshard.formats.base import Interval
 from hf_reshard.sizes import KIB, format_size
@@ -53,11 +52,11 @@ class _Plan(NamedTuple):
     evenly: bool = False
 
 
-def by_windows(task: Task) -> Drawn:
+def by_windows(task: Task) -> Draw:
     """The windows grow until they hold enough rows."""
     count, width, entry, evenly = _plan_by_costs(task) if task.size_estimate.unit else _plan_for_text(task)
     usable = _PRICED_BUDGET * task.budget if evenly else _usable_for_text(task)
-    pool, spans, covered, spent = Pool(task.seed, POOL_SURPLUS * task.n), list[Interval](), Fraction(0), 0
+    pool, spans, covered, spent = Reservoir(task.seed, POOL_SURPLUS * task.n), list[Interval](), Fraction(0), 0
     while pool.offered < task.n and covered < 1:
         is_priced = evenly and not spans  # `_plan_by_costs` has made sure that the first windows fit
         width = width if is_priced else min(width, int((usable - spent) // count) - entry)
@@ -73,7 +72,7 @@ def by_windows(task: Task) -> Drawn:
         growth = min(GROWTH_SURPLUS * task.n / max(pool.offered, 1) - 1, MOST_WINDOW_GROWTH)
         width = int(covered * task.size / count * growth) + 1
     picks = pool.spread(task.n)
-    return Drawn(picks, f"rows that start in {count} random windows", min(task.places(picks, spans), count))
+    return Draw(picks, f"rows that start in {count} random windows", min(task.places(picks, spans), count))
 
 
 def _usable_for_text(task: Task) -> float:

@@ -20,6 +20,7 @@ from hf_reshard.schema.shape import Nested, Shape
 from hf_reshard.schema.unify import shape_of
 from hf_reshard.sizes import KIB, MIB
 from hf_reshard.storage import compression, reading
+from hf_reshard.storage.codecs import CODEC_SUFFIXES
 from hf_reshard.storage.files import File
 from hf_reshard.storage.index import Index
 
@@ -66,7 +67,7 @@ class MdsReader(ColumnarReader):
         if ending in ("br", "snappy"):
             raise UnsupportedError(f"{file.name}: shards packed with {ending} can't be read; use zstd, gz or bz2")
         # By the name, since a count of samples can look like any codec's first bytes.
-        self._codec = compression.CODEC_SUFFIXES.get(f".{ending}")
+        self._codec = CODEC_SUFFIXES.get(f".{ending}")
         with self._parsing("its header"):
             count, size, config, features = index.once(file, "mds-header", self._header)
             self._names, self._sizes = config["column_names"], config["column_sizes"]

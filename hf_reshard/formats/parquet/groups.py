@@ -20,6 +20,7 @@ from hf_reshard.sizes import KIB, MIB
 from hf_reshard.storage import reading
 from hf_reshard.storage.files import File
 from hf_reshard.storage.index import Index
+from hf_reshard.storage.threads import RANGES_AT_ONCE, ahead, gradually_ahead
 
 USUAL_PAGE_BYTES = MIB  # a sample's budget allows for one page of each column that it starts
 OPEN_READERS_BYTES = 64 * MIB  # for the sources of one blend, or the shards of one shuffle, together
@@ -136,9 +137,10 @@ class RowGroupReader(ColumnarReader):
             if whole_file or not file.remote or stored > limit or only_head:
                 return bundle, [(0, self._tail)] if whole_file else []
             ranges = reading.coalesced([r for group in bundle for r in self._ranges(group, columns)])
-            return bundle, list(reading.ahead(lambda r: (r[0], reading.read(file, *r)), ranges, 8 * (len(ranges) > 1)))
+            at_once = RANGES_AT_ONCE if len(ranges) > 1 else 0
+            return bundle, list(ahead(lambda span: (span[0], reading.read(file, *span)), ranges, at_once))
 
-        for bundle, held in reading.gradually_ahead(fetch, self.bundles(wanted, limit), depth):
+        for bundle, held in gradually_ahead(fetch, self.bundles(wanted, limit), depth):
             first, end = self.firsts[bundle[0]], self.firsts[bundle[-1] + 1]
             if columns == []:
                 yield first, table_without_columns(end - first)

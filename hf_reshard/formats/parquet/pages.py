@@ -22,6 +22,7 @@ from hf_reshard.sizes import MIB
 from hf_reshard.storage import reading
 from hf_reshard.storage.files import File
 from hf_reshard.storage.index import Index
+from hf_reshard.storage.threads import SCANS_AT_ONCE, ahead
 
 BY_INDEX, BY_HEADERS = "by its page index", "by its page headers"
 _NOT_WALKED = "it has no page index; write one, or run `hf-reshard index`"
@@ -138,7 +139,7 @@ class PageFinder:
                 columns = self._from_index(group, chunks)
             else:
                 walk = partial(self._from_headers, chunks, footer.num_rows)
-                columns = list(reading.ahead(walk, range(len(chunks)), 16 if self._file.remote else 0))
+                columns = list(ahead(walk, range(len(chunks)), SCANS_AT_ONCE if self._file.remote else 0))
             for (start, stop), (_, offsets, firsts) in zip(chunks, columns, strict=True):
                 rises = all(
                     type(a) is int and a < b for row in (offsets, firsts + [footer.num_rows]) for a, b in pairwise(row)

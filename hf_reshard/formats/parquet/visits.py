@@ -9,11 +9,12 @@ from collections.abc import Callable, Iterator
 
 import pyarrow as pa
 
-from hf_reshard.formats.parquet.packed import packed, unpacked
-
 Tables = Iterator[tuple[int, pa.Table]]  # each with the number of its first row
 
 _MOST_PASSED = 64  # bytes for each one kept; past this, visits cost too much time, and the reader stays open
+
+_PACKING = pa.ipc.IpcWriteOptions(compression="zstd", use_threads=False)
+_UNPACKING = pa.ipc.IpcReadOptions(use_threads=False)
 
 
 def in_visits(decode: Callable[[], Tables], row: int, size: int) -> Tables:
@@ -25,7 +26,7 @@ def in_visits(decode: Callable[[], Tables], row: int, size: int) -> Tables:
             tables = iter(())  # closes the reader
             pa.default_memory_pool().release_unused()  # what is kept is in Python's memory, which can't reuse Arrow's
         while kept:
-            yield kept[0][0], unpacked(kept.popleft()[1])
+            yield kept[0][0], _unpacked(kept.popleft()[1])
         if is_last:
             yield from tables
             return
@@ -42,9 +43,20 @@ def _one_visit(tables: Tables, row: int, size: int) -> tuple[deque[tuple[int, by
         # A run of long rows makes a table far larger than was asked for, so it is unpacked a part at a time.
         step = max(len(table) * size // (2 * table.get_total_buffer_size() + 1), 1)
         for at in range(max(row - first, 0), len(table), step):
-            kept.append((first + at, packed(table.slice(at, step))))
+            kept.append((first + at, _packed(table.slice(at, step))))
             packed_bytes += len(kept[-1][1])
         row, kept_bytes = first + len(table), kept_bytes + table.get_total_buffer_size()
         if packed_bytes >= size:
             return kept, row, passed_bytes > _MOST_PASSED * kept_bytes
     return kept, row, True
+
+
+def _packed(table: pa.Table) -> bytes:
+    """As Python's bytes: small tables left in Arrow's own memory kept three times their size from reuse."""
+    with pa.ipc.new_stream(sink := pa.BufferOutputStream(), table.schema, options=_PACKING) as writer:
+        writer.write_table(table)
+    return sink.getvalue().to_pybytes()
+
+
+def _unpacked(data: bytes) -> pa.Table:
+    return pa.ipc.open_stream(data, options=_UNPACKING).read_all()

@@ -12,7 +12,7 @@ from collections.abc import Iterator
 from typing import NamedTuple
 from zlib import adler32
 
-from hf_reshard.formats.tar.stream import Source
+from hf_reshard.formats.tar.stream import ByteStream
 from hf_reshard.sizes import MIB
 
 BLOCK = 512
@@ -59,7 +59,7 @@ def is_header(block: bytes) -> bool:
     )
 
 
-def members(source: Source) -> Iterator[Member]:
+def members(source: ByteStream) -> Iterator[Member]:
     """From a header on, to the end of the file."""
     has_ended, first, described = False, None, dict[bytes, bytes]()
     while True:
@@ -110,7 +110,7 @@ def _name(header: bytes, described: dict[bytes, bytes]) -> str:
     return name.decode(errors="backslashreplace")
 
 
-def _description(kind: int, source: Source, size: int, offset: int) -> dict[bytes, bytes]:
+def _description(kind: int, source: ByteStream, size: int, offset: int) -> dict[bytes, bytes]:
     """Of the next member: GNU's long name, or PAX's records."""
     if size > _LONGEST_DESCRIPTION:
         raise BadTar(offset, "a header is too long")

@@ -17,7 +17,7 @@ from hf_reshard.errors import DataError, printable, warn
 from hf_reshard.formats.content import Content
 from hf_reshard.formats.tar.headers import BLOCK, BadTar, CutTar, members
 from hf_reshard.formats.tar.members import last_ending
-from hf_reshard.formats.tar.stream import Packed, Plain, Source
+from hf_reshard.formats.tar.stream import ByteStream, Packed, Plain
 from hf_reshard.sizes import KIB, MIB
 from hf_reshard.storage.cells import CutStream
 from hf_reshard.storage.files import SHIFT, File
@@ -138,7 +138,7 @@ class Samples:
             self._content.index.put(self._file, self._kind, marks)
         return len(marks)
 
-    def _source(self, origin: int, hi: int, wanted: Wanted) -> Source:
+    def _source(self, origin: int, hi: int, wanted: Wanted) -> ByteStream:
         if not self._content.direct:
             return Packed(self._content, origin, hi, wanted.read_size, wanted.offsets)
         worth_skipping = wanted.remote_gap if self._file.remote else 2 * KIB

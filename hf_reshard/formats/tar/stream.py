@@ -6,14 +6,14 @@ from typing import Protocol
 from hf_reshard.formats.content import Content
 from hf_reshard.sizes import KIB
 from hf_reshard.storage import reading
-from hf_reshard.storage.compression import Segment
+from hf_reshard.storage.cells import Segment
 from hf_reshard.storage.files import SHIFT, File
 
 _MARGIN = KIB  # the small members of one sample may be a block or two longer than those of the last
 _LARGEST_FIRST_READ = 8 * KIB  # where more lay between two gaps, it held an image that was a little too small to skip
 
 
-class Source(Protocol):
+class ByteStream(Protocol):
     @property
     def offset(self) -> int:
         """Of the next byte, once decompressed."""

@@ -25,7 +25,7 @@ from hf_reshard.migrations.streams.shuffle import Request
 from hf_reshard.migrations.streams.sources import Absent, Picked
 from hf_reshard.seeds import derive
 from hf_reshard.stages import orders, schedule
-from hf_reshard.stages.schedule import Stage, Weights
+from hf_reshard.stages.schedule import ScheduleStage, Weights
 from hf_reshard.work.shares import Rank, Share, Turn
 
 
@@ -49,7 +49,7 @@ class Blend(Combination):
     names: tuple[str, ...]
     weights: Weights | None
     shares: tuple[Fraction, ...] | None
-    schedule: tuple[Stage, ...]
+    schedule: tuple[ScheduleStage, ...]
     strategy: str
     in_sequence: bool
     rows_wanted: int | None
@@ -115,13 +115,13 @@ class Blend(Combination):
         """In one pass over each source."""
         return [self.sources[n].count(self.of_source(context, n).but(epoch=0)) for n in range(len(self.names))]
 
-    def stages(self, context: Context) -> list[Stage]:
+    def stages(self, context: Context) -> list[ScheduleStage]:
         def by_rows() -> list[float]:
             rows = self._rows(context) if len(self.names) > 1 else [1]
             return [max(count, 1e-9) / max(sum(rows), 1) for count in rows]
 
         weights = self.weights or tuple(Address(0, False, self.per_rank).kept(context, "weights", by_rows))
-        return [Stage(0, weights), *self.schedule]
+        return [ScheduleStage(0, weights), *self.schedule]
 
     def _stage_totals(self, context: Context) -> list[list[int]]:
         """In each stage, how many rows each source gives to one process that reads the whole blend."""

@@ -22,7 +22,7 @@ from transformers import EvalPrediction
 
 from hf_reshard.training.group import Group
 from hf_reshard.training.mixin import _compat
-from hf_reshard.training.mixin.feeds import Collate, Repeats
+from hf_reshard.training.mixin.feeds import CollateFunction, Repeats
 from hf_reshard.training.mixin.readers import OneReader, lent, own_part
 from hf_reshard.work.scan_cache import worker
 
@@ -30,19 +30,19 @@ Numbered = tuple[int, Any]  # a row, with a number that grows in the dataset's o
 _ROWS_OF_A_WORKER = 2**40  # more than there can be
 
 
-class Step(NamedTuple):
+class EvaluationStep(NamedTuple):
     own: list[Numbered]  # this rank's rows
     distinct: int  # how many rows of all ranks count; those after them are repeats
 
 
-def steps_in_order(reader: OneReader, size: int, ranks: Group | None) -> Iterator[Step]:
+def steps_in_order(reader: OneReader, size: int, ranks: Group | None) -> Iterator[EvaluationStep]:
     """The batches that one process would make of a `Dataset`."""
     numbers = count()
     for rows in reader:
         yield from _steps_of_rows([(next(numbers), row) for row in rows], size, ranks)
 
 
-def steps_of_prompts(reader: OneReader, repeats: Repeats, ranks: Group | None) -> Iterator[Step]:
+def steps_of_prompts(reader: OneReader, repeats: Repeats, ranks: Group | None) -> Iterator[EvaluationStep]:
     """For a trainer that generates: a step holds all the copies of each of its prompts."""
     numbers = count()
     fewest = ranks.size // math.gcd(ranks.size, repeats.copies) if ranks else 1
@@ -56,7 +56,7 @@ def with_worker(rows: list[Any]) -> tuple[int, list[Any]]:
     return worker()[0], rows
 
 
-def steps_from_shares(loader: Any, size: int, ranks: Group | None) -> Iterator[Step]:
+def steps_from_shares(loader: Any, size: int, ranks: Group | None) -> Iterator[EvaluationStep]:
     """For large data, which every worker helps to read. The rows of their short last batches are put together."""
     rank, numbers, short = ranks.rank if ranks else 0, count(), list[Numbered]()
 
@@ -75,25 +75,27 @@ def steps_from_shares(loader: Any, size: int, ranks: Group | None) -> Iterator[S
         last.extend((yield from lent(full_batches(), ranks)))
 
     for batch in every_step():
-        yield Step(batch, size * (ranks.size if ranks else 1))
+        yield EvaluationStep(batch, size * (ranks.size if ranks else 1))
     last += [ranks.broadcast(short, source) for source in range(ranks.size)] if ranks else [short]
     yield from _steps_of_rows(list(chain.from_iterable(last)), size, ranks)
 
 
-def _steps_of_rows(rows: list[Numbered], size: int, ranks: Group | None) -> Iterator[Step]:
+def _steps_of_rows(rows: list[Numbered], size: int, ranks: Group | None) -> Iterator[EvaluationStep]:
     batches = [rows[start : start + size] for start in range(0, len(rows), size)]
     full, each = len(rows) // size, ranks.size if ranks else 1
     for alike in batches[:full], batches[full:]:
         yield from _steps_of_units(alike, each, each, ranks)
 
 
-def _steps_of_units(units: list[list[Numbered]], fewest: int, most: int, ranks: Group | None) -> Iterator[Step]:
+def _steps_of_units(
+    units: list[list[Numbered]], fewest: int, most: int, ranks: Group | None
+) -> Iterator[EvaluationStep]:
     """`units` are equally long. The ranks can share a multiple of `fewest` of them, and `most` fill a step."""
     while units:
         taken = min(len(units) - len(units) % fewest, most)
         taken = taken or max(divisor for divisor in range(1, len(units) + 1) if fewest % divisor == 0)
         rows, units = list(chain.from_iterable(units[:taken])), units[taken:]
-        yield Step(own_part(rows * max(fewest // taken, 1), ranks), len(rows))
+        yield EvaluationStep(own_part(rows * max(fewest // taken, 1), ranks), len(rows))
 
 
 class Evaluation:
@@ -101,9 +103,11 @@ class Evaluation:
 
     remainder = -1  # tells accelerate that it has nothing to cut off
 
-    def __init__(self, steps: Callable[[], Iterable[Step]], size: int, ranks: Group | None, collate: Collate) -> None:
+    def __init__(
+        self, steps: Callable[[], Iterable[EvaluationStep]], size: int, ranks: Group | None, collate: CollateFunction
+    ) -> None:
         self._steps, self._size, self._ranks, self._collate = steps, size, ranks, collate
-        self._step = Step([], 0)
+        self._step = EvaluationStep([], 0)
         self._numbers: list[list[int]] = []  # for each step, those of this rank's rows that count
         self.rows_by_step: list[int] = []
         self.end_of_dataloader = False

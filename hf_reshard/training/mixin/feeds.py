@@ -11,10 +11,10 @@ from hf_reshard.training.group import Group
 from hf_reshard.training.mixin.readers import OneReader, own_part
 from hf_reshard.training.steps import filled
 
-Collate = Callable[[list[Any]], Any]
+CollateFunction = Callable[[list[Any]], Any]
 
 
-class Feed(ABC):
+class TrainingBatches(ABC):
     """It has no `set_epoch`, since its loader keeps the epoch: after a change of ranks, `Trainer` can't tell it."""
 
     def __init__(self, loader: Any, to_device: Callable[[Any], Any]) -> None:
@@ -42,7 +42,7 @@ class Feed(ABC):
         return self
 
 
-class FromShares(Feed):
+class BatchesFromShares(TrainingBatches):
     """Each rank reads its own share."""
 
     def __init__(
@@ -50,7 +50,7 @@ class FromShares(Feed):
         dataset: Any,
         size: int,
         ranks: Group | None,
-        collate: Collate,
+        collate: CollateFunction,
         to_device: Callable[[Any], Any],
         options: dict[str, Any],
     ) -> None:
@@ -67,7 +67,7 @@ class FromShares(Feed):
         yield from self.loader
 
 
-def _collate_filled(collate: Collate, size: int, rows: list[Any]) -> Any:
+def _collate_filled(collate: CollateFunction, size: int, rows: list[Any]) -> Any:
     return collate(filled(rows, size))
 
 
@@ -95,7 +95,7 @@ class Repeats(NamedTuple):
         return [copy.deepcopy(row) if number else row for row in rows for number in range(self.copies)]
 
 
-class InOrder(Feed):
+class BatchesInOrder(TrainingBatches):
     """The steps hold the rows in the dataset's own order, as a `Dataset`'s sampler would deal them."""
 
     def __init__(
@@ -103,7 +103,7 @@ class InOrder(Feed):
         reader: OneReader,
         repeats: Repeats,
         ranks: Group | None,
-        collate: Collate,
+        collate: CollateFunction,
         to_device: Callable[[Any], Any],
     ) -> None:
         super().__init__(reader, to_device)

@@ -2,8 +2,9 @@
 
 from hf_reshard.chain.blend.operation import Blend
 from hf_reshard.chain.blend.spec import seeded
-from hf_reshard.chain.op import Op, RowStep, Step, trunk
+from hf_reshard.chain.op import Op, shuffle_runs_beneath, stacked, trunk, unstacked
 from hf_reshard.chain.pack import Pack
+from hf_reshard.chain.selections import takes_at_most
 from hf_reshard.chain.shuffle import Shuffle
 from hf_reshard.sizes import MIB
 
@@ -12,8 +13,7 @@ _SMALL_BYTES, _SMALL_ROWS = 16 * MIB, 20_000
 
 def is_small(op: Op) -> bool:
     """Whether one process reads it in seconds, and one buffer holds most of it."""
-    limits = (step.settings()["stop"] for step in trunk(op) if step.name == "take")
-    return op.size <= _SMALL_BYTES or any(rows <= _SMALL_ROWS for rows in limits)
+    return op.size <= _SMALL_BYTES or takes_at_most(op, _SMALL_ROWS)
 
 
 def has_batched_steps(op: Op) -> bool:
@@ -34,29 +34,15 @@ def own_seeds(op: Op) -> set[int]:
     return set().union(*by_source) if all(by_source) and not base.in_sequence else set()
 
 
-def _lets_shuffles_through(step: Step) -> bool:
-    if isinstance(step, RowStep):
-        return step.lets_shuffles_through and not step.depends_on_order
-    return step.only_reorders
-
-
 def shuffled(op: Op, seed: int) -> Op:
     """A blend is shuffled source by source, which keeps its weights and its schedule at every step.
 
     A shuffle above `pack` mixes only inside its buffer, so large data is shuffled beneath it. Neither is done beneath
     a step that selects rows by their place, since it would select others.
     """
-    above: list[Step] = []
-    base = op
-    while isinstance(base, Step) and _lets_shuffles_through(base):
-        above.append(base)
-        base = base.parent
+    base, above = unstacked(op, lambda step: shuffle_runs_beneath(step) or step.only_reorders)
     if isinstance(base, Blend) and not base.in_sequence and base.seed is None:
-        base = seeded(base, seed)
-    elif isinstance(base, Pack) and not is_small(base):
-        base = base.on(shuffled(base.parent, seed))
-    else:
-        return Shuffle(op, seed)
-    for step in reversed(above):
-        base = step.on(base)
-    return base
+        return stacked(seeded(base, seed), above)
+    if isinstance(base, Pack) and not is_small(base):
+        return stacked(base.on(shuffled(base.parent, seed)), above)
+    return Shuffle(op, seed)

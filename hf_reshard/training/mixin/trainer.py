@@ -16,7 +16,14 @@ from hf_reshard.errors import StateError
 from hf_reshard.state.collect import complete_set
 from hf_reshard.training.group import Group, running
 from hf_reshard.training.mixin import _compat, refusals
-from hf_reshard.training.mixin.feeds import Collate, Feed, FromShares, InOrder, Repeats, targets_in
+from hf_reshard.training.mixin.feeds import (
+    BatchesFromShares,
+    BatchesInOrder,
+    CollateFunction,
+    Repeats,
+    TrainingBatches,
+    targets_in,
+)
 from hf_reshard.training.mixin.readers import OneReader
 from hf_reshard.training.mixin.shuffling import has_batched_steps, is_small, own_seeds, shuffled
 
@@ -49,7 +56,7 @@ class TrainerMixin(_compat.TrainerSteps):
     get_tp_size: Callable[[], int]
     get_cp_size: Callable[[], int]
     _checkpoint: Path | None = None
-    _feed: Feed | None = None
+    _feed: TrainingBatches | None = None
     _progress: Mapping[str, float] = {}
     _loss_divisors: Sequence[float] = ()  # for the batches that are left of this update
 
@@ -129,7 +136,7 @@ class TrainerMixin(_compat.TrainerSteps):
     def _worker_options(self) -> dict[str, Any]:
         return {name: getattr(self.args, f"dataloader_{name}", None) for name in _WORKER_OPTIONS}
 
-    def _collator(self, dataset: Any) -> Collate:
+    def _collator(self, dataset: Any) -> CollateFunction:
         from hf_reshard.training.mixin.packed_rows import collator_for
 
         return collator_for(self, dataset._op)
@@ -200,7 +207,7 @@ class TrainerMixin(_compat.TrainerSteps):
         self.train_loader = self._feed.loader
         return self._feed
 
-    def _new_feed(self, dataset: Any, **chosen: Any) -> Feed:
+    def _new_feed(self, dataset: Any, **chosen: Any) -> TrainingBatches:
         """`chosen` are options of the loader that replace the defaults."""
         from transformers.trainer_utils import seed_worker
 
@@ -222,11 +229,11 @@ class TrainerMixin(_compat.TrainerSteps):
         else:
             options.setdefault("even", is_counted and ("drop" if options["drop_last"] else "pad"))
             size = 1 if self._has_max_tokens else size
-            return FromShares(dataset, size, ranks, self._collator(dataset), self._to_device, options)
+            return BatchesFromShares(dataset, size, ranks, self._collator(dataset), self._to_device, options)
         collate = options.pop("collate_fn", None) or self._collator(dataset)
         del options["group"]
         reader = OneReader(dataset, repeats.prompts, ranks, is_counted, **options)
-        return InOrder(reader, repeats, ranks, collate, self._to_device)
+        return BatchesInOrder(reader, repeats, ranks, collate, self._to_device)
 
     def _length_column(self, dataset: Any) -> str:
         """As `Trainer` chooses it."""
@@ -264,7 +271,7 @@ class TrainerMixin(_compat.TrainerSteps):
             if self.args.should_save:
                 Path(folder, STATE_FILE).write_text(json.dumps(state))
 
-    def _resumed_feed(self, mixed: Any, checkpoint: Path) -> Feed:
+    def _resumed_feed(self, mixed: Any, checkpoint: Path) -> TrainingBatches:
         """`mixed` is the training set with our shuffle. A run whose state has no place for that goes on without it."""
         try:
             state = _read_state(checkpoint)
@@ -310,7 +317,7 @@ class TrainerMixin(_compat.TrainerSteps):
         return feed.loader.epoch - self._first_epoch, done * self.args.gradient_accumulation_steps
 
     def get_resumed_dataloader(self, dataloader: Any, num_batches: int) -> Any:
-        if not isinstance(dataloader, Feed):
+        if not isinstance(dataloader, TrainingBatches):
             return super().get_resumed_dataloader(dataloader, num_batches)  # type: ignore[misc]
         self.load_random_state(str(self._checkpoint))
         return dataloader

@@ -32,7 +32,7 @@ def data(folder):
 @pytest.fixture
 def uncounted(monkeypatch):
     """As if the files were too large to count."""
-    monkeypatch.setattr("hf_reshard.hf.reading._QUICKLY_COUNTED_BYTES", 0)
+    monkeypatch.setattr("hf_reshard.hf.iteration._QUICKLY_COUNTED_BYTES", 0)
 
 
 class Epochs(TrainerCallback):

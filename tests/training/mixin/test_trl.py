@@ -81,7 +81,7 @@ def test_a_shuffled_epoch_in_one_update_has_the_loss_of_a_dataset(folder, make, 
 @pytest.mark.parametrize("is_counted", [True, False])
 @pytest.mark.parametrize("make", [dpo, reward])
 def test_an_epoch_ends_with_batches_of_one_size(folder, make, is_counted, monkeypatch):
-    monkeypatch.setattr("hf_reshard.hf.reading._QUICKLY_COUNTED_BYTES", 10**9 * is_counted)
+    monkeypatch.setattr("hf_reshard.hf.iteration._QUICKLY_COUNTED_BYTES", 10**9 * is_counted)
     run = make(mixed_in, folder, shared(folder / "data.jsonl", pairs(23)), per_device_train_batch_size=4, max_steps=8)
     run.train()
     assert len(logged(run)) == 8

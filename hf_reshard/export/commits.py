@@ -8,8 +8,7 @@ from typing import Any
 from huggingface_hub import CommitInfo, CommitOperationAdd, HfApi
 from huggingface_hub.errors import HfHubHTTPError
 
-from hf_reshard.export.hub_calls import passing, quota_wait
-from hf_reshard.export.repository import Repository
+from hf_reshard.export.repository import Repository, passing, quota_wait
 from hf_reshard.storage.retry import Backoff
 
 # After a gateway's timeout the Hub may still be at work. A second try then would open a second pull request.

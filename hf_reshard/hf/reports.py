@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from concurrent.futures import Executor
 from typing import Any
 
-from hf_reshard.hf.selecting import Selecting
+from hf_reshard.hf.subsets import Subsets
 from hf_reshard.reading.consumer_pass import ConsumerPass
 from hf_reshard.reading.counting import count_rows
 from hf_reshard.reports.description import Description
@@ -19,7 +19,7 @@ from hf_reshard.state.collect import complete_set
 from hf_reshard.state.job import JOB_KEY, JobState
 
 
-class Looking(Selecting):
+class Reports(Subsets):
     def count(self, *, num_proc: int | None = None, executor: Executor | None = None) -> int:
         """The exact number of rows: from footers or a newline scan where that will do, else by running the chain.
 

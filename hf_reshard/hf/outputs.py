@@ -13,10 +13,9 @@ import pyarrow as pa
 from hf_reshard.errors import warn
 from hf_reshard.export import folder, frames, single
 from hf_reshard.export.location import Location
-from hf_reshard.export.parts import Epoch
-from hf_reshard.export.workers import Workers
-from hf_reshard.export.writers import CsvWriter, Format, JsonLinesWriter, ParquetWriter
-from hf_reshard.hf.reading import Reading
+from hf_reshard.export.parts import Epoch, Workers
+from hf_reshard.export.writers import CsvWriter, JsonLinesWriter, OutputFormat, ParquetWriter
+from hf_reshard.hf.iteration import Iteration
 from hf_reshard.progress import progress
 from hf_reshard.rows import Rows, concat
 from hf_reshard.schema.convert import columns_from_rows
@@ -29,14 +28,14 @@ if TYPE_CHECKING:
 
 def push_splits(splits: dict[str, Epoch], num_shards: Mapping[Any, Any], arguments: Mapping[str, Any]) -> CommitInfo:
     """Behind both `push_to_hub` methods, whose `arguments` it takes by name."""
-    from hf_reshard.export.hub import Push, push
+    from hf_reshard.export.push import Push, push
 
     how = Push(**{one.name: arguments[one.name] for one in fields(Push)})
     counts = {str(split): count for split, count in num_shards.items() if count is not None}
     return push(splits, how, counts, arguments["token"], Workers(arguments["num_proc"], arguments["executor"]))
 
 
-class Writing(Reading):
+class Outputs(Iteration):
     """Each method reads the whole of the present epoch."""
 
     def _all_rows(self) -> Epoch:
@@ -130,7 +129,7 @@ class Writing(Reading):
             storage_options: Credentials and settings for the URL's file system.
             parquet_writer_kwargs: Those of pyarrow's `ParquetWriter`, such as `compression`.
         """
-        format = Format(ParquetWriter, options={"row_group_size": batch_size, **parquet_writer_kwargs})
+        format = OutputFormat(ParquetWriter, options={"row_group_size": batch_size, **parquet_writer_kwargs})
         return single.write_file(self._all_rows(), path_or_buf, format, storage_options)
 
     def to_json(
@@ -148,7 +147,9 @@ class Writing(Reading):
         to_json_kwargs.pop("num_proc", None)
         options = {"orient": "records", "lines": to_json_kwargs.get("orient", "records") == "records", **to_json_kwargs}
         if {"force_ascii": False, **options} == {"orient": "records", "lines": True, "force_ascii": False}:
-            return single.write_file(self._all_rows(), path_or_buf, Format(JsonLinesWriter, codec), storage_options)
+            return single.write_file(
+                self._all_rows(), path_or_buf, OutputFormat(JsonLinesWriter, codec), storage_options
+            )
         warn(f"to_json({', '.join(to_json_kwargs)}) is written by pandas, which keeps 15 decimal places at most")
 
         def make(scratch: str) -> str:
@@ -178,7 +179,7 @@ class Writing(Reading):
         """
         codec = single.codec_for(path_or_buf, to_csv_kwargs.pop("compression", "infer"))
         to_csv_kwargs.pop("num_proc", None)
-        format = Format(CsvWriter, codec, {**to_csv_kwargs, "escape_formulas": escape_formulas})
+        format = OutputFormat(CsvWriter, codec, {**to_csv_kwargs, "escape_formulas": escape_formulas})
         return single.write_file(self._all_rows(), path_or_buf, format, storage_options)
 
     def to_sql(self, name: str, con: Any, batch_size: int | None = None, **sql_writer_kwargs: Any) -> int:

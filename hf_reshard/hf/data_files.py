@@ -1,22 +1,28 @@
-"""Which of a folder's files are its data, as stock `datasets` would choose them, unless it would choose side files."""
+"""Which files of a folder or a zip are its data: those that stock `datasets` would choose, without side files."""
 
 import re
 from collections import Counter, defaultdict
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 
 from hf_reshard.errors import DataError, UnsupportedError, printable, warn
 from hf_reshard.formats.base import suffix_of
-from hf_reshard.formats.finding import find_files
-from hf_reshard.formats.side_files import SMALL_BYTES, stem_of
+from hf_reshard.formats.file_selection import find_files
+from hf_reshard.formats.side_files import SMALL_BYTES, is_side_name, stem_of
 from hf_reshard.formats.table import FORMATS, SUFFIXES
 from hf_reshard.hf import _compat
-from hf_reshard.storage import compression, reading
+from hf_reshard.storage import reading
+from hf_reshard.storage.codecs import CODEC_SUFFIXES, codec_of
 from hf_reshard.storage.files import Access, File, location_of
-from hf_reshard.storage.zips import is_zip, member_names
+from hf_reshard.storage.index import Index
+from hf_reshard.storage.threads import REQUESTS_AT_ONCE, ahead
+from hf_reshard.storage.zips import is_zip, member_file, member_names
 
 BUILDERS = ("json", "csv", "text", "parquet", "arrow", "webdataset")  # the stock builders whose work we do
 _ARCHIVES, _ZIPS_LOOKED_IN = ("webdataset", "zip"), 10
 _PLAIN_STEM = re.compile(r"[a-z]+([-_]?\d+(-of-\d+.*)?)?")  # as in train.csv, or train-00000-of-00002.parquet
+
+_NEED_OTHER_FILES = ("megatron", "mds")
 
 
 class Optional(str):
@@ -60,7 +66,7 @@ def _could_be(file: File, builder: str) -> bool:
     if not starts or SUFFIXES.get(suffix_of(file)) in (builder, {"json": "jsonl"}.get(builder, builder)):
         return True
     head = reading.read(file, 0, min(file.size, 512))
-    return head.lstrip().startswith(starts) or bool(compression.codec_of(head)) or head.startswith(b"PK")
+    return head.lstrip().startswith(starts) or bool(codec_of(head)) or head.startswith(b"PK")
 
 
 def _of_known_formats(files: list[File]) -> list[File]:
@@ -172,3 +178,32 @@ def refuse_splits_of_side_files(in_splits: list[File], list_folder: Callable[[],
                 "name the data with data_files="
             )
         )
+
+
+def with_members(files: list[File], format: str | None, index: Index) -> list[File]:
+    """`files`, with each zip replaced by its data files. `format` is the one that was stated, or a builder's name."""
+    if not any(map(is_zip, files)):
+        return files
+    depth = REQUESTS_AT_ONCE if files[0].remote else 0
+    found = ahead(lambda file: _data_in(file, format, index) if is_zip(file) else [file], files, depth)
+    return [member for members in found for member in members]
+
+
+def _data_in(archive: File, format: str | None, index: Index) -> list[File]:
+    entries = member_names(archive, index)
+    names = [name for name in entries if format == "text" or not is_side_name(name.rpartition("/")[2])]
+    kinds = {name: SUFFIXES.get(suffix_of(replace(archive, url=f"/{name}"))) for name in names}
+    if format:
+        alike = {"json", "jsonl"} if FORMATS[format].is_json else {format}
+        names = [name for name in names if kinds[name] in alike] or names
+    else:
+        known = [name for name in names if kinds[name] not in (None, *_NEED_OTHER_FILES)]
+        if names and 2 * len(known) <= len(names):
+            raise UnsupportedError(f"{archive.name}: this zip holds media or unknown files; for data, state format=")
+        names = [name for name in known if kinds[name] != "text"] or known  # text beside other data is notes
+
+    def is_plain_needed(name: str) -> bool:
+        kind = kinds[name] or format
+        return name.lower().endswith(tuple(CODEC_SUFFIXES)) or bool(kind and FORMATS[kind].reader.columnar)
+
+    return [member_file(archive, name, entries[name], is_plain_needed(name)) for name in names]

@@ -1,4 +1,4 @@
-"""The stock `IterableDataset` methods that return a dataset: each checks its arguments and names an operation."""
+"""The methods that add a step to a dataset, most of them stock: each checks its arguments and names an operation."""
 
 from __future__ import annotations
 
@@ -18,6 +18,7 @@ from hf_reshard.chain.function import Call
 from hf_reshard.chain.layout import Lanes
 from hf_reshard.chain.map import BatchedMap, Map
 from hf_reshard.chain.op import Op, Step
+from hf_reshard.chain.pack import pack
 from hf_reshard.chain.repeat import Repeat
 from hf_reshard.chain.selections import Slice
 from hf_reshard.chain.shuffle import Reshard, Shuffle
@@ -26,8 +27,8 @@ from hf_reshard.errors import warn
 from hf_reshard.hf import _compat
 from hf_reshard.hf.advice import warn_of_unmixed_documents
 from hf_reshard.hf.distributed import SPLIT_TWICE
+from hf_reshard.hf.iteration import Iteration
 from hf_reshard.hf.options import sharding_of
-from hf_reshard.hf.reading import Reading
 from hf_reshard.rows.formatter import UNFORMATTED
 from hf_reshard.schema.convert import to_table
 from hf_reshard.schema.unify import features_of
@@ -36,7 +37,7 @@ from hf_reshard.sizes import names_of, whole_number
 Columns = str | list[str]
 
 
-class Chaining(Reading):
+class Steps(Iteration):
     """Each method gives a new dataset with one more step, and reads nothing."""
 
     @property
@@ -180,6 +181,40 @@ class Chaining(Reading):
             raise ValueError("batch() needs batch_size or by_column")
         size = None if batch_size is None else whole_number(batch_size, "batch_size", 1)
         return self._then(Batch(self._op, size, self._known(by_column or (), "by_column"), drop_last_batch))
+
+    def pack(
+        self,
+        seq_len: int,
+        *,
+        tokenizer: Any = None,
+        column: str | None = None,
+        eos: int | str | bool | None = None,
+        shift_labels: bool = False,
+        columns: str | list[str] | None = None,
+        strategy: str = "wrap",
+        overflow: str | None = None,
+        boundaries: bool = False,
+        bos: int | str | None = None,
+        keep: str | list[str] | None = None,
+    ) -> Self:
+        """Rows of `seq_len` `input_ids`, each made of several documents.
+
+        Args:
+            seq_len: Tokens in a row: exactly so many under "wrap", and at most so many under "best_fit".
+            tokenizer: A `tokenizers` or `transformers` object, a file, a folder or a Hub name, if the rows are text.
+            column: The text or token ids; by default "text" with a tokenizer, and "input_ids" without.
+            eos: A token or id to end each document with, or False. By default the tokenizer's, for text.
+            shift_labels: Whether to add `labels`: the token that follows each one.
+            columns: Lists with a value for each token, such as ["input_ids", "labels"], to be packed in step.
+            strategy: "wrap" cuts documents where a row ends. "best_fit" keeps them whole.
+            overflow: Under "best_fit", "split", "truncate" or "drop" a longer document. By default it is an error.
+            boundaries: Whether to add `position_ids`, which restart at each document, and `seq_lengths`. No label is
+                then learnt from another document.
+            bos: A token or id to begin each document with.
+            keep: Other columns, whose values are listed for the documents in each row.
+        """
+        options = {name: value for name, value in locals().items() if name != "self"}
+        return self._then(pack(self._op, **options))
 
     def add_column(self, name: str, column: Any) -> Self:
         if name in (self.features or ()):

@@ -12,8 +12,9 @@ from datasets import DatasetInfo, Features, IterableDataset
 
 from hf_reshard.chain.columns import Cast
 from hf_reshard.chain.layout import EqualShard, Shard
-from hf_reshard.chain.op import Op, trunk
+from hf_reshard.chain.op import Op
 from hf_reshard.chain.resumed import rebuilt, unsplit
+from hf_reshard.chain.selections import takes_at_most
 from hf_reshard.errors import warn
 from hf_reshard.hf import _compat
 from hf_reshard.hf._compat_mixing import StockView
@@ -45,7 +46,7 @@ class _NoLength(TypeError, AttributeError):
     """Libraries ask in two ways: they catch the TypeError of `len()`, or use `hasattr`."""
 
 
-class Reading(StockView, IterableDataset):
+class Iteration(StockView, IterableDataset):
     """The base of `ShardedDataset`. It holds the chain, the format, the epoch, and the pass that is under way."""
 
     def __init__(
@@ -145,12 +146,7 @@ class Reading(StockView, IterableDataset):
     def _is_quick_to_count(self) -> bool:
         """For deciding whether ranks get equal numbers of rows though the user hasn't asked for a count."""
         op = self._plan.op
-        if not self._can_be_even():
-            return False
-        limits = (step for step in trunk(op) if step.name == "take")
-        return op.size <= _QUICKLY_COUNTED_BYTES or any(
-            step.settings()["stop"] <= _QUICKLY_COUNTED_ROWS for step in limits
-        )
+        return self._can_be_even() and (op.size <= _QUICKLY_COUNTED_BYTES or takes_at_most(op, _QUICKLY_COUNTED_ROWS))
 
     @property
     def num_shards(self) -> int:

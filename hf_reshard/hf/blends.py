@@ -17,8 +17,8 @@ from hf_reshard.hf import _compat
 from hf_reshard.hf.dataset import ShardedDataset
 from hf_reshard.hf.dataset_dict import ShardedDatasetDict
 from hf_reshard.hf.load import load_dataset
-from hf_reshard.hf.opening import list_groups, named_sizes, open_sources, patterns_of
 from hf_reshard.hf.options import parse_options
+from hf_reshard.hf.sources import list_groups, named_sizes, open_sources, patterns_of
 from hf_reshard.reading.plan import ReadPlan
 from hf_reshard.sizes import whole_number
 from hf_reshard.storage.files import Access, File

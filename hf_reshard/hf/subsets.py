@@ -11,13 +11,13 @@ from hf_reshard.chain.op import Op, stacked, unstacked
 from hf_reshard.chain.sample.operation import Sample
 from hf_reshard.chain.split_steps import Key
 from hf_reshard.hf import _compat
-from hf_reshard.hf.chaining import Chaining
 from hf_reshard.hf.dataset_dict import ShardedDatasetDict
 from hf_reshard.hf.indexed import IndexedDataset
+from hf_reshard.hf.steps import Steps
 from hf_reshard.sizes import parse_size, whole_number
 
 
-class Selecting(Chaining):
+class Subsets(Steps):
     def sample(
         self, n: int | None = None, *, seed: int = 0, per_file: int | None = None, max_bytes: int | str | None = "1GB"
     ) -> Self:

@@ -13,10 +13,10 @@ from hf_reshard.chain.blend.spec import training_split
 from hf_reshard.chain.sources import Source, file_sources
 from hf_reshard.cli.arguments import LOADER_OPTIONS
 from hf_reshard.formats.table import SUFFIXES
-from hf_reshard.hf.blending import blend, load_source, named_sources
+from hf_reshard.hf.blends import blend, load_source, named_sources
 from hf_reshard.hf.dataset import ShardedDataset
 from hf_reshard.hf.load import load_dataset
-from hf_reshard.storage.compression import CODEC_SUFFIXES
+from hf_reshard.storage.codecs import CODEC_SUFFIXES
 
 _ROW_OPTIONS = ("columns", "filters", "rename", "drop_null", "id_column")
 

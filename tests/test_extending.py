@@ -1,4 +1,4 @@
-"""The recipes in docs/architecture.md are true: its format and its operation work with nothing but their one line."""
+"""The recipes in docs/contributing.md are true: its format and its operation work with nothing but their one line."""
 
 import pytest
 
@@ -10,7 +10,7 @@ from tests.test_docs import ROOT, examples
 @pytest.fixture(scope="module")
 def recipes():
     names = {"__name__": __name__}
-    for example in examples(ROOT / "docs" / "architecture.md"):
+    for example in examples(ROOT / "docs" / "contributing.md"):
         exec(example["code"], names)
     return names
 

@@ -41,9 +41,9 @@ def permutation(seed: int, count: int) -> np.ndarray:
     """The order that sorts `hashes`, which is a bijection and so has no ties."""
     keys, bits = hashes(seed, count), np.uint64(count.bit_length())
     # Sorting is twice as fast as `argsort`, so each key carries its number in place of its lowest bits.
-    tagged = np.sort(keys >> bits << bits | np.arange(count, dtype=np.uint64))
+    tagged = np.sort(((keys >> bits) << bits) | np.arange(count, dtype=np.uint64))
     kept = tagged >> bits
-    return np.argsort(keys) if (kept[1:] == kept[:-1]).any() else (tagged ^ kept << bits).astype(np.intp)
+    return np.argsort(keys) if (kept[1:] == kept[:-1]).any() else (tagged ^ (kept << bits)).astype(np.intp)
 
 
 def distinct(seed: int, count: int, total: int) -> list[int]:
@@ -53,6 +53,6 @@ def distinct(seed: int, count: int, total: int) -> list[int]:
     found: dict[int, None] = {}
     drawn = 0
     while len(found) < count:
-        found.update(dict.fromkeys(value * total >> 64 for value in hashes(seed, count, drawn).tolist()))
+        found.update(dict.fromkeys((value * total) >> 64 for value in hashes(seed, count, drawn).tolist()))
         drawn += count
     return list(found)[:count]

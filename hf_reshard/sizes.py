@@ -23,7 +23,7 @@ def parse_size(value: int | str, option: str) -> int:
         if match := _SIZE.fullmatch(value):
             power = "kmgtp".index(match[2].lower()) + 1 if match[2] else 0
             size = int(Decimal(match[1]) * (1024 if match[3] else 1000) ** power)
-    elif not isinstance(value, bool) and (hasattr(value, "__index__") or isinstance(value, float) and value % 1 == 0):
+    elif not isinstance(value, bool) and (hasattr(value, "__index__") or (isinstance(value, float) and value % 1 == 0)):
         size = int(value)
     if size < 1:
         raise ValueError(f'{option}={value!r} is not a size; give a positive number of bytes or text such as "1GB"')
@@ -47,7 +47,12 @@ def format_size(size: float) -> str:
 
 
 def names_of(value: Any, option: str) -> tuple[str, ...]:
-    names = (value,) if isinstance(value, str) else tuple(value) if hasattr(value, "__iter__") else (None,)
+    if isinstance(value, str):
+        names: tuple[Any, ...] = (value,)
+    elif hasattr(value, "__iter__"):
+        names = tuple(value)
+    else:
+        names = (None,)
     if not all(isinstance(name, str) for name in names):
         raise ValueError(f"{option}={value!r} must be a column name or a list of them")
     return names

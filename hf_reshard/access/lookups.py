@@ -117,7 +117,8 @@ class IndexLookup(Lookup):
 
     def chunks(self, ids: np.ndarray) -> list[Chunk]:
         """One a row, since the indices in a chunk must follow each other."""
-        rows, marks = self.rows(ids), (CountMark(0, index, None) for index in self.indices.numbers[ids].tolist())
+        rows = self.rows(ids)
+        marks = (CountMark(0, index, None) for index in self.indices.numbers[ids].tolist())
         return [Chunk(rows.slice(n, n + 1), lambda _, mark=mark: mark) for n, mark in enumerate(marks)]  # type: ignore[misc]
 
 
@@ -151,7 +152,8 @@ class ZipLookup(Lookup):
         rows = [dict.fromkeys(self.op.hints) for _ in ids]
         for source, column in zip(self.sources, self.source_ids, strict=True):
             own = column.numbers[ids]
-            if len(places := np.flatnonzero(own >= 0)):
+            places = np.flatnonzero(own >= 0)
+            if len(places):
                 for place, row in zip(places.tolist(), source.rows(own[places]).dicts(), strict=True):
                     rows[place].update(row)
         return DictRows(rows)
@@ -202,7 +204,8 @@ class GroupLookup(Lookup):
         groups, parts = self.first_outputs.numbers.searchsorted(numbers, "right") - 1, []
         for group in np.unique(groups).tolist():
             firsts = self.first_inputs.numbers
-            first, stop = firsts[group], firsts[group + 1] if group + 1 < len(firsts) else len(self.inputs)
+            first = firsts[group]
+            stop = firsts[group + 1] if group + 1 < len(firsts) else len(self.inputs)
             wanted = numbers[groups == group] - self.first_outputs.numbers[group]
             parts.append(self.made_of(self.parent.chunks(self.inputs.numbers[first:stop]), wanted[-1] + 1).take(wanted))
         return concat(parts)

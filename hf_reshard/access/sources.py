@@ -115,7 +115,8 @@ class FileLookup(Lookup):
 
         def prepared(number: int) -> int:
             """Remote files are scanned side by side, into the index."""
-            if not (reader := files.reader(number)).columnar and files.remote:
+            reader = files.reader(number)
+            if not reader.columnar and files.remote:
                 sum(map(len, places(reader, files.options_of(number))))
             return number
 
@@ -141,17 +142,20 @@ class FileLookup(Lookup):
             for page in places(reader, self.op.files.options_of(number)):
                 self._bytes.extend(page["byte"])
                 self._fractions.extend(page["fraction"] if reader.unit(0) else ())
-                note_bytes(-reached + (reached := int(page["byte"].max(initial=reached))))
+                earlier, reached = reached, int(page["byte"].max(initial=reached))
+                note_bytes(reached - earlier)
             rows = len(self._bytes) - first_byte
             self._bytes.extend([reader.file.size])
             self._fractions.extend([0] if reader.unit(0) else ())
         note_bytes(reader.file.size - reached)
-        has_bytes, has_fractions = len(self._bytes) > first_byte, len(self._fractions) > first_fraction
+        has_bytes = len(self._bytes) > first_byte
+        has_fractions = len(self._fractions) > first_fraction
         firsts = first_byte if has_bytes else None, first_fraction if has_fractions else None
         return _FileRows(number, self.count, rows, *firsts)
 
     def _places_of(self, file: _FileRows) -> _Places | ColumnarReader:
-        if isinstance(reader := self.op.files.reader(file.number), ColumnarReader):
+        reader = self.op.files.reader(file.number)
+        if isinstance(reader, ColumnarReader):
             return reader
         fractions = None if file.first_fraction is None else self._fractions.numbers[file.first_fraction :]
         return _Places(self._bytes.numbers[file.first_byte :][: file.rows + 1], fractions)
@@ -159,7 +163,9 @@ class FileLookup(Lookup):
     def ids_of(self, found: Located) -> np.ndarray:
         """For rows that were read. They are of one file."""
         file = self._rows_of(self.op.files.at(found.position(0)))
-        own, base, count = self._places_of(file), self.op.files.starts[file.number], len(found.offsets)
+        own = self._places_of(file)
+        base = self.op.files.starts[file.number]
+        count = len(found.offsets)
         first, last = (own.rows_before(found.position(row) - base) for row in (0, count - 1))
         if last - first + 1 == count:
             return file.first_id + np.arange(first, last + 1)
@@ -180,11 +186,13 @@ class FileLookup(Lookup):
 
     def token_counts(self, ids: np.ndarray) -> np.ndarray:
         """Of Megatron files' rows."""
-        files, counts = list(self._files.values()), np.empty(len(ids), np.int64)
+        files = list(self._files.values())
+        counts = np.empty(len(ids), np.int64)
         owners = np.searchsorted([file.first_id for file in files], ids, "right") - 1
         for owner in np.unique(owners).tolist():
             file, own = files[owner], owners == owner
-            reader, edges = self.op.files.reader(file.number), self._bytes.numbers[file.first_byte :]
+            reader = self.op.files.reader(file.number)
+            edges = self._bytes.numbers[file.first_byte :]
             assert isinstance(reader, MegatronReader)
             rows = ids[own] - file.first_id
             counts[own] = (edges[rows + 1] - edges[rows]) // reader.token_bytes
@@ -214,7 +222,9 @@ class FileLookup(Lookup):
         decode = getattr(reader, "row_decoder", lambda _: None)(self._scan.request) if self._scan.is_plain else None
         if decode is None or file.first_byte is None:
             return None
-        edges, shift, read = self._bytes.numbers.data, file.first_byte - file.first_id, reading.reader_of(reader.file)
+        edges = self._bytes.numbers.data
+        shift = file.first_byte - file.first_id
+        read = reading.reader_of(reader.file)
 
         def row(id: int) -> Row:
             data = read(edges[id + shift], edges[id + shift + 1])

@@ -41,9 +41,8 @@ class RowTable:
             raise ValueError("a dataset that repeats without end has no length; take(n) rows before indexed()")
         folder, steps, context = Folder.new(), _steps_that_run(plan.op), plan.context(epoch)
         tracer = Tracer(ReadContext(epoch, plan.node), folder, has_values=any(map(_needs_values, steps)))
-        if (
-            not any(step.depends_on_order for step in steps) and not plan.op.per_rank
-        ):  # else it may need only a few files
+        may_need_few_files = plan.op.per_rank or any(step.depends_on_order for step in steps)
+        if not may_need_few_files:
             for source in (tracer.lookup(op) for op in steps if isinstance(op, Source)):
                 source.find_all()
         if (source := _source_of_the_same_rows(plan, context)) is not None:
@@ -66,7 +65,7 @@ def _needs_values(op: Op) -> bool:
     if isinstance(op, Step) and op.joins_rows:
         source, *between = trunk(op.parent)
         return not is_indexed(op, source) or any(step.changes_rows or step.starts_a_pipeline for step in between)
-    return isinstance(op, Filter | Zip) or isinstance(op, Cast) and op.drops_rows
+    return isinstance(op, Filter | Zip) or (isinstance(op, Cast) and op.drops_rows)
 
 
 def _source_of_the_same_rows(plan: ReadPlan, context: ReadContext) -> Source | None:

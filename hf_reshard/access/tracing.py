@@ -233,7 +233,8 @@ class _Grouping:
 
     def ids_of(self, made: Chunk) -> np.ndarray:
         group, kept = made.end.group, self._inputs.kept
-        first, stop = group.start.number + 1 if group.start else 0, group.stop.number + 1
+        first = group.start.number + 1 if group.start else 0
+        stop = group.stop.number + 1
         spans = ((chunk, chunk.after(0).number) for chunk in kept)
         parts = [chunk.part(max(first - at, 0), stop - at) for chunk, at in spans if first - len(chunk) < at < stop]
         kept[:] = [chunk for chunk in kept if chunk.end.number >= stop]

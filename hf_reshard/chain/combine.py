@@ -95,8 +95,9 @@ class Combination(Op):
 
     def conformed(self, stage: Stage, number: int, context: ReadContext, label: dict[str, str] | None = None) -> Stage:
         """A source's rows under the common features, with `label`'s columns added."""
-        source, features, label = self.all_sources[number], self.features, label or {}
-        own, stage = source.features, context.tracer.of_source(self, number, stage) if context.tracer else stage
+        source = self.all_sources[number]
+        if context.tracer:
+            stage = context.tracer.of_source(self, number, stage)
         if changes := labels.renumberings(source.hints, self.hints):
             renumber = Edit(
                 lambda rows: [labels.renumbered_row(row, changes) for row in rows],
@@ -104,13 +105,20 @@ class Combination(Op):
                 source.types,
             )
             stage = edited(stage, renumber)
-        if not label and (features is None or own == features and list(own or ()) == list(features)):
+        common = self.features
+        has_common_columns = common is None or (source.features == common and list(source.features) == list(common))
+        if has_common_columns and not label:
             return stage
-        schema = Schema(features or Features(), nested=source.nested if source.reads_json else Nested.UNION)
-        changed = [name for name in own or () if features is not None and features[name] != (own or {})[name]]
+        return edited(stage, self._conforming(number, context, label or {}))
+
+    def _conforming(self, number: int, context: ReadContext, label: dict[str, str]) -> Edit:
+        source, common = self.all_sources[number], self.features or Features()
+        schema = Schema(common, nested=source.nested if source.reads_json else Nested.UNION)
+        changed = [name for name, own in (source.features or {}).items() if common and common[name] != own]
         # Going through Json text would turn a date or bytes into text, which rows need not suffer.
-        in_arrow = features is not None and (context.arrow or not any(has_json(type_of(features[n])) for n in changed))
-        blank = dict.fromkeys(features or ())
+        turns_to_json = any(has_json(type_of(common[name])) for name in changed)
+        in_arrow = self.features is not None and (context.arrow or not turns_to_json)
+        blank = dict.fromkeys(common)
 
         def on_table(table: pa.Table) -> pa.Table:
             if not in_arrow or not set(table.column_names) <= blank.keys():
@@ -129,7 +137,7 @@ class Combination(Op):
                 context.problems.drift(f"source {number}", misfits[0])
             return rows
 
-        return edited(stage, Edit(on_dicts, on_table, source.types))
+        return Edit(on_dicts, on_table, source.types)
 
     def blocks_of_sources(self, part: Part) -> Op | None:
         sources = tuple(source for source in (op.with_blocks(part) for op in self.sources) if source)

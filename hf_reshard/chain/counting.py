@@ -105,7 +105,9 @@ def _count_item(pipeline: Pipeline, item: Item, limit: int | None) -> int | None
             return RoundRobin.rows_of(item.share, stop * rows) - RoundRobin.rows_of(item.share, item.first * rows)
         case Passes() if has_equal_passes(pipeline, item):
             rows = pipeline.count(item.work, limit)
-            return (limit if rows else 0) if item.stop is None else rows * (item.stop - item.first)
+            if item.stop is not None:
+                return rows * (item.stop - item.first)
+            return limit if rows else 0
     return None
 
 
@@ -128,9 +130,10 @@ def _advance(pipeline: Pipeline, space: Space, intervals: Iterable[Interval], li
     for lo, hi in intervals:
         if total == limit:
             break
-        most, key = None if limit is None else limit - total, (pipeline.path, lo, hi)
+        most = None if limit is None else limit - total
+        key = (pipeline.path, lo, hi)
         position, rows = hi, known.get(key)
-        if rows is None or most is not None and rows >= most:
+        if rows is None or (most is not None and rows >= most):
             position, rows = space.advance(lo, hi, most)
         if rows != most:
             known[key] = rows
@@ -139,23 +142,33 @@ def _advance(pipeline: Pipeline, space: Space, intervals: Iterable[Interval], li
 
 
 def between(pipeline: Pipeline, work: Work, lo: int, hi: int | None, in_order: bool, limit: int | None) -> Work:
+    """As `Finder.between`."""
     limit = max(limit or 0, lo if hi is None else hi)
-    found, before, runs = list[Item](), 0, _runs(pipeline, work)
+    runs = _runs(pipeline, work)
+    found, before = list[Item](), 0
     for number, run in enumerate(runs):
-        if hi is None and before >= lo:
+        if hi is None and before >= lo:  # all the rest is wanted, and needs no count
             return (*found, *(item for later in runs[number:] for item in later))
         if hi is not None and before >= hi:
             break
-        most = limit - before
-        rows = _count_run(pipeline, run, most)
-        start, stop = max(lo - before, 0), None if hi is None else min(hi - before, rows)
-        if stop is None and (start < rows or rows == most or _may_hold_more(pipeline, run)):
-            found += _of_run(pipeline, run, min(start, rows), None, in_order, most)
-        elif stop is not None and start < stop:
-            is_all = not start and stop == rows < most and not _may_hold_more(pipeline, run)
-            found += run if is_all else _of_run(pipeline, run, start, stop, in_order, most)
+        stop = None if hi is None else hi - before
+        rows = _count_run(pipeline, run, limit - before)
+        found += _between_in_run(pipeline, run, rows, max(lo - before, 0), stop, in_order, limit - before)
         before += rows
     return tuple(found)
+
+
+def _between_in_run(
+    pipeline: Pipeline, run: Work, rows: int, lo: int, hi: int | None, in_order: bool, limit: int
+) -> Work:
+    """`rows` is the run's count, which stopped at `limit`."""
+    ends_there = rows < limit and not _may_hold_more(pipeline, run)
+    if hi is None:
+        return () if lo >= rows and ends_there else _of_run(pipeline, run, min(lo, rows), None, in_order, limit)
+    hi = min(hi, rows)
+    if lo >= hi:
+        return ()
+    return run if (lo, hi) == (0, rows) and ends_there else _of_run(pipeline, run, lo, hi, in_order, limit)
 
 
 def _may_hold_more(pipeline: Pipeline, run: Work) -> bool:
@@ -189,7 +202,8 @@ def _of_item(pipeline: Pipeline, item: Item, lo: int, hi: int | None, in_order: 
             if hi is not None and len(work) == 1 and _is_only_a_count(work[0], item.level):
                 work = work[0].work
             index = None if item.first_index is None else item.first_index + lo
-            rows, is_exact = None if end is None else end - lo, item.is_exact or hi is not None
+            rows = None if end is None else end - lo
+            is_exact = item.is_exact or hi is not None
             return (replace(item, work=work, rows=rows, first_index=index, is_exact=is_exact),)
         case Even(rows=int(rows)) if not in_order:
             work = pipeline.between(item.work, lo, hi, False, rows)
@@ -216,7 +230,8 @@ def _is_only_a_count(item: Item, level: int) -> TypeGuard[Counted]:
 def _of_sources(pipeline: Pipeline, item: Mix, lo: int, hi: int | None) -> Work:
     """Each source gives its part of the rows."""
     counts = [pipeline.source(source.number).count(source.work) for source in item.sources]
-    starts, stops = apportion(counts, lo), counts if hi is None else apportion(counts, hi)
+    starts = apportion(counts, lo)
+    stops = counts if hi is None else apportion(counts, hi)
     supplies = (
         source._replace(work=pipeline.source(source.number).between(source.work, start, stop, False, rows))
         for source, start, stop, rows in zip(item.sources, starts, stops, counts, strict=True)
@@ -270,7 +285,8 @@ def is_direct(pipeline: Pipeline, work: Work) -> bool:
 
 def _of_excerpt(pipeline: Pipeline, item: Excerpt, lo: int, hi: int | None) -> Work:
     """The rows that it was made of are cut with it, since a change of the mix goes on from those."""
-    start, stop = item.start + lo, item.stop if hi is None else item.start + hi
+    start = item.start + lo
+    stop = item.stop if hi is None else item.start + hi
     if start >= stop:
         return ()
     unread = item.unread and pipeline.at(item.level - 1).between(item.unread, lo, hi if stop < item.stop else None)

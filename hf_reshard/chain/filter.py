@@ -43,7 +43,8 @@ class Filter(Calling):
 
     def _keep(self, stall: Stall | None, chunk: Chunk) -> Chunk:
         rows, answers = self._in_a_batch(chunk) if self.call.batch_size else self._one_by_one(chunk)
-        flags, chunk = bytes(map(truth, answers)), Chunk(rows, chunk.after)
+        flags = bytes(map(truth, answers))
+        chunk = Chunk(rows, chunk.after)
         kept = chunk.keep(np.flatnonzero(np.frombuffer(flags, bool))) if 0 in flags else chunk
         if stall:
             stall.note(len(chunk), len(kept))
@@ -91,7 +92,7 @@ def _with_edits(stored: Row, before: Row, after: Row) -> Row:
 
 def _batch_with_edits(stored: list[Row], before: dict[str, Any], after: dict[str, Any]) -> list[Row]:
     def is_unchanged(old: Any, new: Any) -> bool:
-        return old is new or type(old) is type(new) is list and len(old) == len(new) and all(map(is_, old, new))
+        return old is new or (type(old) is type(new) is list and len(old) == len(new) and all(map(is_, old, new)))
 
     changed = {name for name, values in after.items() if not is_unchanged(before.get(name), values)}
     if not changed and after.keys() == before.keys():

@@ -121,7 +121,8 @@ def _identity(value: Any) -> Any:
     """A number as it is. Text and containers by a hash, since they may hold a key. None for any other object."""
     if isinstance(value, int | float):
         return value
-    return f"#{derive(plain):016x}" if (plain := _plain(value)) is not None else None
+    plain = _plain(value)
+    return None if plain is None else f"#{derive(plain):016x}"
 
 
 def _plain(value: Any) -> Any:
@@ -132,7 +133,9 @@ def _plain(value: Any) -> Any:
         return list(map(_plain, value))
     if isinstance(value, set | frozenset):
         return sorted(map(_plain, value), key=repr)
-    return value.hex() if isinstance(value, bytes) else value if isinstance(value, str | int | float) else None
+    if isinstance(value, bytes):
+        return value.hex()
+    return value if isinstance(value, str | int | float) else None
 
 
 def place_of(mark: Mark) -> object:

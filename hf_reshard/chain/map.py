@@ -119,9 +119,8 @@ class BatchedMap(_Mapping):
         if sum(map(len, inputs)) == len(made):
             with suppress(Exception):  # a function need not work on one row
                 alone = [self.apply(chunk.part(n, n + 1))[0] for chunk in inputs for n in range(len(chunk))]
-                return {len(rows) for rows in alone} == {1} and _are_equal(
-                    *(list(r.dicts()) for r in (concat(alone), made))
-                )
+                gives_one_each = all(len(rows) == 1 for rows in alone)
+                return gives_one_each and _are_equal(list(concat(alone).dicts()), list(made.dicts()))
         return False
 
 

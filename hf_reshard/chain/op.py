@@ -53,7 +53,9 @@ class Op(ABC):
     splits_by_node = False  # it is where the ranks part. That belongs to a state's layout, not to its chain.
 
     def __post_init__(self) -> None:
-        for name in _INHERITED if self.inputs else ():
+        if not self.inputs:
+            return
+        for name in _INHERITED:
             getattr(self, name)
 
     # What it is.

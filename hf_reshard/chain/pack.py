@@ -103,7 +103,8 @@ class Pack(RowStep):
 
     @cached_property
     def row_shape(self) -> RowShape:
-        names, schema = (self.output or "input_ids", *self.others), self.features and self.features.arrow_schema
+        names = (self.output or "input_ids", *self.others)
+        schema = self.features and self.features.arrow_schema
         return RowShape(self.seq_len, names, self.shift_labels, self.boundaries, schema)
 
     @cached_property
@@ -125,12 +126,14 @@ class Pack(RowStep):
 def last_pack(op: Op) -> Pack | None:
     """The one whose rows a chain gives, if any."""
     joining = (step for step in reversed(trunk(op)) if step.joins_rows and step.name != "map")
-    return found if isinstance(found := next(joining, None), Pack) else None
+    last = next(joining, None)
+    return last if isinstance(last, Pack) else None
 
 
 def padding_counter(op: Op) -> Callable[[Rows], np.ndarray] | None:
     """If a chain's rows may be shorter than its `pack`: what gives the tokens that some lack, up to each of them."""
-    if not (pack := last_pack(op)) or not pack.best_fit:
+    pack = last_pack(op)
+    if not pack or not pack.best_fit:
         return None
     column, length = pack.row_shape.names[0], pack.seq_len
 
@@ -161,21 +164,14 @@ def pack(
         raise ValueError(f'pack: strategy={strategy!r} must be "wrap" or "best_fit"')
     if overflow is not None and (overflow not in OVERFLOWS or strategy == "wrap"):
         raise ValueError(f'pack: overflow={overflow!r} must be one of {OVERFLOWS}, and needs strategy="best_fit"')
-    known, columns, keep = parent.features, names_of(columns or (), "columns"), names_of(keep or (), "keep")
+    columns, keep = names_of(columns or (), "columns"), names_of(keep or (), "keep")
     loaded = None if tokenizer is None else load_tokenizer(tokenizer, hub_token([parent]), eos is None)
-    if column is None and columns and not loaded:
-        column = "input_ids" if "input_ids" in columns else columns[0]
-    elif column is None:
-        # In a blend, one source may be text and another already tokens.
-        has_tokens = "input_ids" in columns or known is not None and "input_ids" in known and "text" not in known
-        column = "text" if loaded and not has_tokens else "input_ids"
-    if known and column not in known:
-        if "text" in known and not loaded:
-            raise ValueError(f"pack: no column {column!r} among {list(known)}; pass tokenizer=")
-        raise NoColumnToPack(f"pack: no column {column!r} among {list(known)}; pass column=")
-    if known and (missing := [name for name in columns + keep if name not in known]):
-        raise ValueError(f"pack: no column {missing[0]!r} among {list(known)}")
-    is_text = isinstance(known[column], Value) if known else bool(loaded) and column not in columns
+    column = _default_column(parent.features, columns, bool(loaded)) if column is None else column
+    if parent.features:
+        _check_columns(parent.features, column, columns + keep, bool(loaded))
+        is_text = isinstance(parent.features[column], Value)
+    else:
+        is_text = bool(loaded) and column not in columns
     if is_text and not loaded:
         raise ValueError(f"pack: column {column!r} holds no token ids; pass tokenizer=")
     if eos is None and loaded and is_text:
@@ -201,6 +197,25 @@ def pack(
     if twice := [name for name in names if names.count(name) > 1]:
         raise ValueError(f"pack: the rows would have two columns called {twice[0]!r}; leave one out, or rename it")
     return op
+
+
+def _default_column(known: Features | None, columns: tuple[str, ...], has_tokenizer: bool) -> str:
+    if "input_ids" in columns:
+        return "input_ids"
+    if not has_tokenizer:
+        return columns[0] if columns else "input_ids"
+    # In a blend, one source may be text and another already tokens.
+    has_only_tokens = known is not None and "input_ids" in known and "text" not in known
+    return "input_ids" if has_only_tokens else "text"
+
+
+def _check_columns(known: Features, column: str, others: tuple[str, ...], has_tokenizer: bool) -> None:
+    if column not in known:
+        if "text" in known and not has_tokenizer:
+            raise ValueError(f"pack: no column {column!r} among {list(known)}; pass tokenizer=")
+        raise NoColumnToPack(f"pack: no column {column!r} among {list(known)}; pass column=")
+    if missing := [name for name in others if name not in known]:
+        raise ValueError(f"pack: no column {missing[0]!r} among {list(known)}")
 
 
 def _token_id(token: Any, option: str, tokenizer: Tokenizer | None) -> int | None:

@@ -178,7 +178,8 @@ class Pipeline:
         contexts = [context or self.context]
         for step in reversed(self.steps[entry:]):
             contexts.append(step.parent_context(contexts[-1]))
-        stage, endless = self.at(entry)._in_sequence(work, contexts.pop()), is_endless(work)
+        stage = self.at(entry)._in_sequence(work, contexts.pop())
+        endless = is_endless(work)
         for step in self.steps[entry:]:
             own = contexts.pop()
             make = partial(own.tracer.stage, step) if own.tracer else step.stage
@@ -253,7 +254,8 @@ class Pipeline:
 
     def _passes(self, item: items.Passes, context: ReadContext) -> Stage:
         def between(first: int | None, stop: int | None) -> Work:
-            first, stop = item.first if first is None else first, item.stop if stop is None else stop
+            first = item.first if first is None else first
+            stop = item.stop if stop is None else stop
             is_empty = first == stop and (stop != item.stop or not item.share)  # else it says that its share is done
             return () if is_empty else (replace(item, first=first, stop=stop),)
 

@@ -29,7 +29,7 @@ class Repeat(Step):
 
     @cached_property
     def endless(self) -> bool:
-        return self.times is None or self.times > 0 and self.parent.endless
+        return self.times is None or (self.times > 0 and self.parent.endless)
 
     def work(self, context: ReadContext, share: Share = ()) -> Work:
         first = self.resumed or self.parent

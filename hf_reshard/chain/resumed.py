@@ -55,7 +55,8 @@ class Resumed(Step):
 
     def work_by_rows(self, context: ReadContext) -> Work:
         if not self._whole:
-            work, given = tuple(item for own in self.left.works for item in own), self.left.given
+            work = tuple(item for own in self.left.works for item in own)
+            given = self.left.given
             whole = gathered(self.pipeline(context), work) if given is None else self._changed(work, given, context)
             self._whole.append(whole)
         return self._whole[0]
@@ -97,7 +98,9 @@ def resumed_chain(steps: Sequence[Op], count: int, split_at: int | None, left: L
     op: Op = Resumed(rebuilt(steps[:count], None), left)
     lanes = next((step for step in steps[:count] if isinstance(step, Lanes)), None)
     # It holds every rank's rows, so a split that lay beneath it comes just above it.
-    splits_after = count if split_at is None and steps[0].per_rank else split_at and max(split_at, count)
+    splits_after = count if steps[0].per_rank else None
+    if split_at is not None:
+        splits_after = max(split_at, count)
     if lanes and left.given is not None:
         op, splits_after = lanes.on(Split(op)), None
     if splits_after == count:

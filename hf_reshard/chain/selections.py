@@ -83,7 +83,7 @@ class Slice(Selection):
 
     def scan(self, consumers: int) -> str | None:
         bounds = [self.start, self.stop or 0]
-        if any(bound < 0 or isinstance(bound, Fraction) and bound for bound in bounds):
+        if any(bound < 0 or (isinstance(bound, Fraction) and bound) for bound in bounds):
             return "counts all rows"
         rows = max(bounds) if consumers > 1 else self.start
         return f"counts the first {rows:,} rows" if rows else None

@@ -61,7 +61,9 @@ class Source(Origin):
 
     def settings(self) -> dict[str, Any]:
         """`on_bad_rows` and `max_row_bytes` are left out, so that a run which met a bad row can go on."""
-        row_options, options, default = self.row_options, self.files.options, vars(FormatOptions())
+        row_options = self.row_options
+        options = self.files.options
+        default = vars(FormatOptions())
         parsing = {key: repr(value) for key, value in vars(options).items() if value != default[key]}
         ignored = ("format", "max_row_bytes", "like_pandas", "loose", "trusts_quotes")
         return {

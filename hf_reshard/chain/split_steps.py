@@ -32,7 +32,12 @@ Key = str | Sequence[str] | Callable[[Row], Any]
 
 
 def hash_split(op: Op, part: Part, key: Key) -> Op:
-    columns = [key] if isinstance(key, str) else [] if callable(key) else list(key)
+    if isinstance(key, str):
+        columns = [key]
+    elif callable(key):
+        columns = []
+    else:
+        columns = list(key)
     if missing := [name for name in columns if op.features is not None and name not in op.features]:
         raise ValueError(f"key: no column {missing[0]!r} among {list(op.features or ())}")
     # A split of a split must not reuse its hash, or one side would be empty.
@@ -98,7 +103,8 @@ class RowHashes(RowStep):
 
     def stage(self, parent: Stage, pipeline: Pipeline, context: ReadContext, is_endless: bool) -> Stage:
         earlier_splits = sum(isinstance(step, RowHashes) for step in trunk(self.parent))
-        lo, hi = math.ceil(self.part.lo * 2**63), math.ceil(self.part.hi * 2**63)
+        lo = math.ceil(self.part.lo * 2**63)
+        hi = math.ceil(self.part.hi * 2**63)
 
         def keep(chunk: Chunk) -> Chunk:
             origins = (documents_of(chunk.after(row))[0] for row in range(len(chunk)))
@@ -158,7 +164,7 @@ class RowRange(Slice):
 def _refuse_repeats(op: Op, context: ReadContext) -> None:
     """Before `op` is split by its rows' numbers. Whether a blend's size repeats a source takes a count to tell."""
     base, repeating = trunk(op)[0], [one for one in op.walk() if one.repeats_rows]
-    if not repeating or repeating == [base] and isinstance(base, Blend) and base.has_rows_enough(context):
+    if not repeating or (repeating == [base] and isinstance(base, Blend) and base.has_rows_enough(context)):
         return
     raise ValueError(
         f"{repeating[0].name}() may give a row more than once, so this split would hold out rows that are also trained "

@@ -97,7 +97,8 @@ def split_by_count(op: Op, rows: int, seed: int) -> dict[str, Op]:
     """For train_test_split(): exactly so many random rows, each once, and the rest."""
     once, later = _without(op, Repeat, Shuffle)
     shuffled, chain = Shuffle(once, seed), list(op.walk())
-    train, test = stacked(RowRange(shuffled, rows), later), RowRange(shuffled, 0, rows)
+    train = stacked(RowRange(shuffled, rows), later)
+    test = RowRange(shuffled, 0, rows)
     return {
         "train": train.variant(made_by=SplitCall(chain, "count", seed, rows, None)),
         "test": test.variant(made_by=SplitCall(chain, "count", seed, 0, rows)),

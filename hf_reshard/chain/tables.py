@@ -54,7 +54,7 @@ def _is_cuttable(pipeline: Pipeline, item: Item, in_order: bool) -> bool:
         return all(_is_cuttable(pipeline.source(item.source), inner, in_order) for inner in item.work)
     if isinstance(item, Counted):
         return item.is_exact
-    return isinstance(item, Stretches | Excerpt) or isinstance(item, Shuffled) and not in_order
+    return isinstance(item, Stretches | Excerpt) or (isinstance(item, Shuffled) and not in_order)
 
 
 class _Table(ABC):
@@ -74,7 +74,7 @@ class _Table(ABC):
         """An earlier scan will do if it went as far, or to the end."""
         for limit in self._cache.limits_of(self._name):
             found = self._cache.peek(f"{self._name} {limit}")
-            went_as_far = limit is None or self._limit is not None and limit >= self._limit
+            went_as_far = limit is None or (self._limit is not None and limit >= self._limit)
             if went_as_far or found["total"] < limit:
                 return found
         found = self._cache.get(f"{self._name} {self._limit}", self._scan)
@@ -115,17 +115,18 @@ class Marks(_Table):
         marks: list[tuple[int, Mark]] = [(0, None)]  # each with the number of rows before it
         total, step, last = 0, 16, None
         with progress("Counting rows", limit, " rows") as bar:
-            for chunk in stage.chunks() if limit != 0 else ():
-                rows = len(chunk) if limit is None else min(len(chunk), limit - total)
-                while (total + rows) // step > MOST_MARKS:
-                    marks, step = marks[::2], 2 * step
-                due = range(marks[-1][0] + step, total + rows + 1, step)
-                marks += [(row, chunk.after(row - total - 1)) for row in due]
-                total, last = total + rows, chunk.after(rows - 1)
-                bar.update(rows)
-                del chunk
-                if total == limit:
-                    break
+            if limit != 0:
+                for chunk in stage.chunks():
+                    rows = len(chunk) if limit is None else min(len(chunk), limit - total)
+                    while (total + rows) // step > MOST_MARKS:
+                        marks, step = marks[::2], 2 * step
+                    due = range(marks[-1][0] + step, total + rows + 1, step)
+                    marks += [(row, chunk.after(row - total - 1)) for row in due]
+                    total, last = total + rows, chunk.after(rows - 1)
+                    bar.update(rows)
+                    del chunk
+                    if total == limit:
+                        break
         if marks[-1][0] < total:
             marks.append((total, last))
         return {
@@ -200,7 +201,7 @@ class Parts(_Table):
         def inside(number: int, start: int, stop: int | None) -> Work:
             part = self._parts(number, number + 1, count)
             was_read_whole = number < len(rows) - 1 or self._limit is None
-            if not start and (stop is None or stop == rows[number] and was_read_whole):
+            if not start and (stop is None or (stop == rows[number] and was_read_whole)):
                 return part
             return self._read_between(part, start, stop)
 

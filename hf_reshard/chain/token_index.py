@@ -70,10 +70,13 @@ class TokenIndex:
         """The number of its item, and the document from that token on."""
         number = bisect_right(self._starts, token) - 1
         run = _Run(*self._runs[number])
-        reader, token = self._reader(run.file), token - self._starts[number] + run.start
+        reader = self._reader(run.file)
+        token = token - self._starts[number] + run.start
         row = bisect_right(range(reader.firsts[-1]), token, key=lambda row: self._tokens_before(run.file, row)) - 1
-        position, item = self._scan.files.starts[run.file] + reader.position(row), self._work[run.item]
-        document, stop = Stretches(((position, position + 1),)), item.stop if isinstance(item, Trimmed) else None
+        position = self._scan.files.starts[run.file] + reader.position(row)
+        item = self._work[run.item]
+        document = Stretches(((position, position + 1),))
+        stop = item.stop if isinstance(item, Trimmed) else None
         return run.item, Trimmed((document,), token - self._tokens_before(run.file, row), stop, lap=item.lap)
 
     def between(self, lo: int, hi: int | None) -> Work:

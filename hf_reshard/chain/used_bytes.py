@@ -49,7 +49,7 @@ def _add(sizes: dict[int | None, float], pipeline: Pipeline, work: Work, times: 
 
 def _goes_by_size(pipeline: Pipeline, item: Item) -> bool:
     is_a_take = isinstance(item, items.Counted) and item.is_take and item.rows is not None
-    return isinstance(item, items.Inside) or is_a_take and not pipeline.counted_level and not pipeline.is_blend
+    return isinstance(item, items.Inside) or (is_a_take and not pipeline.counted_level and not pipeline.is_blend)
 
 
 def pass_bytes(op: Op, pipeline: Pipeline) -> int:

@@ -122,14 +122,15 @@ def _number_of_rows(dataset: ShardedDataset, count: bool) -> tuple[int, bool]:
     op = dataset._op
     is_sized = isinstance(op, Blend) and op.rows_wanted is not None
     countable = not op.counting_packs_all and all(one.space(ReadContext()).countable for one in sources_of(dataset))
-    if count or is_sized or op.size <= PROBE_BYTES or countable and all(map(counted, groups)):
+    if count or is_sized or op.size <= PROBE_BYTES or (countable and all(map(counted, groups))):
         return dataset.count(), True
     return round(sum(files.overall.rows for files in groups)), False
 
 
 def inspect(arguments: Namespace) -> None:
     dataset = load(arguments)
-    explanation, report = dataset.explain(arguments.world_size, arguments.workers), dataset.schema_report()
+    explanation = dataset.explain(arguments.world_size, arguments.workers)
+    report = dataset.schema_report()
     rows, exact = _number_of_rows(dataset, arguments.count)
     files = [file for source in sources_of(dataset) for file in source.files.files]
     stats = dataset.describe(seed=arguments.seed, max_bytes=budget_of(arguments)) if arguments.stats else None
@@ -139,7 +140,7 @@ def inspect(arguments: Namespace) -> None:
         print(json.dumps({**explanation.to_dict(), **facts, **({"stats": stats.to_dict()} if stats else {})}, indent=2))
         return
     shown = files if arguments.all else files[:10]
-    more = [[f"... and {len(files) - len(shown)} more", ""]] * (len(shown) < len(files))
+    more = [[f"... and {len(files) - len(shown)} more", ""]] if len(shown) < len(files) else []
     print(text_table(("file", "size"), [[file.name, format_size(file.size)] for file in shown] + more))
     print(f"\nrows: {rows} (exact)" if exact else f"\nrows: ~{rows} (estimated, before any filter; --count counts)")
     print(f"\n{report if arguments.all else report.in_brief(_SHOWN_FIELDS)}\n\n{explanation}")

@@ -62,7 +62,7 @@ def listed(arguments: Namespace) -> list[Source]:
 
 def _of_files(arguments: Namespace, options: dict[str, Any]) -> ShardedDataset:
     data, options = arguments.data, {**options, "streaming": True, "split": arguments.split}
-    if len(data) == 1 and (_is_hub_name(data[0]) or os.path.isdir(data[0]) and (arguments.config or arguments.split)):
+    if len(data) == 1 and (_is_hub_name(data[0]) or (os.path.isdir(data[0]) and (arguments.config or arguments.split))):
         loaded = load_dataset(data[0], arguments.config, revision=arguments.revision, **options)
     else:
         loaded = load_dataset("reshard", data_files=data, **options)

@@ -59,4 +59,4 @@ class Columns:
 
 
 def has_null(array: pa.Array) -> bool:
-    return bool(array.null_count) or is_list(array.type) and has_null(array.flatten())
+    return bool(array.null_count) or (is_list(array.type) and has_null(array.flatten()))

@@ -17,7 +17,9 @@ SETTLING_SECONDS = 5.0
 
 def commit_once(repository: Repository, operations: list[Any], message: str, **options: Any) -> CommitInfo:
     """`options` are those of `HfApi.create_commit`."""
-    backoff, in_doubt, is_pull_request = Backoff(repository.id, patient=True), False, bool(options.get("create_pr"))
+    backoff = Backoff(repository.id, patient=True)
+    in_doubt = False
+    is_pull_request = bool(options.get("create_pr"))
     arguments = {"commit_message": message, "revision": repository.revision, "repo_type": "dataset", **options}
     while True:
         try:

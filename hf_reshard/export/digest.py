@@ -58,7 +58,8 @@ def _is_flat(kind: pa.DataType) -> bool:
 
 def _checksum(column: pa.ChunkedArray, so_far: int) -> int:
     for chunk in column.chunks:
-        if not len(values := chunk.drop_null()):
+        values = chunk.drop_null()
+        if not len(values):
             continue
         if values.type in (pa.string(), pa.binary()):
             _, offsets, data = values.buffers()

@@ -58,8 +58,10 @@ def _run(
                     for job, part in parts
                 }
         # Packed once, not once a task. The last argument keeps Dask from reusing the result of an earlier call.
-        packed, call = [pickle.dumps(Portable((job, columns))) for job in jobs], uuid.uuid4().hex
-        tasks, results = ((packed[job], part, parts[job, part], call) for job, part in parts), {}
+        packed = [pickle.dumps(Portable((job, columns))) for job in jobs]
+        call = uuid.uuid4().hex
+        tasks = ((packed[job], part, parts[job, part], call) for job, part in parts)
+        results = {}
         with progress(doing, len(parts), " parts") as bar:
             for key, result in zip(parts, run_all(_write_packed, tasks, executor), strict=True):
                 results[key] = result

@@ -58,7 +58,8 @@ def export(
     """Write each chain to its folder, all under one schema."""
     if format not in WRITERS:
         raise ValueError(f"format={format!r} can't be exported; choose from {', '.join(WRITERS)}")
-    form, size = OutputFormat(WRITERS[format], compression), parse_size(shard_size, "shard_size")
+    form = OutputFormat(WRITERS[format], compression)
+    size = parse_size(shard_size, "shard_size")
     inputs = [file for rows in targets.values() for file in rows.inputs()]
     settings = {"format": format, "shard_size": size, "compression": compression}
     identities, manifests, goes_on = {}, {}, {}
@@ -74,19 +75,31 @@ def export(
     begun = {}
     all_can = all(earlier.can_go_on(targets[f]) for f, earlier in manifests.items() if earlier and goes_on[f])
     for folder, rows in targets.items():
-        if (manifest := manifests[folder]) is None or not goes_on[folder] or not all_can:
+        manifest = manifests[folder]
+        if manifest is None or not goes_on[folder] or not all_can:
             manifest = _begin(folder, identities[folder], rows.by_bytes(size, workers), manifest)
         manifest.take_over(folder, folder / STAGING, rows)
         begun[folder] = manifest
-    if unwritten := [folder for folder, manifest in begun.items() if manifest.stage == "writing"]:
-        jobs = [Job(targets[f], Cut(begun[f].parts), form, Staging(f / STAGING), size) for f in unwritten]
-        known = next((Features.from_dict(m.features) for m in begun.values() if m.stage != "writing"), None)
-        for folder in unwritten:
-            (folder / STAGING).make()
-        shards, columns = write_jobs(jobs, workers, known)
-        for folder, own in zip(unwritten, shards, strict=True):
-            _record(folder, begun[folder], own, columns, form)
+    _write_shards(begun, targets, form, size, workers)
     return [_publish(folder, manifest) for folder, manifest in begun.items()]
+
+
+def _write_shards(
+    manifests: dict[Location, Manifest], rows: Mapping[Location, Epoch], form: OutputFormat, size: int, workers: Workers
+) -> None:
+    """For the folders that are still at that stage. They get at least the features that the others have."""
+    unwritten = [folder for folder, manifest in manifests.items() if manifest.stage == "writing"]
+    if not unwritten:
+        return
+    written = (manifest for manifest in manifests.values() if manifest.stage != "writing")
+    known = next((Features.from_dict(manifest.features) for manifest in written), None)
+    jobs = []
+    for folder in unwritten:
+        (folder / STAGING).make()
+        jobs.append(Job(rows[folder], Cut(manifests[folder].parts), form, Staging(folder / STAGING), size))
+    shards, columns = write_jobs(jobs, workers, known)
+    for folder, own in zip(unwritten, shards, strict=True):
+        _record(folder, manifests[folder], own, columns, form)
 
 
 def _earlier(folder: Location) -> Manifest | None:
@@ -166,5 +179,6 @@ def _publish(folder: Location, manifest: Manifest) -> Exported:
         manifest.stage, manifest.staged = "complete", []
         manifest.save(folder)
     (folder / STAGING).remove_folder()
-    files, features = [(folder / name).url for name in manifest.files], Features.from_dict(manifest.features)
+    files = [(folder / name).url for name in manifest.files]
+    features = Features.from_dict(manifest.features)
     return Exported(str(folder), files, manifest.rows, sum(manifest.files.values()), features)

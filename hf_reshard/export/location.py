@@ -25,7 +25,7 @@ class Location:
     @staticmethod
     def of(path: Any, storage_options: dict[str, Any] | None) -> Location:
         url = os.fsdecode(path)
-        if protocol_of(url) == "http" or protocol_of(url) == "hf" and not url.startswith("hf://buckets/"):
+        if protocol_of(url) == "http" or (protocol_of(url) == "hf" and not url.startswith("hf://buckets/")):
             raise UnsupportedError(f"{location_of(url)} can't be written as files; for the Hub, use push_to_hub()")
         return Location(local_path(url) if protocol_of(url) == "file" else url, Access(storage_options or {}))
 

@@ -86,7 +86,8 @@ class MdsWriter(Writer):
         # Other readers take the columns from index.json, so the shard's own copy can carry the types of JSON columns.
         pairs = zip(self.columns.features.items(), self._config["column_encodings"], strict=True)
         typed = Features({name: f for (name, f), encoding in pairs if encoding == "json" and survives_json(f)})
-        config, count = json.dumps({**self._config, FEATURES_KEY: typed.to_dict()}).encode(), len(self._sizes)
+        config = json.dumps({**self._config, FEATURES_KEY: typed.to_dict()}).encode()
+        count = len(self._sizes)
         offsets = np.cumsum(np.concatenate(([4 * (count + 2) + len(config)], np.array(self._sizes, np.int64))))
         if (raw := int(offsets[-1])) >= 4 * GIB:
             raise ValueError("an MDS shard can't reach 4 GiB; pass a smaller shard_size")

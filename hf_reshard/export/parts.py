@@ -75,7 +75,9 @@ class Epoch:
 
     def work(self, cut: Cut, number: int) -> Work:
         """Of one part."""
-        op, pipeline, part = self.plan.chain(self.epoch), self.pipeline(), share((number, cut.parts))
+        op = self.plan.chain(self.epoch)
+        pipeline = self.pipeline()
+        part = share((number, cut.parts))
         if not cut.by_rows and (cut.parts == 1 or op.ordered):
             return op.work(pipeline.context, part)
         whole = op.work(pipeline.context)

@@ -103,7 +103,8 @@ def push(splits: Mapping[str, Epoch], how: Push, counts: Mapping[str, int], toke
         if known and (new := [name for name in rows.plan.op.features or () if name not in known]):
             raise how.mismatch(f"they lack the columns {new}")
     # Pages cut by content let Xet skip the unchanged parts of a file that was pushed before.
-    format, jobs = OutputFormat(ParquetWriter, options={"use_content_defined_chunking": True}), []
+    format = OutputFormat(ParquetWriter, options={"use_content_defined_chunking": True})
+    jobs = []
     for split, rows in splits.items():
         cut = rows.by_rows(counts[split], workers) if split in counts else rows.by_bytes(size, workers)
         store = Uploads(repository, how.path(f"{split}-new.parquet"), bool(how.create_pr))
@@ -183,7 +184,8 @@ class Switchover:
         when a card names it, so the split changes at the commit that changes the card."""
         files, pushed = {}, {}
         for split, shards in self._shards.items():
-            count, digest = len(shards), derive([shard.kept[0].upload_info.sha256.hex() for shard in shards])
+            count = len(shards)
+            digest = derive([shard.kept[0].upload_info.sha256.hex() for shard in shards])
             nested = count > FILES_PER_FOLDER
             folder = "" if at_once else f"__{split}-{digest:016x}/"
             for number, shard in enumerate(shards):
@@ -217,7 +219,7 @@ class Switchover:
             old |= (own | {path for path in listed if re.fullmatch(name, posixpath.basename(path))}) - shared
         # An earlier try whose answer was lost may have taken the old patterns off the card.
         in_use = shared | matching([p for own in card.patterns(how.config_name).values() for p in own], now.sizes)
-        self._replaced = old | (self._replaced & now.sizes.keys() - in_use)
+        self._replaced = old | (self._replaced & (now.sizes.keys() - in_use))
         return set(self._replaced)
 
     def _in_batches(self, operations: list[Any], doing: str) -> CommitInfo | None:

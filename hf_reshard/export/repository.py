@@ -109,9 +109,8 @@ class Repository:
             if name not in sizes:
                 return None
             with tempfile.TemporaryDirectory() as cache:
-                return (
-                    Path(self.call(HfApi.hf_hub_download, name, revision=commit, cache_dir=cache)).read_bytes().decode()
-                )
+                path = self.call(HfApi.hf_hub_download, name, revision=commit, cache_dir=cache)
+                return Path(path).read_bytes().decode()
 
         card = Card(text(CARD), self.id)
         if not card.configs and (splits := self._named_splits(commit, "", sizes)):
@@ -141,7 +140,8 @@ class Repository:
             return {}
         splits = {}
         for split, patterns in found.items():
-            paths, usual = matching([prefix + pattern for pattern in patterns], data), [f"{prefix}data/{split}-*"]
+            paths = matching([prefix + pattern for pattern in patterns], data)
+            usual = [f"{prefix}data/{split}-*"]
             if paths:
                 splits[str(split)] = usual if paths == matching(usual, data) else sorted(map(glob.escape, paths))
         return splits
@@ -192,9 +192,9 @@ def passing(error: BaseException | None, location: str) -> Transient | None:
 
 def quota_wait(error: Exception, location: str) -> float | None:
     """Seconds until the Hub takes commits again, if `error` is its commit quota. Raises if that is too long."""
-    if not isinstance(error, HfHubHTTPError) or not _QUOTA.search(said := error.server_message or ""):
+    if not isinstance(error, HfHubHTTPError) or not _QUOTA.search(error.server_message or ""):
         return None
-    stated = _WAIT.search(said)
+    stated = _WAIT.search(error.server_message or "")
     seconds = int(stated[1]) * _SECONDS[stated[2]] if stated else asked_wait(error.response.headers) or 3600
     if seconds > patience():
         error.append_to_message(

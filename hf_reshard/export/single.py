@@ -26,7 +26,8 @@ class _Scratch(ShardStore):
         return nullcontext(self.folder)
 
     def keep(self, path: str) -> str:
-        os.replace(path, kept := f"{path}.kept")
+        kept = f"{path}.kept"
+        os.replace(path, kept)
         return kept
 
 
@@ -67,11 +68,13 @@ def deliver(rows: Epoch, target: Any, storage_options: dict[str, Any] | None, ma
                 return deliver(rows, device, None, make)
         if place.local:
             place = Location(os.path.realpath(place.url), place.access)
-            os.makedirs(beside := os.path.dirname(place.url), exist_ok=True)
+            beside = os.path.dirname(place.url)
+            os.makedirs(beside, exist_ok=True)
         else:
             filesystem(place.url, place.access)  # a missing package should fail before the work
     with tempfile.TemporaryDirectory(prefix=".hf-reshard-", dir=beside) as folder:
-        size = os.path.getsize(path := make(folder))
+        path = make(folder)
+        size = os.path.getsize(path)
         if place:
             place.take(path)
         else:

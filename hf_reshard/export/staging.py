@@ -55,7 +55,8 @@ class Staging(ShardStore):
             skipped, examples, conflicts = saved["tally"]
             problems = ProblemLog(True, skipped, examples, {tuple(pair): rows for pair, rows in conflicts})
             problems.overflows, problems.extra_lines = saved["overflows"], saved["extra_lines"]
-            shards, columns = [WrittenShard(*shard) for shard in saved["shards"]], Columns.load(saved["columns"])
+            shards = [WrittenShard(*shard) for shard in saved["shards"]]
+            columns = Columns.load(saved["columns"])
             progress = PartProgress(
                 columns, shards, saved["signature"], load_work(saved["left"]), saved["done"], problems
             )

@@ -102,7 +102,7 @@ def write_part(
 ) -> PartProgress:
     """Write a part under at least `columns`, going on from where it stopped. It must have its `earlier` rows."""
     progress = job.store.load(number)
-    if progress is None or progress.done and not progress.fits(progress.columns | columns):
+    if progress is None or (progress.done and not progress.fits(progress.columns | columns)):
         progress = PartProgress(columns, earlier=earlier or (progress.digest if progress else None))
     with job.store.scratch() as folder:
         while not progress.done:
@@ -182,7 +182,9 @@ class _Pass:
         give equal files, for the Hub to recognise those it has."""
         job, progress = self._job, self._progress
         op = job.rows.plan.op
-        feed, step, wanted = Feed(stage.chunks()), 8, min(self._group_bytes // 2, 4 * MIB)
+        feed = Feed(stage.chunks())
+        step = 8
+        wanted = min(self._group_bytes // 2, 4 * MIB)
         schema, embeds = None, False
         while ahead := feed.peek():
             found, used = ahead
@@ -210,7 +212,8 @@ class _Pass:
             if not columns.features:
                 raise ValueError("the rows have no columns, so there is nothing to write")
             self._job.format.writer.check(columns)
-            self._writer, progress.signature = _open(self._job, self._folder, columns), columns.signature
+            self._writer = _open(self._job, self._folder, columns)
+            progress.signature = columns.signature
         before = self._writer.size
         self._writer.write(pa.concat_tables([conform_table(table, columns.schema) for table in group]))
         self._rows += sum(map(len, group))

@@ -67,7 +67,7 @@ class WebDatasetWriter(Writer):
         for row in to_rows(table):
             key, before = self._key(row.get(KEY)), len(parts)
             for column, (field, encode) in self._members.items():
-                if row[column] is not None or encode is jsontext.dumps and field != column:
+                if row[column] is not None or (encode is jsontext.dumps and field != column):
                     member, data = tarfile.TarInfo(f"{key}.{field}"), encode(row[column])
                     member.size = len(data)
                     parts += [member.tobuf(tarfile.PAX_FORMAT), data, bytes(-len(data) % BLOCK)]
@@ -76,8 +76,10 @@ class WebDatasetWriter(Writer):
         return b"".join(parts)
 
     def _key(self, given: Any) -> str:
-        key, self._rows = f"{self._rows:09}" if given is None else str(given), self._rows + 1
-        if (last := key.rpartition("/")[2]).startswith("__") or "." in last or not last:
+        key = f"{self._rows:09}" if given is None else str(given)
+        self._rows += 1
+        last = key.rpartition("/")[2]
+        if last.startswith("__") or "." in last or not last:
             raise DataError(f"{KEY} is {key!r}, but a key's last part can't be empty, hold a dot or begin with __")
         # Neighbours with one key would be read as one sample.
         self._last_key = f"{key}-{self._rows}" if key == self._last_key else key
@@ -91,14 +93,16 @@ def _members(columns: Columns) -> dict[str, tuple[str, Encode]]:
 
 
 def _member(name: str, feature: Feature, has_no_null: bool) -> tuple[str, Encode]:
-    ending, kind, known = name.lower().rpartition(".")[2], type_of(feature), kind_of(name)
+    ending = name.lower().rpartition(".")[2]
+    kind = type_of(feature)
+    known = kind_of(name)
     if media := _MEDIA_ENDINGS.get(type(feature).__name__):
         return name if type(known.media) is type(feature) else f"{name}.{media}", _media_bytes
     if pa.types.is_binary(kind) or pa.types.is_large_binary(kind):
         return f"{name}.bin" if any(known) else name, bytes
     is_text = isinstance(feature, Value) and feature.dtype.endswith("string")
     is_number = isinstance(feature, Value | ClassLabel) and pa.types.is_integer(kind)
-    if is_text and ending in _TEXT_ENDINGS or is_number and ending in _NUMBER_ENDINGS:
+    if (is_text and ending in _TEXT_ENDINGS) or (is_number and ending in _NUMBER_ENDINGS):
         return name, _text
     if ending == "npy" and is_list(kind):
         while is_list(kind):
@@ -114,7 +118,8 @@ def _text(value: Any) -> bytes:
 
 
 def _array(value: np.ndarray) -> bytes:
-    np.save(file := io.BytesIO(), value, allow_pickle=False)
+    file = io.BytesIO()
+    np.save(file, value, allow_pickle=False)
     return file.getvalue()
 
 

@@ -189,6 +189,7 @@ class CsvWriter(_TextWriter):
             if options.get("header", True) is True:
                 options["header"] = [no_formula(name) for name in options.get("columns") or frame.columns]
         first = self._rows
-        frame.index, self._rows = range(first, first + len(table)), first + len(table)
+        frame.index = range(first, first + len(table))
+        self._rows = first + len(table)
         data = frame.to_csv(None, **options).encode(encoding)
         return data.removeprefix("".encode(encoding)) if self.size else data  # one byte order mark a file

@@ -104,7 +104,7 @@ class ArrowReader(ColumnarReader):
         return not (self.file.remote or self.file.member or "://" in self.file.url)
 
     def _bytes(self, start: int, stop: int, for_few_rows: bool) -> pa.Buffer:
-        if not self.maps_single_rows or stop - start < 32 * MIB and not for_few_rows:
+        if not self.maps_single_rows or (stop - start < 32 * MIB and not for_few_rows):
             return pa.py_buffer(reading.read(self.file, start, stop))
         # A batch can't be read in part, but a mapped one takes memory only for the pages that are touched.
         reading.read(self.file, start, start + 1)  # raises if the file has changed
@@ -142,7 +142,8 @@ class ArrowReader(ColumnarReader):
         return pa.ipc.open_stream(reading.read(self.file, 0, self._messages[0][1])).schema
 
     def tables(self, start: int, stop: int, request: Request) -> Iterator[tuple[int, pa.Table]]:
-        schema, wanted = self.stored_schema(), range(self.group_of(start), self.group_of(stop - 1) + 1)
+        schema = self.stored_schema()
+        wanted = range(self.group_of(start), self.group_of(stop - 1) + 1)
         if request.at_rows:
             first = self.firsts[wanted[0]]
             yield start, self._table(wanted, schema, slice(start - first, stop - first))

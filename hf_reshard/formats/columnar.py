@@ -109,16 +109,18 @@ class ColumnarReader(ABC):
     def read(self, lo: int, hi: int, request: Request) -> Iterator[Block]:
         start, stop = self.rows_before(lo), self.rows_before(hi)
         try:
-            for first, table in self.tables(start, stop, request) if start < stop else ():
-                skip = max(start - first, 0)
-                wanted, step = min(stop - first, len(table)), _block_rows(table, request)
-                if self.file.size << SHIFT > WIDEST_BLOCK and wanted > skip:
-                    width = self.position(first + wanted - 1) - self.position(first + skip)
-                    step = min(step, max((wanted - skip) * WIDEST_BLOCK // (width + 1), 1))
-                for row in range(skip, wanted, step):
-                    yield from self._sound(table[row : min(row + step, wanted)], first + row, request)
-                if first + len(table) >= stop:
-                    return
+            if start < stop:
+                for first, table in self.tables(start, stop, request):
+                    skip = max(start - first, 0)
+                    wanted = min(stop - first, len(table))
+                    step = _block_rows(table, request)
+                    if self.file.size << SHIFT > WIDEST_BLOCK and wanted > skip:
+                        width = self.position(first + wanted - 1) - self.position(first + skip)
+                        step = min(step, max((wanted - skip) * WIDEST_BLOCK // (width + 1), 1))
+                    for row in range(skip, wanted, step):
+                        yield from self._sound(table[row : min(row + step, wanted)], first + row, request)
+                    if first + len(table) >= stop:
+                        return
         except Exception as error:  # names no global: those are gone when Python closes this generator at exit
             if type(error) is not OSError and not isinstance(error, pa.ArrowException):
                 raise
@@ -155,7 +157,8 @@ class ColumnarReader(ABC):
     def _conform(self, table: pa.Table, first: int, request: Request) -> Iterator[Block]:
         schema, number = request.schema.for_structs, partial(int.__add__, first)
 
-        position, offsets = self.position(first), self.offsets(first, first + len(table))
+        position = self.position(first)
+        offsets = self.offsets(first, first + len(table))
         if changes := self.renumberings(schema):
             table = labels.renumbered_table(table, changes)
         if schema.has_room_for(table.column_names) and (request.arrow or not _becomes_json(table.schema, schema)):

@@ -78,7 +78,7 @@ class Content:
         by_lines = bool(newline and (is_cached or not file.remote))
         for block in self._blocks(offset, stop, size if is_cached else read_size, newline, by_lines):
             for data in [block] if by_lines else _slices(block, size, newline):
-                yield Segment(data, offset << SHIFT, offset + len(data) << SHIFT, offset)
+                yield Segment(data, offset << SHIFT, (offset + len(data)) << SHIFT, offset)
                 offset += len(data)
 
     def _blocks(self, start: int, stop: int, read_size: int, newline: bytes | None, by_lines: bool) -> Iterator[Any]:
@@ -112,7 +112,9 @@ class Content:
 
     def _recoded(self, read_size: int) -> Iterator[Segment]:
         assert self.recode
-        decoder, offset, end = codecs.getincrementaldecoder(self.recode)(), 0, self.file.size << SHIFT
+        decoder = codecs.getincrementaldecoder(self.recode)()
+        offset = 0
+        end = self.file.size << SHIFT
         # Fixed cells, whatever was held or however much is read at a time: positions must not depend on either.
         cell = RECODED_CELL_BYTES
         raw = Content(self.file, self.index, self.codec).segments(0, end, max(read_size // cell, 1) * cell, cell)

@@ -28,47 +28,51 @@ def open_reader(file: File, options: FormatOptions, index: Index) -> Reader:
     name = format_name(file, options) or ("mds" if ".mds." in file.name else None)
     if name is None and re.search(r"\.ds(\.index|\.loss|\.metadata)?$", file.name):
         raise DataError(f"{file.name}: datatrove's token files aren't read; of token files, only Megatron's are")
-    if name and (format := FORMATS[name]).reader.columnar:
-        try:
-            return format.reader(file, index)
-        except DataError:
-            if format.packs_itself:
-                raise
-            _refuse_foreign(file, head := reading.read(file, 0, 512))
-            if codec_of(head):
-                raise UnsupportedError(f"{file.name}: a compressed {name} file can't be cut; unpack it") from None
-            raise
+    if name and FORMATS[name].reader.columnar:
+        return _open_columnar(name, file, index)
     held = first_bytes(file, index)
-    if (
-        name == "jsonl"
-        and held.startswith(b'{"')
-        and b"\n" in held
-        and (options.encoding, options.field, options.loose) == (None, None, False)
-    ):
+    has_no_options = (options.encoding, options.field, options.loose) == (None, None, False)
+    if name == "jsonl" and has_no_options and held.startswith(b'{"') and b"\n" in held:
         # The usual case needs no closer look, which matters with many small files.
         content = Content(file, index, held=held)
         return FORMATS[name].reader(OpenedText(content, encodings.Encoding(content, "utf-8"), options))
     _refuse_foreign(file, held)
-    for format in FORMATS.values() if name is None else ():
-        if held.startswith(format.magic):
-            return format.reader(file, index)
     content = Content(file, index, codec_of(held), None, held)
-    if name is None and has_tar_magic(content.head(512)):
-        name = "webdataset"
+    if name is None:
+        for format in FORMATS.values():
+            if held.startswith(format.magic):
+                return format.reader(file, index)
+        name = "webdataset" if has_tar_magic(content.head(512)) else None
     if name and FORMATS[name].is_binary:
         return FORMATS[name].reader(content, options)
     return _open_textual(name, content, options)
+
+
+def _open_columnar(name: str, file: File, index: Index) -> Reader:
+    """If that fails, the file's first bytes may give a better reason."""
+    try:
+        return FORMATS[name].reader(file, index)
+    except DataError:
+        if FORMATS[name].packs_itself:
+            raise
+        head = reading.read(file, 0, 512)
+        _refuse_foreign(file, head)
+        if codec_of(head):
+            raise UnsupportedError(f"{file.name}: a compressed {name} file can't be cut; unpack it") from None
+        raise
 
 
 def first_bytes(file: File, index: Index) -> bytes:
     """Enough to tell its format or codec. The index keeps those of a remote file."""
     packed = file.seems_compressed
     if not file.remote:
-        return reading.read(file, 0, 64 if packed else file.size if file.size <= 8 * KIB else 512)
+        size = file.size if file.size <= 8 * KIB else 512
+        return reading.read(file, 0, 64 if packed else size)
     if file.size <= 64 * KIB and not packed:
         return reading.read(file, 0, file.size)
     if (head := index.get_bytes(file, "head")) is None:
-        index.put_bytes(file, "head", head := reading.read(file, 0, 512))
+        head = reading.read(file, 0, 512)
+        index.put_bytes(file, "head", head)
     return head
 
 

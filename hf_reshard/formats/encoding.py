@@ -46,7 +46,8 @@ def from_head(head: bytes, stated: str | None, file: str) -> str | None:
 def _guess(sample: bytes, candidates: list[str], most_mess: float, file: str) -> str | None:
     """The one of `candidates` that the sample is in. None for UTF-8, or if none fits: reading then names a bad byte."""
     matches = charset_normalizer.from_bytes(sample, cp_isolation=["utf_8", *candidates], threshold=most_mess)
-    if (best := matches.best()) is None or best.encoding == "utf_8":
+    best = matches.best()
+    if best is None or best.encoding == "utf_8":
         return None
     name = codecs.lookup(best.encoding).name
     warn(f'{file}: not UTF-8, so read as {name}; state it with encoding="{name}"')

@@ -90,7 +90,7 @@ def _without_side_files(matches: list[tuple[str, list[File]]], format: str | Non
         is_name = _names_one(pattern, files)
         sides = set() if is_name else side_files(files, pattern, format) & {file.url for file in files}
         last = pattern.rpartition("/")[2]
-        asks_by_name = last == files[0].name or has_magic(last) and last.strip("*")
+        asks_by_name = last == files[0].name or (has_magic(last) and last.strip("*"))
         if len(sides) == len(files) and asks_by_name:
             sides = set()
         in_place |= sides & named
@@ -120,7 +120,9 @@ _TABLES = (
 def refuse_tables(files: list[File]) -> None:
     """`files` are what a folder or a glob matched."""
     parquet = [file for file in files if file.name.endswith(".parquet")]
-    for table in _TABLES if parquet else ():
+    if not parquet:
+        return
+    for table in _TABLES:
         history_folder = f"/{table.history.partition('/')[0]}/"
         has_history = any(history_folder in file.url for file in files)
         # Each remote folder costs a request, so it is asked about only if something hints at such a table.

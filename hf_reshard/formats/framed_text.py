@@ -184,14 +184,16 @@ class FramedText(ABC):
         rows = size = head_end = 0
         head = min(PLAIN_HEAD_BYTES, self.file.size) if self.content.direct else COMPRESSED_HEAD_BYTES
         for run in self.runs(0, head << SHIFT):
-            rows, size = rows + self.estimated_rows(run), size + len(run.view)
+            rows += self.estimated_rows(run)
+            size += len(run.view)
             head_end = run.places.segment_end
             if size > DECODED_HEAD_BYTES:
                 break
         if self.content.direct:
             reach = 0 if self.windowed else self.file.size
             return Estimate(rows * (self.file.size - self.start) / max(size, 1), self.file.size, 0, reach)
-        scale, reach = self._end / max(head_end, 1), 0 if isinstance(self.framing(), Lines) else self.file.size
+        scale = self._end / max(head_end, 1)
+        reach = 0 if isinstance(self.framing(), Lines) else self.file.size
         return Estimate(rows * scale, size * scale, self.file.size, reach)
 
     def positions(self) -> Iterator[tuple[int, np.ndarray]]:

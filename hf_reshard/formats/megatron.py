@@ -53,7 +53,8 @@ class MegatronReader(ColumnarReader):
                 f"{file.name}: a bare .bin of tokens isn't read, since nothing says their type or where documents "
                 "end; a Megatron .bin needs its .idx beside it. If it is in another format, state format="
             ) from None
-        name, header = file.name[: -len("bin")] + "idx", reading.read(self._idx, 0, HEADER.size)
+        name = file.name[: -len("bin")] + "idx"
+        header = reading.read(self._idx, 0, HEADER.size)
         _, version, code, self._count, documents = HEADER.unpack(header.ljust(HEADER.size, b"\0"))
         if header.startswith(_OLD_FAIRSEQ_MAGIC) or self._idx.size == _FAIRSEQ_HEADER_BYTES + 12 * self._count:
             raise DataError(f"{name}: fairseq's token files aren't read; of token files, only Megatron's are")
@@ -73,7 +74,8 @@ class MegatronReader(ColumnarReader):
 
     def _read_page(self, page: int) -> tuple[np.ndarray, np.ndarray]:
         """The byte offsets at which a page's sequences start and end."""
-        first, last = page * _PAGE, min((page + 1) * _PAGE, self._count)
+        first = page * _PAGE
+        last = min((page + 1) * _PAGE, self._count)
         lengths = np.frombuffer(reading.read(self._idx, HEADER.size + 4 * first, HEADER.size + 4 * last), "<i4")
         base = HEADER.size + 4 * self._count
         starts = np.frombuffer(reading.read(self._idx, base + 8 * first, base + 8 * last), "<i8")
@@ -144,7 +146,7 @@ class MegatronReader(ColumnarReader):
         return None
 
     def cost(self, lo: int, hi: int, request: Request) -> int:
-        return hi - lo >> SHIFT
+        return (hi - lo) >> SHIFT
 
     def estimate(self) -> Estimate:
         return Estimate(self._count, TOKEN_EXPANSION * self.file.size, 0)

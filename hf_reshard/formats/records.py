@@ -78,10 +78,8 @@ class Places:
 
     def part(self, first: int, stop: int) -> Places:
         start = self.start(first)
-        offset, ends = (
-            None if self.offset is None else self.offset + start,
-            self.ends[first:stop] - start if start else self.ends[first:stop],
-        )
+        offset = None if self.offset is None else self.offset + start
+        ends = self.ends[first:stop] - start if start else self.ends[first:stop]
         return Places(self.position(first), offset, ends, self.shift - start, self._lo, self._width, self._length)
 
     def with_ends(self, ends: Offsets) -> Places:
@@ -180,7 +178,8 @@ def runs(
             places = Places.of(first, offset, ends + held if held else ends, held - skip, segment)
             if (low := places.records_before(lo)) < (high := places.records_before(hi)):
                 if high - low < len(ends):
-                    body, places = body[places.start(low) : places.start(high)], places.part(low, high)
+                    body = body[places.start(low) : places.start(high)]
+                    places = places.part(low, high)
                 yield from _within_limit(RecordRun(body, places), max_row_bytes)
         first = segment.position_of(skip + stop)
         if first >= hi or framing.finished:
@@ -192,7 +191,8 @@ def runs(
     if wanted and first is not None:
         body = memoryview(b"".join(pending))
         places = Places.of(first, offset, np.array([len(body)]), len(body), segment)
-        if (problem := framing.unfinished()) or 0 < size <= max_row_bytes:
+        problem = framing.unfinished()
+        if problem or 0 < size <= max_row_bytes:
             yield RecordRun(body, places, problem, unended=True)
         elif size:
             yield _too_long(places, max_row_bytes)
@@ -204,7 +204,8 @@ def _within_limit(run: RecordRun, max_row_bytes: int) -> Iterator[RecordRun]:
         for record in np.flatnonzero(run.ends - run.starts > max_row_bytes + 2).tolist():
             if first < record:
                 yield run.part(first, record)
-            yield _too_long(run.places.part(record, first := record + 1), max_row_bytes)
+            first = record + 1
+            yield _too_long(run.places.part(record, first), max_row_bytes)
     if first < len(run):
         yield run.part(first, len(run))
 

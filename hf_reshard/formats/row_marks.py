@@ -70,7 +70,7 @@ class RowMarks:
     def advance(self, lo: int, hi: int, limit: int | None) -> tuple[int, int]:
         """As `Reader.advance`."""
         marks, file = self.known(), self._text.file
-        if lo > _position(marks[-1]) or file.size < 64 * KIB and not file.remote:
+        if lo > _position(marks[-1]) or (file.size < 64 * KIB and not file.remote):
             return self._count(lo, hi, limit)
         position, rows = marks[bisect_right(marks, lo, key=_position) - 1]
         before = rows + self._count(position, lo, None)[1]
@@ -90,19 +90,22 @@ class RowMarks:
         total = 0
         if limit == 0:
             return lo, 0
-        for run in self._text.scan(lo, hi, 256 * KIB if limit is None else 32 * KIB, False) if lo < hi else ():
-            records = self._text.rows_in(run)
-            if limit is not None and total + len(records) >= limit:
-                return run.places.position(int(records[limit - total - 1])) + 1, limit
-            total += len(records)
+        if lo < hi:
+            for run in self._text.scan(lo, hi, 256 * KIB if limit is None else 32 * KIB, False):
+                records = self._text.rows_in(run)
+                if limit is not None and total + len(records) >= limit:
+                    return run.places.position(int(records[limit - total - 1])) + 1, limit
+                total += len(records)
         return hi, total
 
     def reaching(self, position: int, rows: int | None) -> list[RowMark]:
         """Marks that reach `position`, or `rows` rows; one process extends them for all."""
-        if _reach(marks := self.known(), position, rows):
+        marks = self.known()
+        if _reach(marks, position, rows):
             return marks
         with self._text.index.lock(self._text.file, self._kind):
-            if not _reach(marks := list(self.known()), position, rows):
+            marks = list(self.known())
+            if not _reach(marks, position, rows):
                 # Going on at least twice as far keeps many small requests from rewriting the entry each time.
                 self._extend(marks, min(max(position, 2 * _position(marks[-1])), self._end), rows)
                 self._text.index.put(self._text.file, self._kind, marks)
@@ -111,14 +114,14 @@ class RowMarks:
     def _extend(self, marks: list[RowMark], position: int, rows: int | None) -> None:
         text, (origin, total) = self._text, marks[-1]
         spacing = min(max(text.file.size // 8192, KIB), 2 * MIB) << SHIFT
-        size = MIB if position - origin > 64 * MIB << SHIFT and rows is None else 64 * KIB
-        with progress(f"Scanning {text.file.name}", position - origin >> SHIFT) as bar:
+        size = MIB if position - origin > (64 * MIB) << SHIFT and rows is None else 64 * KIB
+        with progress(f"Scanning {text.file.name}", (position - origin) >> SHIFT) as bar:
             for run in text.scan(origin, self._end, size, True):
                 records = text.rows_in(run)
                 span = run.places.position(int(records[-1])) - run.places.first if len(records) else 0
                 for row in range(0, len(records), max(len(records) * spacing // (span + 1), 1)):
                     if (here := run.places.position(int(records[row]))) >= _position(marks[-1]) + spacing // 2:
-                        bar.update(here - _position(marks[-1]) >> SHIFT)
+                        bar.update((here - _position(marks[-1])) >> SHIFT)
                         marks.append((here, total + row))
                 total += len(records)
                 if _reach(marks, position, rows):
@@ -127,4 +130,4 @@ class RowMarks:
 
 
 def _reach(marks: list[RowMark], position: int, rows: int | None) -> bool:
-    return _position(marks[-1]) >= position or rows is not None and _rows_before(marks[-1]) >= rows
+    return _position(marks[-1]) >= position or (rows is not None and _rows_before(marks[-1]) >= rows)

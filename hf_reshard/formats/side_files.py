@@ -84,7 +84,8 @@ def _not_megatron(files: list[File], format: str | None) -> Iterator[str]:
     others = [file for file in files if not file.name.lower().endswith((".idx", ".bin"))]
     if not others or len(others) == len(files):
         return
-    urls, stems = {file.url for file in files}, set(map(stem_of, others))
+    urls = {file.url for file in files}
+    stems = set(map(stem_of, others))
     for file in files:
         if file.name.lower().endswith(".idx"):
             is_lone_index = stem_of(file) in stems and megatron.partner_of(file) not in urls
@@ -106,7 +107,9 @@ def _about_tars(files: list[File]) -> Iterator[str]:
     """Writers of WebDataset leave small JSON documents of counts. img2dataset also leaves a table for each tar."""
     tar_bytes = sum(file.size for file in files if suffix_of(file) in (".tar", ".tgz"))
     names = {file.name for file in files}
-    for file in files if tar_bytes else ():
+    if not tar_bytes:
+        return
+    for file in files:
         is_count = file.name.endswith(".json") and file.size < tar_bytes / 10
         stem = stem_of(file)
         is_table = file.name == f"{stem}.parquet" and {f"{stem}.tar", f"{stem}_stats.json"} <= names

@@ -13,7 +13,9 @@ def unsound_rows(table: pa.Table) -> dict[int, str]:
     """Each one's cause, by its number."""
     found: dict[int, str] = {}
     for name, column in zip(table.column_names, table.columns, strict=True):
-        for row, error in _failures(column, 0) if not all(map(_is_sound, column.chunks)) else ():
+        if all(map(_is_sound, column.chunks)):
+            continue
+        for row, error in _failures(column, 0):
             what = (
                 "text that is not valid UTF-8" if isinstance(error, UnicodeError) else "a time that Python can't hold"
             )

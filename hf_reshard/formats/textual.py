@@ -84,7 +84,8 @@ class TextualReader(FramedText):
 
     def _report_bad_rows(self, parsed: Parsed, run: RecordRun, request: Request) -> None:
         for record, cause in parsed.bad:
-            policy, lines = request.on_bad_rows, run.part(record, record + 1).data.rstrip().count(b"\n") + 1
+            policy = request.on_bad_rows
+            lines = run.part(record, record + 1).data.rstrip().count(b"\n") + 1
             others_good = policy != "error" or bool(len(parsed.data)) or self._has_good_rows(request)
             where = f"{self.file.name}, {run.places.describe(record)}" + (f" ({lines} lines)" if lines > 1 else "")
             request.problems.bad_row(where, cause, policy, others_good, lines)
@@ -93,7 +94,9 @@ class TextualReader(FramedText):
         def within_limit() -> Iterator[RecordRun]:
             for lo, hi in probe.windows or [(0, self._end)]:
                 for whole in self.probe_runs(lo, hi):
-                    for run in whole.parts(self.probe_bytes, sys.maxsize) if not whole.problem else ():
+                    if whole.problem:
+                        continue
+                    for run in whole.parts(self.probe_bytes, sys.maxsize):
                         yield run
                         probe.decoded += len(run.view)
                         if probe.decoded > probe.limit:

@@ -56,11 +56,9 @@ class StockView:
     @property
     def _distributed(self) -> Any:
         node = self._plan.node
-        return (
-            iterable_dataset.DistributedConfig(rank=node.rank, world_size=node.world_size)
-            if self._plan.op.per_rank
-            else None
-        )
+        if not self._plan.op.per_rank:
+            return None
+        return iterable_dataset.DistributedConfig(rank=node.rank, world_size=node.world_size)
 
     def _resolve_features(self) -> Any:
         return self._with_features()

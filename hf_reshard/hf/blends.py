@@ -76,10 +76,8 @@ def _blended(spec: BlendSpec, sources: Any, weights: Any = None) -> Any:
     }
     blends = spec.build(_operations(given, spec), weights)
     if not blends and not spec.gives_splits:
-        return _like(
-            list(given.values()),
-            next(iter(replace(spec, sizes=None).build(_operations(given, spec), weights).values())),
-        ).take(0)
+        [unsized] = replace(spec, sizes=None).build(_operations(given, spec), weights).values()
+        return _like(list(given.values()), unsized).take(0)
     found = {name: _like(list(given.values()), op, split=name) for name, op in blends.items()}
     return ShardedDatasetDict(found) if spec.gives_splits else found["train"]
 
@@ -135,7 +133,7 @@ def _is_weight(value: Any) -> bool:
 
 
 def _is_weights(value: Any) -> bool:
-    return value is None or isinstance(value, list | tuple) and all(map(_is_weight, value))
+    return value is None or (isinstance(value, list | tuple) and all(map(_is_weight, value)))
 
 
 def _is_arguments(source: dict[Any, Any]) -> bool:
@@ -232,7 +230,7 @@ def stock_concatenate(
 ) -> ShardedDataset:
     ops = tuple(_operation(dataset._with_features()) for dataset in dsets)
     names = [name for op in ops for name in op.hints]
-    if axis not in (0, 1) or axis == 1 and len(set(names)) < len(names):
+    if axis not in (0, 1) or (axis == 1 and len(set(names)) < len(names)):
         raise ValueError(f"axis must be 0, or 1 for datasets with different column names; these have {names}")
     return _like(dsets, Zip(ops) if axis else Concat.of(ops), info or _merged_info(dsets), split)
 

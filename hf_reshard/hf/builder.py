@@ -102,7 +102,8 @@ class Reshard(_compat.BuilderSteps, datasets.GeneratorBasedBuilder):
             yield from stock
         except datasets.exceptions.DatasetGenerationError as error:
             # The stock wrapper says nothing, and its cause doesn't survive the trip from a worker process.
-            if not isinstance(cause := error.__cause__, DataError | Wider):
+            cause = error.__cause__
+            if not isinstance(cause, DataError | Wider):
                 raise
             raise type(cause)(*cause.args) from None
 
@@ -120,16 +121,22 @@ class Reshard(_compat.BuilderSteps, datasets.GeneratorBasedBuilder):
 
     def as_dataset(self, *args: Any, **kwargs: Any) -> Any:
         result = super().as_dataset(*args, **kwargs)
-        decode_exactly(result)
         names = {name: getattr(self._found.info, name) for name in ("builder_name", "dataset_name", "version")}
-        for dataset in (
-            result.values() if isinstance(result, dict) else result if isinstance(result, list) else [result]
-        ):
+        for dataset in _datasets_in(result):
+            decode_exactly(dataset)
             vars(dataset.info).update({name: value for name, value in names.items() if value})
         if self._found.note:
             names["config_name"] = self._found.info.config_name
             self._found.note.write(Built(self.config.digest, {k: v and str(v) for k, v in names.items()}))
         return result
+
+
+def _datasets_in(result: Any) -> list[datasets.Dataset]:
+    """`as_dataset` gives one, or a dict or list of them."""
+    if isinstance(result, datasets.Dataset):
+        return [result]
+    parts = result.values() if isinstance(result, dict) else result
+    return [dataset for part in parts for dataset in _datasets_in(part)]
 
 
 # Building an ordinary cached `Dataset` from operations.

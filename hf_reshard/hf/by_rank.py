@@ -45,7 +45,8 @@ class ByRank(Steps):
         """
         if self._op.per_rank:
             raise ValueError(SPLIT_TWICE)
-        node, batch_size = node_of(rank, world_size, even, group), whole_number(batch_size, "batch_size", 1)
+        node = node_of(rank, world_size, even, group)
+        batch_size = whole_number(batch_size, "batch_size", 1)
         self._require_countable(bool(node.even))
         if node.world_size > 1:
             warn_of_stages_by_rank(self._op, bool(node.even))
@@ -86,7 +87,7 @@ class ByRank(Steps):
         """
         if even is not False and even not in ("rebalance", "drop", "pad", "lockstep"):
             raise ValueError(f'even={even!r} must be "rebalance", "drop", "pad", "lockstep" or False')
-        if self._op.per_rank and (lanes is not None or even in ("drop", "pad") and even != self._plan.node.even):
+        if self._op.per_rank and (lanes is not None or (even in ("drop", "pad") and even != self._plan.node.even)):
             raise ValueError(
                 "this dataset is already split by node; leave that to loader(), or pass even and lanes there"
             )

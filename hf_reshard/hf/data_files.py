@@ -1,7 +1,7 @@
 """Which files of a folder or a zip are its data: those that stock `datasets` would choose, without side files."""
 
 import re
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 
@@ -73,8 +73,13 @@ def _of_known_formats(files: list[File]) -> list[File]:
     """Beside plain data files, text files are notes and archives are copies. Beside archives, small text is notes."""
     data, archives, texts = list[File](), list[File](), list[File]()
     for file in files:
-        if kind := SUFFIXES.get(suffix_of(file), "zip" if is_zip(file) else None):
-            (texts if kind == "text" else archives if kind in _ARCHIVES else data).append(file)
+        family = _family(file)
+        if family == "text":
+            texts.append(file)
+        elif family in _ARCHIVES:
+            archives.append(file)
+        elif family:
+            data.append(file)
     bulk = bulk_of(files)
     is_copy = all(is_zip(file) and stem_of(file) in set(map(stem_of, data)) for file in bulk[:_ZIPS_LOOKED_IN])
     if data and (is_copy or not are_beside(data, bulk)):
@@ -130,14 +135,12 @@ def _commonest(files: list[File]) -> str | None:
     """The stock builder for the commonest ending. None if a format that only we read is commoner."""
     builder = _compat.builder_by_names([file.name for file in files])
     zips = list(filter(is_zip, files))
-    if builder == "webdataset" and len(zips) > sum(
-        _compat.belongs_to(builder, f.name) and not is_zip(f) for f in files
-    ):
+    tars = (file for file in files if _compat.belongs_to(builder, file.name) and not is_zip(file))
+    if builder == "webdataset" and len(zips) > len(list(tars)):
         builder = _compat.builder_by_names([name for one in zips[:_ZIPS_LOOKED_IN] for name in member_names(one)])
-    ours = Counter(
-        suffix_of(file) in SUFFIXES and not _compat.builder_by_names([file.name]) for file in files if _is_rare(file)
-    )
-    if ours[True] and ours[True] >= sum(_compat.belongs_to(builder, file.name) for file in files):
+    rare = (file for file in files if _is_rare(file) and suffix_of(file) in SUFFIXES)
+    only_ours = sum(not _compat.builder_by_names([file.name]) for file in rare)
+    if only_ours and only_ours >= sum(_compat.belongs_to(builder, file.name) for file in files):
         return None
     return builder or "unknown"
 

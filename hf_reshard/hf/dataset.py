@@ -22,10 +22,8 @@ def _from_stock(name: str) -> Any:
         result = cls._of(Table(dataset.with_format("arrow")), dataset.info, dataset.split)
         return result if num_shards is None else result.reshard(num_shards)
 
-    build.__name__, build.__doc__ = (
-        name,
-        f"A table in memory, in `num_shards` shards. The other arguments are as in `Dataset.{name}`.",
-    )
+    build.__name__ = name
+    build.__doc__ = f"A table in memory, in `num_shards` shards. The other arguments are as in `Dataset.{name}`."
     return classmethod(build)
 
 

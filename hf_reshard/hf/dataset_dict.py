@@ -124,7 +124,8 @@ class ShardedDatasetDict(IterableDatasetDict):
             if not isinstance(dataset, Outputs):
                 return ["", "", columns, ""]
             op = dataset._plan.op
-            files, steps = sum(len(s.files.files) for s in file_sources(op)), (step.name for step in trunk(op))
+            files = sum(len(s.files.files) for s in file_sources(op))
+            steps = (step.name for step in trunk(op))
             return [f"{files:,}", format_size(op.size), columns, clipped(" -> ".join(steps), 200)]
 
         lines = [[str(split), *line(dataset)] for split, dataset in self.items()]

@@ -57,7 +57,12 @@ def check_accelerate(is_split: bool) -> None:
 def warn_if_unsplit(op: Op) -> bool:
     """Whether it has warned. It is for a dataset that is about to be read."""
     group, stated = Group.of(), os.environ.get("WORLD_SIZE", "")  # a spawned worker has only the environment
-    ranks = group.size if group else int(stated) if stated.isdigit() else 1
+    if group:
+        ranks = group.size
+    elif stated.isdigit():
+        ranks = int(stated)
+    else:
+        ranks = 1
     if ranks == 1 or op.per_rank or any(isinstance(step, Shard) for step in op.walk()):
         return False
     if split_by_accelerate() or peeked_at_by_a_trainer():

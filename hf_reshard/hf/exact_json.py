@@ -26,16 +26,12 @@ class Json(datasets.Json):
         return jsontext.loads(example_data)
 
 
-def decode_exactly(result: Any) -> None:
-    """Where the stock codec would alter a value of a dataset, or of a dict or list of them, put ours in its place."""
-    if not isinstance(result, datasets.Dataset):
-        for dataset in result.values() if isinstance(result, dict) else result:
-            decode_exactly(dataset)
-        return
-    for name in result.column_names:
-        texts = (text for chunk in result.data[name].chunks for text in _json_texts(chunk))
+def decode_exactly(dataset: datasets.Dataset) -> None:
+    """Where the stock codec would alter one of its values, put ours in its place."""
+    for name in dataset.column_names:
+        texts = (text for chunk in dataset.data[name].chunks for text in _json_texts(chunk))
         if (text := next(filter(_altered, texts), None)) is not None:
-            result.info.features[name] = _compat.visit_features(result.info.features[name], _exact)
+            dataset.info.features[name] = _compat.visit_features(dataset.info.features[name], _exact)
             warn(
                 f"column {name!r} holds Json values that stock `datasets` alters as it decodes them, such as "
                 f"{text[:80]}. This Dataset gives them exactly, but a copy that is saved and loaded again may not; "

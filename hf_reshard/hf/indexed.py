@@ -72,7 +72,8 @@ class IndexedDataset:
         if type(key) is int and 0 <= key < self._table.length and (quickly := self._quickly):
             # The way below takes longer over its arrays than over reading 3 kB of JSON.
             ids, row_reader = quickly
-            if read := row_reader(id := ids[key]):
+            id = ids[key]
+            if read := row_reader(id):
                 return read(id)
         if isinstance(key, str):
             raise TypeError(f"an indexed dataset takes numbers of rows; for a column, use [:][{key!r}]")
@@ -100,7 +101,8 @@ class IndexedDataset:
         numbers, length = np.asarray(key), len(self)
         if numbers.ndim != 1 or numbers.dtype.kind not in "iu":
             raise TypeError(f"rows are chosen by a whole number, a slice or a list of whole numbers, not {key!r:.60}")
-        if len(outside := numbers[(numbers < -length) | (numbers >= length)]):
+        outside = numbers[(numbers < -length) | (numbers >= length)]
+        if len(outside):
             raise IndexError(f"there is no row {outside[0]} in a dataset of {length} rows")
         numbers, ids = numbers.astype(np.int64) % length, self._table.ids
         return self._table.lookup.rows(numbers if ids is None else ids.numbers[numbers].astype(np.int64))

@@ -91,8 +91,12 @@ def _character(given: Mapping[str, Any], option: str, default: str | None) -> st
 
 
 def _format_options(given: Mapping[str, Any], like_stock: bool) -> FormatOptions:
-    header, skiprows, encoding = given.get("header", "infer"), given.get("skiprows"), given.get("encoding")
-    if header not in ("infer", None) and type(header) is not int or skiprows is not None and type(skiprows) is not int:
+    header = given.get("header", "infer")
+    skiprows = given.get("skiprows")
+    encoding = given.get("encoding")
+    if (header not in ("infer", None) and type(header) is not int) or (
+        skiprows is not None and type(skiprows) is not int
+    ):
         raise UnsupportedError(f"header={header!r} and skiprows={skiprows!r} must be numbers of rows")
     if encoding is not None:
         try:
@@ -146,7 +150,8 @@ def _row_options(given: Mapping[str, Any], features: Features | None, like_stock
     columns = tuple(dict.fromkeys(names_of(given["columns"], "columns"))) if "columns" in given else None
     if columns == ():
         raise ValueError("columns=[] leaves nothing to read")
-    if not isinstance(id_column := given.get("id_column"), str | None):
+    id_column = given.get("id_column")
+    if not isinstance(id_column, str | None):
         raise ValueError(f"id_column={id_column!r} must be a column name")
     nested = Nested(_choice(given, "nested", "auto", "exact", "union"))
     drop_null = names_of(given.get("drop_null", ()), "drop_null")

@@ -242,7 +242,8 @@ class Outputs(Iteration):
         context.problems.report()
 
     def _batches(self, batch_size: int | None, arrow: bool) -> Iterator[Rows]:
-        feed, size = Feed(self._chunks(arrow)), whole_number(batch_size or 1000, "batch_size", 1)
+        feed = Feed(self._chunks(arrow))
+        size = whole_number(batch_size or 1000, "batch_size", 1)
         while chunk := feed.exactly(size):
             yield chunk.data
 

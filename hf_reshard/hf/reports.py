@@ -56,7 +56,8 @@ class Reports(Subsets):
             world_size: The number of ranks to plan for.
             num_workers: DataLoader workers on each rank.
         """
-        world_size, workers = whole_number(world_size, "world_size", 1), whole_number(num_workers, "num_workers")
+        world_size = whole_number(world_size, "world_size", 1)
+        workers = whole_number(num_workers, "num_workers")
         return explain(self._plan, world_size, max(workers, 1))
 
     def progress(self, states: Any = None) -> Progress:
@@ -69,11 +70,9 @@ class Reports(Subsets):
         if states is not None:
             skipped = JobState.load(states).skipped if isinstance(states, Mapping) and JOB_KEY in states else 0
             return saved_progress(self._plan, complete_set(states), skipped)
-        own = (
-            self._pass
-            if self._pass and not self._loaded
-            else ConsumerPass(self._plan, self.epoch, (0, 1), self._loaded)
-        )
+        own = self._pass
+        if own is None or self._loaded:
+            own = ConsumerPass(self._plan, self.epoch, (0, 1), self._loaded)
         return progress(self._plan, own.epoch, tallies_of([own.tallied_at(own.mark())]), bad_rows=own.problems.skipped)
 
     def __repr__(self) -> str:

@@ -28,6 +28,8 @@ from hf_reshard.storage.listing import list_files, pinned
 from hf_reshard.storage.remote import kind_of
 from hf_reshard.storage.threads import ahead
 
+_NO_LOADER_OPTIONS = ("data_files", "data_dir", "features", "default", "description", "version")  # in a config
+
 
 class CardContents(NamedTuple):
     """Both are by the name of a config."""
@@ -81,34 +83,19 @@ class DatasetConfig:
 def open_repository(
     path: str, name: str | None, data_dir: Any, data_files: Any, revision: Any, access: Access
 ) -> DatasetConfig:
-    repo_id = None
-    if os.path.isdir(path):
-        base = os.path.abspath(path)
-    elif "://" in path and not (path.startswith("hf://datasets/") and path.rstrip("/").count("/") == 4):
-        base = pinned(path, access).rstrip("/")
-    elif path.startswith("buckets/") and path.count("/") > 1:
-        base = f"hf://{path}".rstrip("/")
-    else:
-        repo_id, _, in_path = path.removeprefix("hf://datasets/").rstrip("/").partition("@")
-        if repo_id.count("/") > 1 or repo_id.startswith((".", "/", "~")):
-            raise FileNotFoundError(f"{path}: no such folder, and not the name of a Hub dataset")
-        base = pin(repo_id, str(revision or in_path or "main"), access)
-    card, own_files = read_card(base, access), data_files is not None or data_dir is not None
-    configs = card.configs
-    if name is None and not own_files:
+    base, repo_id = _locate(path, revision, access)
+    card = read_card(base, access)
+    has_own_files = data_files is not None or data_dir is not None
+    if name is None and not has_own_files:
         name = card.default
-        if name is None and configs:
-            raise ValueError(f"{path} has several configs; pick one of {list(configs)}")
-    if name is not None and name not in (configs or [*card.infos, "default"]) and data_files is None:
-        raise ValueError(f"{path} has no config {name!r}; it has {list(configs) or ['default']}")
-    settings = dict(configs.get(name, {}))
-    stated, folder = settings.pop("data_files", None), settings.pop("data_dir", None)
-    folder = data_dir or folder
-    root = f"{base}/{os.fspath(folder)}".rstrip("/") if folder else base
-    patterns = patterns_of(data_files or (None if data_dir else stated), root, access)
-    builder, files = _data(patterns, access, given=data_files is not None)
-    info = DatasetInfo() if own_files else card.infos.get(name or "default", DatasetInfo())
-    features = settings.pop("features", None) or info.features
+        if name is None and card.configs:
+            raise ValueError(f"{path} has several configs; pick one of {list(card.configs)}")
+    if name is not None and name not in (card.configs or [*card.infos, "default"]) and data_files is None:
+        raise ValueError(f"{path} has no config {name!r}; it has {list(card.configs) or ['default']}")
+    settings = dict(card.configs.get(name, {}))
+    builder, files = _data(_patterns(base, settings, data_dir, data_files, access), access, data_files is not None)
+    info = DatasetInfo() if has_own_files else card.infos.get(name or "default", DatasetInfo())
+    features = settings.get("features") or info.features
     info = replace(
         info,
         builder_name=builder or "reshard",
@@ -117,8 +104,32 @@ def open_repository(
         description=info.description or settings.get("description") or "",
         version=str(settings.get("version") or "0.0.0"),
     )
-    options = {key: value for key, value in settings.items() if key not in ("default", "description", "version")}
+    options = {key: value for key, value in settings.items() if key not in _NO_LOADER_OPTIONS}
     return DatasetConfig(files, info, options, features, repo_id)
+
+
+def _locate(path: str, revision: Any, access: Access) -> tuple[str, str | None]:
+    """The folder's path or URL; and if it is a dataset on the Hub, its name there."""
+    if os.path.isdir(path):
+        return os.path.abspath(path), None
+    is_root_on_the_hub = path.startswith("hf://datasets/") and path.rstrip("/").count("/") == 4
+    if "://" in path and not is_root_on_the_hub:
+        return pinned(path, access).rstrip("/"), None
+    if path.startswith("buckets/") and path.count("/") > 1:
+        return f"hf://{path}".rstrip("/"), None
+    repo_id, _, in_path = path.removeprefix("hf://datasets/").rstrip("/").partition("@")
+    if repo_id.count("/") > 1 or repo_id.startswith((".", "/", "~")):
+        raise FileNotFoundError(f"{path}: no such folder, and not the name of a Hub dataset")
+    return pin(repo_id, str(revision or in_path or "main"), access), repo_id
+
+
+def _patterns(
+    base: str, settings: dict[str, Any], data_dir: Any, data_files: Any, access: Access
+) -> dict[str, list[str]]:
+    """The user's `data_dir` and `data_files` go before those in the config's `settings`."""
+    folder = data_dir or settings.get("data_dir")
+    root = f"{base}/{os.fspath(folder)}".rstrip("/") if folder else base
+    return patterns_of(data_files or (None if data_dir else settings.get("data_files")), root, access)
 
 
 def pin(repo_id: str, revision: str, access: Access) -> str:

@@ -133,7 +133,8 @@ def name_groups(
 ) -> dict[str, Files]:
     """Names are unique over all splits, so that ids are. A file in two splits has one name."""
     format = options.format.format or (builder if builder in BUILDERS else None)
-    groups, listed = {}, {name: with_members(files, format, index) for name, files in listed.items()}
+    groups = {}
+    listed = {name: with_members(files, format, index) for name, files in listed.items()}
     everything = {file.url: file for files in listed.values() for file in files}
     names = {file.url: file for file in named(list(everything.values()))}
     for name, files in listed.items():

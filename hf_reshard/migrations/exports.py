@@ -40,7 +40,7 @@ class EarlierManifest(Manifest):
         base, *steps = trunk(rows.plan.op)
         is_plain = isinstance(base, Source) and all(step.changes_rows and not step.depends_on_order for step in steps)
         has_sample = any(op.name == "sample" for op in rows.plan.op.walk())
-        return self.stage != "writing" or not rows.plan.resumes and not has_sample and (self.parts == 1 or is_plain)
+        return self.stage != "writing" or (not rows.plan.resumes and not has_sample and (self.parts == 1 or is_plain))
 
     def take_over(self, folder: Location, staging: Location, rows: Epoch) -> None:
         warn(f"{folder} was begun by a release that didn't note functions and file versions, so they aren't compared")

@@ -56,7 +56,7 @@ def _matched(saved: Identity, positions: Sequence[Position], chain: Node, allow_
     is_reordered = old and recipe and old.names != recipe.names and set(old.names) == set(recipe.names)
     if saved == here and not (allow_changes and is_reordered):
         return Match(steps, left_out, _names(old, recipe) if old and recipe else {}, None)
-    is_blend = recipe and (old or is_text and saved.steps[0].startswith("blend("))
+    is_blend = recipe and (old or (is_text and saved.steps[0].startswith("blend(")))
     if not is_blend or not allow_changes:
         _require(saved, here, CHANGES if is_blend and saved.steps[1:] == here.steps[1:] else None)
     _require(Identity(here.files, [here.steps[0], *saved.steps[1:]]), here)

@@ -13,11 +13,12 @@ def count_rows(plan: ReadPlan, epoch: int, num_proc: int | None, executor: Execu
     """Behind `ShardedDataset.count`."""
     op, context = plan.chain(epoch), plan.context(epoch).quietly()
     # Counts of shares add up only if no step joins rows; and a step that scans would do so again for each share.
-    apart = op.ordered and not any(s.joins_rows or s.inputs and s.scan(2) for s in op.walk())
+    apart = op.ordered and not any(s.joins_rows or (s.inputs and s.scan(2)) for s in op.walk())
     with process_pool(num_proc if apart else None, executor if apart else None) as workers:
         if workers is None or op.endless or context.node.even:
             return op.count(context)
-        parts, total = min(max(op.size // (256 * MIB), 4 * (num_proc or 4)), 4096), 0
+        parts = min(max(op.size // (256 * MIB), 4 * (num_proc or 4)), 4096)
+        total = 0
         tasks = [(Portable(plan), epoch, part, parts) for part in range(parts)]
         with progress("Counting rows", parts, " parts") as bar:
             for rows in run_all(_count_share, tasks, workers):

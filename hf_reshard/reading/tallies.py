@@ -38,7 +38,8 @@ class Tallied(PassingOn):
     def _marked(self, chunk: Chunk) -> Chunk:
         rows, before = self._rows, self._padding
         padding: Callable[[int], int] = self._padding_in(chunk.data).item if self._padding_in else lambda _: 0
-        self._rows, self._padding = rows + len(chunk), before + padding(len(chunk) - 1)
+        self._rows = rows + len(chunk)
+        self._padding = before + padding(len(chunk) - 1)
         return chunk.marked(lambda row, inner: TallyMark(rows + row + 1, before + padding(row), inner))
 
 
@@ -75,7 +76,7 @@ class Tallies:
         return unread_bytes(self._pipeline, work) if self._measures else Counter()
 
     def _added(self, before: Tally, more: Tally, source: int | None) -> Tally:
-        if not more.rows or not self._measures or source is None and self._pipeline.is_blend:
+        if not more.rows or not self._measures or (source is None and self._pipeline.is_blend):
             return before.plus(more._replace(bytes=0))
         if source not in self._pass_bytes:
             op = self._op if source is None else self._pipeline.root.all_sources[source]

@@ -51,19 +51,9 @@ def blend_report(steps: list[Op], context: ReadContext) -> BlendReport:
     lengths = [length or PassLength(0) for length in found]
     rows = [length.rows for length in lengths]
     stages = [schedule.ScheduleStage(0, blend.weights or tuple(n / max(sum(rows), 1) for n in rows)), *blend.schedule]
-    is_endless = blend.endless or blend.goes_on_across_passes and any(step.endless for step in above)
+    is_endless = blend.endless or (blend.goes_on_across_passes and any(step.endless for step in above))
     taken = next((step.stop for step in above if isinstance(step, Slice) and isinstance(step.stop, int)), None)
-    until = STRATEGIES[blend.strategy]
-    if blend.rows_wanted is not None:
-        totals = blend.sized_totals(stages)
-    elif is_endless and (taken is not None or blend.schedule):
-        totals = schedule.sized_totals(stages, stages[-1].row if taken is None else taken, 0, blend.ramp)
-    else:
-        totals = (
-            [rows]
-            if until == "drained" and not blend.schedule
-            else schedule.unsized_totals(stages, rows, until, blend.looks_ahead, blend.ramp)
-        )
+    totals = _totals_by_stage(blend, stages, rows, is_endless, taken)
     totals += [[0] * len(rows)] * (len(stages) - len(totals))
 
     def stage_report(number: int) -> StageReport:
@@ -71,7 +61,8 @@ def blend_report(steps: list[Op], context: ReadContext) -> BlendReport:
         has_end = not is_endless or taken is not None or number + 1 < len(stages)
         repeats = {name: used / max(n, 1) for name, used, n in zip(blend.names, totals[number], rows, strict=True)}
         passes = {name: round(n / weight) for name, n, weight in zip(blend.names, rows, weights, strict=True) if weight}
-        by_name, ramps = dict(zip(blend.names, weights, strict=True)), blend.ramp and number + 1 < len(stages)
+        by_name = dict(zip(blend.names, weights, strict=True))
+        ramps = blend.ramp and number + 1 < len(stages)
         return StageReport(row, by_name, repeats if has_end else None, passes, ramps)
 
     columns = zip(blend.names, stages[0].weights, lengths, map(sum, zip(*totals, strict=True)), strict=True)
@@ -80,6 +71,20 @@ def blend_report(steps: list[Op], context: ReadContext) -> BlendReport:
         for name, weight, length, used in columns
     ]
     return BlendReport(sources, list(map(stage_report, range(len(stages)))) if is_endless or blend.schedule else [])
+
+
+def _totals_by_stage(
+    blend: Blend, stages: list[schedule.ScheduleStage], rows: list[int], is_endless: bool, taken: int | None
+) -> list[list[int]]:
+    """How many rows each source gives. A blend without end counts up to a `take`, or else to its last stage."""
+    until = STRATEGIES[blend.strategy]
+    if blend.rows_wanted is not None:
+        return blend.sized_totals(stages)
+    if is_endless and (taken is not None or blend.schedule):
+        return schedule.sized_totals(stages, stages[-1].row if taken is None else taken, 0, blend.ramp)
+    if until == "drained" and not blend.schedule:
+        return [rows]
+    return schedule.unsized_totals(stages, rows, until, blend.looks_ahead, blend.ramp)
 
 
 def source_table(sources: list[SourceReport]) -> tuple[list[str], list[list[str]]]:

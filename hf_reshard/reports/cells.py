@@ -101,14 +101,16 @@ def _folded(text: str) -> str:
 def _thumbnail(value: Any, feature: Feature) -> str | None:
     """Always encoded anew, so that nothing but pixels reaches the page. A path is opened only for an `Image` column."""
     if not (
-        is_media(value) and (isinstance(feature, Image) or value["bytes"]) or type(value).__module__.startswith("PIL.")
+        (is_media(value) and (isinstance(feature, Image) or value["bytes"]))
+        or type(value).__module__.startswith("PIL.")
     ):
         return None
     try:
         image = Image().decode_example(value) if isinstance(value, dict) else value.copy()
         title = f"{image.width} x {image.height}"
         image.thumbnail((_THUMBNAIL_PIXELS, _THUMBNAIL_PIXELS))
-        image.convert("RGBA").save(data := io.BytesIO(), "PNG")
+        data = io.BytesIO()
+        image.convert("RGBA").save(data, "PNG")
     except Exception:  # Pillow is missing, or raises any of a dozen errors for what is no image; it is shown as text
         return None
     return f'<img title="{title}" src="data:image/png;base64,{base64.b64encode(data.getvalue()).decode()}">'

@@ -37,7 +37,8 @@ class ColumnStats:
     def of(values: list[Any], feature: Feature) -> "ColumnStats":
         present = [value for value in values if value is not None]
         keys = [xxhash.xxh3_128_digest(repr(value).encode(errors="backslashreplace")) for value in present]
-        counts, examples = Counter(keys), dict(zip(keys, present, strict=True))
+        counts = Counter(keys)
+        examples = dict(zip(keys, present, strict=True))
         measure, numbers = (None, []) if isinstance(feature, ClassLabel) else _measured(present)
         return ColumnStats(
             type=describe(feature) if feature is not None else "unknown",
@@ -62,9 +63,8 @@ def _measured(values: list[Any]) -> tuple[str | None, list[Any]]:
     for value in values:
         value = value["bytes"] if is_media(value) else value
         if isinstance(value, str | bytes | list):
-            found.setdefault(({str: "characters", bytes: "bytes"}.get(type(value), "items"), None), []).append(
-                len(value)
-            )
+            measure = {str: "characters", bytes: "bytes"}.get(type(value), "items")
+            found.setdefault((measure, None), []).append(len(value))
         elif isinstance(value, datetime.date):  # only those of one kind compare
             found.setdefault(("value", (type(value), not getattr(value, "tzinfo", None))), []).append(value)
         elif type(value) in (int, float, decimal.Decimal) and -1e300 < value < 1e300:
@@ -76,15 +76,21 @@ def _measured(values: list[Any]) -> tuple[str | None, list[Any]]:
 
 
 def _shown(value: Any) -> Any:
-    return value.isoformat() if isinstance(value, datetime.date) else value if isinstance(value, int) else float(value)
+    if isinstance(value, datetime.date):
+        return value.isoformat()
+    return value if isinstance(value, int) else float(value)
 
 
 def _histogram(values: list[Any]) -> list[int]:
-    if not values or values[0] == values[-1]:
-        return [len(values)] * bool(values)
+    if not values:
+        return []
+    if values[0] == values[-1]:
+        return [len(values)]
     least, greatest = values[0], values[-1]
     if not isinstance(least, datetime.date) and not all(isinstance(value, int) for value in values):
-        least, greatest, values = float(least), float(greatest), list(map(float, values))
+        least = float(least)
+        greatest = float(greatest)
+        values = list(map(float, values))
     # A few whole numbers get a bin each, or the picture would have gaps.
     bins = min(_BINS, greatest - least + 1) if isinstance(least, int) else _BINS
     places = [min(math.floor((value - least) / (greatest - least or 1) * bins), bins - 1) for value in values]
@@ -145,7 +151,9 @@ def _facts(name: str, one: ColumnStats) -> list[str]:
 
 
 def _number(value: Any) -> str:
-    return f"{value:,}" if isinstance(value, int) else f"{value:.4g}" if isinstance(value, float) else value[:10]
+    if isinstance(value, int):
+        return f"{value:,}"
+    return f"{value:.4g}" if isinstance(value, float) else value[:10]
 
 
 def _commonest(one: ColumnStats, length: int) -> list[str]:

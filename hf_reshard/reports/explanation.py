@@ -107,11 +107,14 @@ class Explanation:
         ]
 
     def _bars(self) -> list[tuple[str, float, float, str]]:
-        total, start, bars = max(sum(one.size for one in self.shares), 1), 0, []
-        for one in self.shares[:_SHOWN] if not self.sample else ():
-            caption = f"{format_size(one.size)}, reads {format_size(one.bytes_read)} of {one.files} file(s)"
-            bars.append((f"rank {one.rank} worker {one.worker}", start / total, one.size / total, caption))
-            start += one.size
+        total = max(sum(one.size for one in self.shares), 1)
+        start = 0
+        bars = []
+        if not self.sample:
+            for one in self.shares[:_SHOWN]:
+                caption = f"{format_size(one.size)}, reads {format_size(one.bytes_read)} of {one.files} file(s)"
+                bars.append((f"rank {one.rank} worker {one.worker}", start / total, one.size / total, caption))
+                start += one.size
         return bars
 
     def _tables(self) -> list[tuple[list[str], list[list[str]]]]:
@@ -140,44 +143,50 @@ def explain(
     """Without `measure`, nothing is counted or drawn."""
     op, context = plan.op, ReadContext(node=plan.node, scan_cache=plan.scan_cache).quietly()
     world_size = plan.node.world_size if world_size == 1 else world_size
-    steps, sources = trunk(op), file_sources(op)
-    consumers = world_size * workers
-    scans = [f"{_label(step, _SHOWN_IN_A_SCAN)} {scan}" for step in op.walk() if (scan := step.scan(consumers))]
-    scans += [f"even={plan.node.even!r} counts all rows"] if plan.node.even else []
-    if consumers > 1 and op.counting_packs_all and not op.endless and any(map(_wraps, op.walk())):
-        scans += ["pack() packs a probe; consumers that would get under 200 rows each count them together"]
-    sample = next((step for step in reversed(steps) if isinstance(step, Sample) and measure), None)
-    drawn = sample and sample.result(context)
-    blend = blend_report(trunk(op), context) if measure and not drawn else BlendReport([], [])
-    if blend.sources and any(source.counting_packs_all for source in steps[0].inputs):
-        scans += [f"explain() {PACKING_SCAN}"]
-    may_be_costly = any(file.seems_compressed for source in sources for file in source.files.files)
-    cost = cost_of_a_row(op, finds_pages=is_indexed) if is_indexed or measure and may_be_costly else None
+    steps, sources, consumers = trunk(op), file_sources(op), world_size * workers
     files = sum(len(source.files.files) for source in sources)
-    shares = [ShareReport(0, 0, op.size, op.size, files)]
-    if measure:
-        shares = _shares(op, sources, context, world_size, workers)
-    drawing = None
-    if drawn:
-        drawing = SampleReport(
-            drawn.method, len(drawn.rows), drawn.bytes_read, drawn.requests, drawn.files, drawn.places
-        )
+    sample = _sample_report(steps, context) if measure else None
+    blend = blend_report(steps, context) if measure and not sample else BlendReport([], [])
+    may_be_costly = any(file.seems_compressed for source in sources for file in source.files.files)
+    cost = cost_of_a_row(op, finds_pages=is_indexed) if is_indexed or (measure and may_be_costly) else None
+    alone = [ShareReport(0, 0, op.size, op.size, files)]
     return Explanation(
-        compressed=_single_frame_notes(op, consumers, context) if cost and cost.is_a_single_frame else [],
-        random_row=str(cost) if cost and (is_indexed or cost.advice) else None,
-        steps=[_label(step) for step in trunk(op)],
+        steps=[_label(step) for step in steps],
         planned=_planned(steps),
         columns=None if op.features is None else list(op.features),
         files=files,
         size=op.size,
         num_shards=op.num_shards,
-        shares=shares,
-        scans=list(dict.fromkeys(scans)),
+        shares=_shares(op, sources, context, world_size, workers) if measure else alone,
+        scans=_scans(plan, consumers, measures_sources=bool(blend.sources)),
         sources=blend.sources,
         stages=blend.stages,
+        sample=sample,
+        compressed=_single_frame_notes(op, consumers, context) if cost and cost.is_a_single_frame else [],
         pages=_page_notes(sources) if measure else [],
-        sample=drawing,
+        random_row=str(cost) if cost and (is_indexed or cost.advice) else None,
     )
+
+
+def _scans(plan: ReadPlan, consumers: int, measures_sources: bool) -> list[str]:
+    op = plan.op
+    found = [f"{_label(step, _SHOWN_IN_A_SCAN)} {scan}" for step in op.walk() if (scan := step.scan(consumers))]
+    if plan.node.even:
+        found.append(f"even={plan.node.even!r} counts all rows")
+    if consumers > 1 and op.counting_packs_all and not op.endless and any(map(_wraps, op.walk())):
+        found.append("pack() packs a probe; consumers that would get under 200 rows each count them together")
+    if measures_sources and any(source.counting_packs_all for source in trunk(op)[0].inputs):
+        found.append(f"explain() {PACKING_SCAN}")
+    return list(dict.fromkeys(found))
+
+
+def _sample_report(steps: list[Op], context: ReadContext) -> SampleReport | None:
+    """Of the chain's last sample, which is drawn for it."""
+    sample = next((step for step in reversed(steps) if isinstance(step, Sample)), None)
+    if sample is None:
+        return None
+    drawn = sample.result(context)
+    return SampleReport(drawn.method, len(drawn.rows), drawn.bytes_read, drawn.requests, drawn.files, drawn.places)
 
 
 def _wraps(op: Op) -> bool:
@@ -187,7 +196,9 @@ def _wraps(op: Op) -> bool:
 def _label(step: Op, length: int = _SHOWN_OF_A_STEP) -> str:
     """A blend's full text holds all its sources' chains, and its start alone would tell nothing."""
     text = step.describe()
-    return text if len(text) <= length else f"{step.name}(...)" if step.inputs[1:] else clipped(text, length)
+    if len(text) <= length:
+        return text
+    return f"{step.name}(...)" if step.inputs[1:] else clipped(text, length)
 
 
 def _planned(steps: list[Op]) -> list[str]:
@@ -207,7 +218,8 @@ def _planned(steps: list[Op]) -> list[str]:
 
 def _single_frame_notes(op: Op, consumers: int, context: ReadContext) -> list[str]:
     sources = [source for source in file_sources(op) if source.files.any_compressed and source.size]
-    files, size = sum(len(source.files.files) for source in sources), sum(source.size for source in sources)
+    files = sum(len(source.files.files) for source in sources)
+    size = sum(source.size for source in sources)
     is_shuffled = any(isinstance(step, Shuffle) for step in op.walk())
     places = most_places(sources[0].space(context).size_estimate(), consumers) if is_shuffled else 1
     count = min(max(places, len(sources)), max(files // consumers, len(sources)))
@@ -238,10 +250,12 @@ def _shares(op: Op, sources: list[Source], context: ReadContext, world_size: int
         rank, worker = divmod(consumer, workers)
         size = cost = files = 0
         for pipeline, whole in zip(pipelines, wholes, strict=True):
-            scan, work = pipeline.space, deal(pipeline, whole, share((rank, world_size), (worker, workers)))
+            scan = pipeline.space
+            work = deal(pipeline, whole, share((rank, world_size), (worker, workers)))
             assert isinstance(scan, Scan)
             for lo, hi in (one for item in work if isinstance(item, Stretches) for one in item.intervals):
-                size, cost = size + scan.size(lo, hi), cost + scan.warm_cost((lo, hi))
+                size += scan.size(lo, hi)
+                cost += scan.warm_cost((lo, hi))
                 files += scan.files.at(hi - 1) - scan.files.at(lo) + 1
         if not sources:
             size = cost = (op.size << SHIFT) // (world_size * workers)

@@ -75,7 +75,8 @@ class Preview:
 
 def _block(number: int, names: list[str], texts: list[str], width: int) -> str:
     labels = [clipped(printable(name), width // 3) for name in names]
-    indent, lines = max(map(len, labels)) + 2, [f"-- row {number} ".ljust(width, "-")]
+    indent = max(map(len, labels)) + 2
+    lines = [f"-- row {number} ".ljust(width, "-")]
     room = max(width - indent, 10)
     for label, text in zip(labels, texts, strict=True):
         own = [part for line in text.split("\n") for part in textwrap.wrap(printable(line), room)] or [""]

@@ -110,16 +110,15 @@ def progress(plan: ReadPlan, epoch: int, tallies: Iterable[tuple[str | None, Tal
     rows, tokens, sources = own.rows, _tokens(plan.op, own), {}
     if isinstance(blend, Blend):
         sources = _of_sources(blend, totals)
-        rows, packed = sum(one.rows for one in sources.values()), [one.tokens for one in sources.values()]
+        rows = sum(one.rows for one in sources.values())
+        packed = [one.tokens for one in sources.values()]
         tokens = sum(filter(None, packed)) if tokens is None and set(packed) != {None} else tokens
     return Progress(epoch, rows, tokens, None if sources else _passes(own), sources, **others)
 
 
 def _of_sources(blend: Blend, given: Mapping[str, Tally]) -> dict[str, SourceProgress]:
-    ops, rows = (
-        dict(zip(blend.all_names, blend.all_sources, strict=True)),
-        Counter({n: t.rows for n, t in given.items()}),
-    )
+    ops = dict(zip(blend.all_names, blend.all_sources, strict=True))
+    rows = Counter({n: t.rows for n, t in given.items()})
     shares = {name: count / max(rows.total(), 1) for name, count in rows.items()}
     weights = shares  # by rows, which only a count would tell better
     if blend.weights:
@@ -141,4 +140,6 @@ def _tokens(op: Op, tally: Tally) -> int | None:
 
 
 def _passes(tally: Tally) -> float | None:
-    return max(tally.bytes, 0) / tally.pass_bytes if tally.pass_bytes else None if tally.rows else 0.0
+    if tally.pass_bytes:
+        return max(tally.bytes, 0) / tally.pass_bytes
+    return None if tally.rows else 0.0

@@ -39,11 +39,13 @@ def cost_of_a_row(op: Op, finds_pages: bool) -> RowCost | None:
 
 
 def _of_source(source: Source, finds_pages: bool) -> RowCost:
-    files, request = source.files, source.space(ReadContext(sampling=finds_pages).quietly()).request
+    files = source.files
+    request = source.space(ReadContext(sampling=finds_pages).quietly()).request
     reader = files.reader(max(range(len(files.files)), key=lambda number: files.files[number].size))
-    file, row = reader.file, max(int(source.size / max(files.overall.rows, 1)), 1)
+    file = reader.file
+    row = max(int(source.size / max(files.overall.rows, 1)), 1)
     end = file.size << SHIFT
-    if not reader.unit(end - 1) or isinstance(reader, ArrowReader) and reader.maps_single_rows:
+    if not reader.unit(end - 1) or (isinstance(reader, ArrowReader) and reader.maps_single_rows):
         return RowCost(row, file.name, None)
     if isinstance(reader, ColumnarReader):
         last = reader.position(reader.firsts[-1] - 1) if reader.firsts[-1] else 0

@@ -46,7 +46,8 @@ def _layout_of(schema: pa.Schema) -> _Layout:
     for known, layout in tuple(_layouts):
         if known.equals(schema, check_metadata=True):
             return layout
-    _layouts.appendleft((schema, layout := _Layout(schema)))
+    layout = _Layout(schema)
+    _layouts.appendleft((schema, layout))
     return layout
 
 
@@ -54,7 +55,8 @@ class _Measures:
     """A table's rows on average. They are measured once, for all of the table's slices."""
 
     def __init__(self, table: pa.Table) -> None:
-        self.layout, count = _layout_of(table.schema), max(len(table), 1)
+        self.layout = _layout_of(table.schema)
+        count = max(len(table), 1)
         self.held_bytes = table.nbytes / count
         self.row_bytes = self.held_bytes + 40 * table.num_columns  # as a dict
         self.containers = 0.0
@@ -74,7 +76,8 @@ class _Measures:
                 self._add(array.field(number), a_row)
         elif isinstance(array, pa.ListArray | pa.LargeListArray):
             self.containers += a_row
-            if (item := array.type.value_type).num_fields or pa.types.is_dictionary(item):
+            item = array.type.value_type
+            if item.num_fields or pa.types.is_dictionary(item):
                 first, last = array.offsets[0].as_py(), array.offsets[-1].as_py()
                 self._add(array.values.slice(first, last - first), a_row * (last - first) / len(array))
 

@@ -65,7 +65,8 @@ class DictRows(Rows):
             records = list(map(msgspec.msgpack.encode, rows))
         except (OverflowError, UnicodeError):  # an integer past 64 bits, or half a surrogate pair
             return self
-        edges, buffer = np.cumsum([0, *map(len, records)]), Buffer(memoryview(b"".join(records)), lambda _: ("", ""))
+        edges = np.cumsum([0, *map(len, records)])
+        buffer = Buffer(memoryview(b"".join(records)), lambda _: ("", ""))
         return EncodedRows.of(_Unpacker(columns), buffer, edges[:-1], edges[1:], adjoining=True)
 
 
@@ -76,7 +77,8 @@ class _Unpacker:
     columns: tuple[str, ...]  # those whose nulls were left out
 
     def dicts(self, records: EncodedRows) -> Iterator[Row]:
-        rows, blank = (_unpack(text) for _, _, text in records.texts(1)), dict.fromkeys(self.columns)
+        rows = (_unpack(text) for _, _, text in records.texts(1))
+        blank = dict.fromkeys(self.columns)
         return (blank | row for row in rows) if blank else rows
 
     def arrow(self, records: EncodedRows, types: Types) -> pa.Table:

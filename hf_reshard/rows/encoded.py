@@ -159,9 +159,10 @@ class EncodedRows(Rows):
     def texts(self, step: int) -> Iterator[tuple[int, int, bytes | memoryview]]:
         """Up to `step` records at a time as one text, after the numbers of its first record and of the one past it."""
         if self._breaks is not None:
-            for first, last in pairwise(self._breaks) if self._length else ():
-                edges = [*self._places[1, first:last:step].tolist(), self._places.item(2, last - 1)]
-                yield from _between(self._buffers[self._places.item(0, first)].view, edges, first, last, step)
+            if self._length:
+                for first, last in pairwise(self._breaks):
+                    edges = [*self._places[1, first:last:step].tolist(), self._places.item(2, last - 1)]
+                    yield from _between(self._buffers[self._places.item(0, first)].view, edges, first, last, step)
             return
         lengths = self.lengths
         short = self._length and lengths.min() > _INLINE_BYTES and lengths.mean() < _LONG_BYTES

@@ -85,7 +85,7 @@ def conform_array(array: pa.Array, kind: pa.DataType) -> pa.Array:
     if pa.types.is_integer(have) and kind == pa.float64():
         exact = "inexact" not in _integer_facts(array)
         return array.cast(kind, safe=not exact)
-    if _family(have) != _family(kind) or pa.types.is_floating(kind) and have.bit_width > kind.bit_width:
+    if _family(have) != _family(kind) or (pa.types.is_floating(kind) and have.bit_width > kind.bit_width):
         raise Misfit
     return array.cast(kind)
 
@@ -170,7 +170,7 @@ def values_reader(kind: pa.DataType, arrays: bool = False) -> Callable[[pa.Array
 
 def _lists_of_numbers(array: pa.Array, arrays: bool) -> Iterable[Any]:
     """Long lists are slices of one NumPy array. Each becomes a list only as it is given, to stay in the CPU's cache."""
-    if not len(array) or not arrays and array.offsets[-1].as_py() - array.offsets[0].as_py() < 32 * len(array):
+    if not len(array) or (not arrays and array.offsets[-1].as_py() - array.offsets[0].as_py() < 32 * len(array)):
         return array.to_pylist()
     tensors = tensors_of(array)
     if tensors is None:

@@ -33,6 +33,6 @@ def of_kind(value: Any, kind: pa.DataType) -> Any:
         return number if exact else value
     if is_number and isinstance(value, bool):
         return int(value)
-    if kind == pa.bool_() and (isinstance(value, str) or type(value) is int and value in (0, 1)):
+    if kind == pa.bool_() and (isinstance(value, str) or (type(value) is int and value in (0, 1))):
         return pa.scalar(value).cast(kind).as_py()
     return value

@@ -133,7 +133,8 @@ def _converter(feature: Feature, path: str, declared: Declared, nested: Nested) 
             return _keeping_keys(feature, children, path)
         return lambda value, misfits: _conform_object(_only(value, dict), children, path + ".", misfits, False)
     if isinstance(feature, List | LargeList):
-        fit, length = conformer(feature.feature, path + "[]", declared, nested.in_list), getattr(feature, "length", -1)
+        fit = conformer(feature.feature, path + "[]", declared, nested.in_list)
+        length = getattr(feature, "length", -1)
         usual = _usual_type(feature.feature)
 
         def convert_list(value: Any, misfits: Misfits) -> Any:
@@ -161,7 +162,7 @@ def _is_a_list_of(kind: type, value: Any) -> bool:
     """It takes no Python step for an item."""
     if type(value) is not list or set(map(type, value)) != {kind}:
         return False
-    return kind is not int or min(value) >= -(2**63) and max(value) < 2**63
+    return kind is not int or (min(value) >= -(2**63) and max(value) < 2**63)
 
 
 def _keeping_keys(feature: dict[str, Feature], children: dict[str, Conform], path: str) -> Conform:

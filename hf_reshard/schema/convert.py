@@ -1,6 +1,7 @@
 """Rows to Arrow tables and back, with no value changed."""
 
 from collections.abc import Callable, Iterable, Iterator
+from contextlib import suppress
 from functools import lru_cache
 from itertools import chain
 from typing import Any
@@ -88,25 +89,14 @@ def _column(values: list[Any], hint: Feature, widen: bool, nested: Nested) -> tu
     if tensors and all(map(tensors.holds, values)):
         return hint, lists_of(values, type_of(hint))
     sample = next((value for value in values if value is not None), None)
-    if hint is not None and has_json(type_of(hint)) or isinstance(sample, dict) and hint is None:
+    if (hint is not None and has_json(type_of(hint))) or (isinstance(sample, dict) and hint is None):
         natural = None
     elif hint is not None and any(shape_of(hint).objects_that_keep_keys(nested, 1)):
         natural = None  # pyarrow would fill in the keys that an object lacks
     else:
         natural = _natural(values)
-    if hint is not None:
-        try:
-            if natural is not None:
-                return hint, conform_array(natural, type_of(hint))
-        except (Misfit, pa.ArrowException):
-            pass
-        conform, misfits = conformer(hint, "", Declared.NO, nested), list[str]()
-        fitted = [None if value is None else conform(value, misfits) for value in values]
-        if not misfits:
-            try:
-                return hint, typed_array(fitted, type_of(hint))
-            except _FAILURES:
-                pass  # half a surrogate pair in text
+    if hint is not None and (array := _as_hinted(values, natural, hint, nested)) is not None:
+        return hint, array
     shape = shape_of(hint).keeping_keys(nested, 1) if widen and hint is not None else Shape()
     if natural is not None and not any(pa.types.is_struct(kind) for kind in _nested(natural.type)):
         feature = resolve(shape.merge(shape_of_table(pa.table({"": natural})).fields[""], 1))  # type: ignore[index]
@@ -122,6 +112,19 @@ def _column(values: list[Any], hint: Feature, widen: bool, nested: Nested) -> tu
 
 def _nested(kind: pa.DataType) -> list[pa.DataType]:
     return [kind, *(inner for i in range(kind.num_fields) for inner in _nested(kind.field(i).type))]
+
+
+def _as_hinted(values: list[Any], natural: pa.Array | None, hint: Feature, nested: Nested) -> pa.Array | None:
+    """None unless they fit the `hint`. `natural` is pyarrow's own array of them, if that has changed none."""
+    if natural is not None:
+        with suppress(Misfit, pa.ArrowException):
+            return conform_array(natural, type_of(hint))
+    conform, misfits = conformer(hint, "", Declared.NO, nested), list[str]()
+    fitted = [None if value is None else conform(value, misfits) for value in values]
+    if not misfits:
+        with suppress(*_FAILURES):  # half a surrogate pair in text
+            return typed_array(fitted, type_of(hint))
+    return None
 
 
 def _natural(values: list[Any]) -> pa.Array | None:

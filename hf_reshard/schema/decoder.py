@@ -51,7 +51,8 @@ class RowDecoder:
                 fields[name] = feature_type(feature, schema.nested, bool(schema.declared), json_depth)
                 value = _source(feature, value, schema.nested)
             except Unsupported:
-                fields[name], self._remaining[name] = json_type(json_depth), schema.columns[name]
+                fields[name] = json_type(json_depth)
+                self._remaining[name] = schema.columns[name]
             sources.append(f"{name!r}: {value}")
         try:
             self._decoder: Any = msgspec.json.Decoder(struct_type(fields, closed=schema.closed))

@@ -42,12 +42,17 @@ def _array(values: list[Any], kind: pa.DataType, nested: Nested) -> pa.Array:
         return pa.StructArray.from_arrays(
             arrays_of_structs(values, [child.type for child in kind], nested), fields=list(kind)
         )
-    holds_structs = isinstance(kind, pa.StructType) or nested is Nested.UNION and "struct<" in str(kind)
+    holds_structs = isinstance(kind, pa.StructType) or (nested is Nested.UNION and "struct<" in str(kind))
     return array_of_values(msgspec.to_builtins(values) if holds_structs else values, kind, nested)
 
 
 def _require_type(values: list[Any], kind: pa.DataType) -> None:
-    wanted = dict if isinstance(kind, pa.StructType) else list if kind.num_fields else _PYTHON_TYPES.get(kind)
+    if isinstance(kind, pa.StructType):
+        wanted: type | None = dict
+    elif kind.num_fields:
+        wanted = list
+    else:
+        wanted = _PYTHON_TYPES.get(kind)
     if wanted and not set(map(type, values)) <= {wanted, NoneType}:
         raise ValueError
 

@@ -33,7 +33,9 @@ def struct_type(fields: dict[str, Any], *, closed: bool = False) -> Any:
 
 
 def _nullable(*kinds: Any) -> Any:
-    return Any if Any in kinds else reduce(or_, kinds) | None if kinds else None
+    if Any in kinds:
+        return Any
+    return reduce(or_, kinds) | None if kinds else None
 
 
 def _integer(lowest: int, highest: int) -> Any:

@@ -130,7 +130,7 @@ class Shape:
         # Structs from Parquet have no such mark, but may bring fields that the JSON objects lack.
         outnumbered = self.fields and any(int(mark.split(":")[1]) < len(self.fields) for mark in keys)
         if len(keys) > 1 or outnumbered or "ragged" in self.marks:
-            self.marks = self.marks - keys - {"map"} | {"ragged"}
+            self.marks = (self.marks - keys - {"map"}) | {"ragged"}
         if self.is_opaque:
             self.fields = None
 
@@ -203,7 +203,12 @@ def merged(shapes: Iterable[Shape]) -> Shape:
 
 
 def integer_marks(value: int) -> list[str]:
-    marks = ["int64"] if -(2**63) <= value < 2**63 else ["uint64", "above"] if 0 < value < 2**64 else ["long"]
+    if -(2**63) <= value < 2**63:
+        marks = ["int64"]
+    elif 0 < value < 2**64:
+        marks = ["uint64", "above"]
+    else:
+        marks = ["long"]
     if value < 0:
         marks.append("negative")
     if abs(value) >= EXACT_FLOAT:

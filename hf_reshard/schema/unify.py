@@ -75,7 +75,7 @@ def shape_of(feature: Feature, *, stored: bool = False) -> Shape:
     # A declared struct is no map, however wide, so a wide one is carried whole like any special feature.
     if isinstance(feature, dict) and (stored or isinstance(feature, Features) or len(feature) <= MAX_KEYS):
         return Shape(fields={key: shape_of(child) for key, child in feature.items()})
-    if isinstance(feature, List | LargeList) and (stored or isinstance(feature, List) and feature.length < 0):
+    if isinstance(feature, List | LargeList) and (stored or (isinstance(feature, List) and feature.length < 0)):
         return Shape(item=shape_of(feature.feature))
     if isinstance(feature, Json):
         return Shape({"json"})
@@ -111,7 +111,7 @@ def resolve(shape: Shape, keeps_integers: bool = False) -> Feature:
             return resolve(Shape(others, shape.item, shape.fields))
         if cells == {"cell:na"} and others:
             return resolve(Shape(shape.marks - cells, shape.item, shape.fields))
-        return resolve(Shape(shape.marks - cells | cell_marks(cells), shape.item, shape.fields))
+        return resolve(Shape((shape.marks - cells) | cell_marks(cells), shape.item, shape.fields))
     if marks & _ALWAYS_JSON or bool(marks) + (shape.item is not None) + (shape.fields is not None) > 1:
         return Json()
     if shape.item is not None:
@@ -126,7 +126,8 @@ def resolve(shape: Shape, keeps_integers: bool = False) -> Feature:
 
 def _special(features: list[Feature], plain: Shape) -> Feature:
     """For a column that has features such as `Image` in some files, and the values of `plain` in the others."""
-    first, has_plain = features[0], bool(plain.marks - _FACTS or plain.item or plain.fields is not None)
+    first = features[0]
+    has_plain = bool(plain.marks - _FACTS or plain.item or plain.fields is not None)
     is_one_kind = all(type(feature) is type(first) for feature in features)
     if len(features) == 1 and not has_plain:
         return first
@@ -178,8 +179,9 @@ def _scalar(marks: frozenset[str]) -> str | None:
 def _timestamp(marks: frozenset[str]) -> str | None:
     """The finest unit that reaches every value. Times in several zones are the same moments in UTC."""
     kinds = [Value(name).pa_type for name in marks - _FACTS]
-    unit, zones = max((kind.unit for kind in kinds), key=("s", "ms", "us", "ns").index), {kind.tz for kind in kinds}
-    if len(zones) > 1 and None in zones or unit == "ns" and marks >= {"far", "nanos"}:
+    unit = max((kind.unit for kind in kinds), key=("s", "ms", "us", "ns").index)
+    zones = {kind.tz for kind in kinds}
+    if (len(zones) > 1 and None in zones) or (unit == "ns" and marks >= {"far", "nanos"}):
         return None
     if unit == "ns" and "far" in marks:
         unit = "us"
@@ -208,7 +210,9 @@ def _integer(marks: frozenset[str]) -> str | None:
         return f"uint{unsigned}"
     if unsigned < 64:
         return f"int{max(signed, 2 * unsigned)}"
-    return "uint64" if "negative" not in marks else None if "above" in marks else "int64"
+    if "negative" not in marks:
+        return "uint64"
+    return None if "above" in marks else "int64"
 
 
 def describe(feature: Feature) -> str:

@@ -83,7 +83,7 @@ def _of_file(
     """The file is opened only if its name and size don't settle it."""
     files, (number, intervals) = wanted.files, found
     is_whole = intervals == [(0, files.files[number].size << SHIFT)]
-    if starts_anywhere or is_whole and files.kind(number) == "compressed":
+    if starts_anywhere or (is_whole and files.kind(number) == "compressed"):
         return sum(hi - lo for lo, hi in intervals)
     reader = files.reader(number)
     footer = reader.overhead << SHIFT if reader.columnar else 0

@@ -68,7 +68,8 @@ class Cutter:
         unit = self._best_read_whole(number, position - base)
         if unit is None:
             return position
-        lo, hi = max(base + unit[0], within[0]), min(base + unit[1], within[1])
+        lo = max(base + unit[0], within[0])
+        hi = min(base + unit[1], within[1])
         nearer = lo if position - lo <= hi - position else hi
         if not self._stays_whole(number, position - base, self.size(lo, hi), abs(nearer - position), policy):
             return position

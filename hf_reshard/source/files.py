@@ -91,7 +91,9 @@ class Files:
     def pieces(self, lo: int, hi: int) -> Iterator[tuple[int, int, int]]:
         """(file number, lo, hi) for the part of an interval in each file, in that file's own positions."""
         starts = self.starts
-        for number in range(self.at(lo), min(self.at(hi - 1) + 1, len(self.files))) if lo < hi else ():
+        if lo >= hi:
+            return
+        for number in range(self.at(lo), min(self.at(hi - 1) + 1, len(self.files))):
             if self.files[number].size:
                 yield number, max(lo - starts[number], 0), min(hi, starts[number + 1]) - starts[number]
 
@@ -158,7 +160,8 @@ class Files:
         """
         numbers = [number for number in range(len(self.files)) if self.kind(number) == "compressed"]
         number = max(numbers, key=lambda number: (self.files[number].size, self.files[number].name))
-        file, depth = self.files[number], LARGEST_FRAME if len(numbers) < TYPICAL_FILES else _QUICK_LOOK_BYTES
+        file = self.files[number]
+        depth = LARGEST_FRAME if len(numbers) < TYPICAL_FILES else _QUICK_LOOK_BYTES
 
         def look() -> bool:
             reader = self.reader(number)

@@ -51,7 +51,8 @@ def pruned(files: Sequence[File], features: Features, filters: Any, schema: pa.S
         return known
 
     # pyarrow decides from the expressions alone; these paths are never opened.
-    paths, guarantees = [str(number) for number in range(len(files))], [guarantee(file) for file in files]
+    paths = [str(number) for number in range(len(files))]
+    guarantees = [guarantee(file) for file in files]
     dataset = ds.FileSystemDataset.from_paths(
         paths, schema, ds.IpcFileFormat(), pyarrow.fs.LocalFileSystem(), guarantees
     )

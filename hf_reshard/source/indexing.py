@@ -17,7 +17,8 @@ from hf_reshard.storage.threads import SCANS_AT_ONCE
 
 def build_index(files: Files, nested: Nested, executor: Executor | None) -> int:
     """Put counts, places, seek points and shapes in the index, unless they are there. It gives the number of rows."""
-    tasks, rows = [(file, files.options_of(n), files.index) for n, file in enumerate(files.files) if file.size], 0
+    tasks = [(file, files.options_of(n), files.index) for n, file in enumerate(files.files) if file.size]
+    rows = 0
     with progress("Indexing", files.starts[-1] >> SHIFT) as bar:
         counts = run_all(_index_file, tasks, executor, threads=SCANS_AT_ONCE if files.remote else 0)
         for task, count in zip(tasks, counts, strict=True):

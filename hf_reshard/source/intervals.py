@@ -44,7 +44,8 @@ class WantedIntervals:
     def readings(self, number: int, intervals: list[Interval]) -> list[list[Interval]]:
         """Intervals grouped where reading through the gaps is cheaper than skipping them."""
         reader = self.files.reader(number)
-        groups, small = [[intervals[0]]], (32 * KIB if reader.file.remote else 512) << SHIFT
+        groups = [[intervals[0]]]
+        small = (32 * KIB if reader.file.remote else 512) << SHIFT
         for lo, hi in intervals[1:]:
             end, unit = groups[-1][-1][1], reader.unit(lo)
             if self.is_read_from_start(number):

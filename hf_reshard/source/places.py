@@ -21,10 +21,12 @@ def place_type(size: int, is_plain: bool) -> np.dtype:
 def places(reader: Any, options: FormatOptions) -> Iterator[np.ndarray]:
     """Those of a reader that isn't columnar, a page at a time. The last page is the first that isn't full."""
     file, index, given = reader.file, reader.index, 0
-    kind, dtype = f"places-{options}{revision_of(file, options)}", place_type(file.size, reader.unit(0) is None)
+    kind = f"places-{options}{revision_of(file, options)}"
+    dtype = place_type(file.size, reader.unit(0) is None)
     with index.lock(file, kind):
         while (data := index.get_bytes(file, f"{kind}-{given}")) is not None:
-            yield (page := np.frombuffer(data, dtype))
+            page = np.frombuffer(data, dtype)
+            yield page
             if len(page) < _PAGE_ROWS:
                 return
             given += 1

@@ -89,7 +89,12 @@ class RowOptions:
                     written = Shape({"json"}) if resolve(found[name]) != Value("string") else written
             features[self.id_column] = resolve(written)
         features.update({old: features[new] for old, new in self.rename.items() if new in needed})
-        declared = Declared.NO if self.declared is None else Declared.CASTING if self.casts else Declared.YES
+        if self.declared is None:
+            declared = Declared.NO
+        elif self.casts:
+            declared = Declared.CASTING
+        else:
+            declared = Declared.YES
         closed = bool(declared) or self.columns is not None
         # The user's structs are filled in, as they asked.
         return Schema(features, declared, closed, self.shape, Nested.UNION if declared else self.nested)
@@ -168,12 +173,13 @@ class RowOptions:
                         row[name] = value
         for old, new in self.rename.items():
             conflicts = 0
-            for row in rows if old in self.stored.features else ():
-                value = row.pop(old)
-                if row[new] is None:
-                    row[new] = value
-                elif value is not None and value != row[new]:
-                    conflicts += 1
+            if old in self.stored.features:
+                for row in rows:
+                    value = row.pop(old)
+                    if row[new] is None:
+                        row[new] = value
+                    elif value is not None and value != row[new]:
+                        conflicts += 1
             problems.conflict(old, new, conflicts)
 
     def _fill_table(self, table: pa.Table, partition: Row, problems: ProblemLog) -> pa.Table:
@@ -188,13 +194,18 @@ class RowOptions:
 
     def _give_rows_ids(self, rows: list[Row], made_id: Callable[[int], str]) -> None:
         name = self.id_column or ""
-        for number, row in enumerate(rows) if self.id_column in self.stored.features else ():
-            if type(value := row[name]) is not str:
+        if self.id_column not in self.stored.features:
+            return
+        for number, row in enumerate(rows):
+            value = row[name]
+            if type(value) is not str:
                 row[name] = made_id(number) if value is None else _as_text(value)
 
     def _table_with_ids(self, table: pa.Table, made_id: Callable[[int], str]) -> pa.Table:
         name = self.id_column or ""
-        if self.id_column not in self.stored.features or table[name].type == pa.string() and not table[name].null_count:
+        if self.id_column not in self.stored.features or (
+            table[name].type == pa.string() and not table[name].null_count
+        ):
             return table
         ids = [made_id(i) if value is None else _as_text(value) for i, value in enumerate(values_of(table[name]))]
         return _with(table, name, pa.array(ids, pa.string()))

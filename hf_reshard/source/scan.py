@@ -61,7 +61,8 @@ class Scan(Space):
         name, position = self.files.files[number].name, position - self.files.starts[number]
         if "__key__" in row:
             return f"{name}, key {row['__key__']!r}"
-        if isinstance(reader := self.files.reader(number), ColumnarReader):
+        reader = self.files.reader(number)
+        if isinstance(reader, ColumnarReader):
             return f"{name}, row {reader.rows_before(position)}"
         byte = "near compressed byte" if self.files.kind(number) == "compressed" else "byte"
         return f"{name}, {byte} {position >> SHIFT}"
@@ -78,7 +79,8 @@ class Scan(Space):
     def origins(self, positions: Sequence[int]) -> dict[int, list[DocumentPlace]]:
         """A place is as `id_column` has it."""
         request = replace(self.request, places=True, at_rows=True, problems=ProblemLog(quiet=True), on_bad_rows="skip")
-        scan, found = Scan(self.files, self._row_options, (), request), dict[int, list[DocumentPlace]]()
+        scan = Scan(self.files, self._row_options, (), request)
+        found = dict[int, list[DocumentPlace]]()
         for number, intervals in scan.by_file([(position, position + 1) for position in positions]):
             reader, base = self.files.reader(number), self.files.starts[number]
             if isinstance(reader, ColumnarReader):
@@ -159,7 +161,7 @@ class Scan(Space):
         later_files = self.files.at(hi - 1) - self.files.at(lo)
         if not self.is_remote or later_files <= 0:
             return 0
-        fitting = _BYTES_AHEAD * later_files // max(hi - lo >> SHIFT, 1)
+        fitting = _BYTES_AHEAD * later_files // max((hi - lo) >> SHIFT, 1)
         return min(max(fitting, 1), REQUESTS_AT_ONCE) // self.request.streams
 
     def _read_windows(self, spans: Sequence[Interval]) -> Iterator[Located]:
@@ -196,9 +198,9 @@ class Scan(Space):
         depth = 0
         if files.remote and files.at(lo) < files.at(hi - 1):
             depth = REQUESTS_AT_ONCE if limit is None else 4
-        with progress("Counting rows", hi - lo >> SHIFT if limit is None else None) as bar:
+        with progress("Counting rows", (hi - lo) >> SHIFT if limit is None else None) as bar:
             for (number, intervals), rows in ahead(count, self._wanted.by_file([(lo, hi)]), depth):
-                if rows is None or limit is not None and total + rows >= limit:
+                if rows is None or (limit is not None and total + rows >= limit):
                     position, rows = self._advance_in(number, intervals, limit and limit - total)
                     if total + rows == limit:
                         return files.starts[number] + position, total + rows
@@ -207,9 +209,9 @@ class Scan(Space):
         return hi, total
 
     def _warn_of_a_long_count(self, lo: int, hi: int, limit: int | None) -> None:
-        size = hi - lo >> SHIFT
+        size = (hi - lo) >> SHIFT
         if size > _LONG_COUNT_BYTES and limit is not None:  # only then is the estimate worth a look at the files
-            size = min(size, limit * self.size_estimate().row >> SHIFT)
+            size = min(size, (limit * self.size_estimate().row) >> SHIFT)
         if size > _LONG_COUNT_BYTES and not self.files.reader(self.files.at(lo)).counted:
             scan_warning(size, "counting rows")
 
@@ -244,7 +246,8 @@ class Scan(Space):
         stored = max(estimate.unit, estimate.reach * self.request.sampling)
         if self.files.go_whole and not self.request.sampling:
             stored = (total >> SHIFT) // len(self.files.files)
-        row, unit = int(total / max(estimate.rows, 1)), between(0, stored << SHIFT, self._cutter.density)
+        row = int(total / max(estimate.rows, 1))
+        unit = between(0, stored << SHIFT, self._cutter.density)
         decoded = estimate.decoded + ROW_OVERHEAD_BYTES * estimate.rows
         expansion = max(decoded / max(total >> SHIFT, 1), 1.0)
         return SizeEstimate(
@@ -265,7 +268,8 @@ def _begun(found: Iterator[Block], count: int) -> Iterator[Block]:
 
 def _within(block: Block, intervals: list[Interval]) -> Block:
     found = Located(block.data, block.first, block.offsets)
-    first, last = found.position(0), found.position(len(block.data) - 1)
+    first = found.position(0)
+    last = found.position(len(block.data) - 1)
     near = intervals[max(bisect_left(intervals, (first,)) - 1, 0) : bisect_left(intervals, (last + 1,))]
     kept = [row for lo, hi in near for row in range(found.rows_before(lo), found.rows_before(hi))]
     return block if len(kept) == len(block.data) else block.take(np.array(kept, np.intp))

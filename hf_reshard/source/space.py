@@ -128,7 +128,10 @@ class NumberedRows(Space):
         origins_of: Callable[[list[int]], list[list[DocumentPlace]]] | None = None,
     ) -> None:
         """`rows(start, stop)` gives those rows, in any number of parts. `origins_of` is for rows made of files."""
-        self.end, self._rows, self._estimate, self._origins_of = count << SHIFT, rows, estimate, origins_of
+        self.end = count << SHIFT
+        self._rows = rows
+        self._estimate = estimate
+        self._origins_of = origins_of
 
     def origins(self, positions: Sequence[int]) -> dict[int, list[DocumentPlace]]:
         if self._origins_of is None:
@@ -147,7 +150,9 @@ class NumberedRows(Space):
     def read(self, intervals: Sequence[Interval]) -> Iterator[Located]:
         for lo, hi in intervals:
             number, stop = _rows_before(lo), _rows_before(hi)
-            for rows in self._rows(number, stop) if number < stop else ():
+            if number >= stop:
+                continue
+            for rows in self._rows(number, stop):
                 yield Located(rows, number << SHIFT, np.arange(len(rows), dtype=np.uint64) << np.uint64(SHIFT))
                 number += len(rows)
 
@@ -155,10 +160,10 @@ class NumberedRows(Space):
         rows = _rows_before(hi) - _rows_before(lo)
         if limit is None or limit >= rows:
             return hi, rows
-        return _rows_before(lo) + limit << SHIFT, limit
+        return (_rows_before(lo) + limit) << SHIFT, limit
 
     def size(self, lo: int, hi: int) -> int:
-        return (hi - lo) * self._estimate.row >> SHIFT
+        return ((hi - lo) * self._estimate.row) >> SHIFT
 
     def size_estimate(self) -> SizeEstimate:
         return self._estimate

@@ -30,7 +30,7 @@ _MOST_WARNINGS = 5
 _MANY_FILES = 16  # with one object in each of more than these, a file is probably meant to be a row
 
 PROBE_BYTES, PROBE_FILES = 64 * MIB, 256
-_PIECE = 64 * MIB << SHIFT
+_PIECE = (64 * MIB) << SHIFT
 
 
 @dataclass(frozen=True, eq=False)
@@ -136,7 +136,7 @@ def _windows(size: int, budget: int) -> list[Interval] | None:
     # Rows run a little past their window's end.
     width = budget * 9 // 10 // count
     starts = (i * (size - width) // (count - 1) for i in range(count))
-    return [(start << SHIFT, start + width << SHIFT) for start in starts]
+    return [(start << SHIFT, (start + width) << SHIFT) for start in starts]
 
 
 def _nested_for(files: Files, number: int, nested: Nested) -> Nested:
@@ -148,7 +148,8 @@ def _probe(files: Files, numbers: Sequence[int], nested: Nested, total: int) -> 
     budget = total // len(numbers)
 
     def one(number: int) -> Any:
-        file, limit = files.files[number], budget if files.kind(number) in ("compressed", None) else math.inf
+        file = files.files[number]
+        limit = budget if files.kind(number) in ("compressed", None) else math.inf
         probe = Probe(_windows(file.size, budget), _nested_for(files, number, nested), limit)
         kind = f"probe-{budget}-{files.options}{revision_of(file, files.options)}"
         return _file_shape(file, files.index, kind, probe, lambda: files.reader(number))[0]
@@ -188,7 +189,7 @@ def _scan(
             if (limit := limit - decoded) < 0:
                 return None
             shapes.setdefault(file, []).append(dumped)
-            bar.update(probe.windows[0][1] - probe.windows[0][0] >> SHIFT if probe.windows else file.size)
+            bar.update((probe.windows[0][1] - probe.windows[0][0]) >> SHIFT if probe.windows else file.size)
     pieces = (shapes[files.files[number]] for number in numbers)
     return [found[0] if len(found) == 1 else merged(map(Shape.load, found)).dump() for found in pieces]
 

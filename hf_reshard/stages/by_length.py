@@ -46,7 +46,9 @@ class LengthWindows(Groups):
         if not chunks:
             last, self._last_rows = self._last_rows, None
             return last
-        window, whole, self._lengths = joined(chunks), len(lengths) // size * size, lengths
+        window = joined(chunks)
+        whole = len(lengths) // size * size
+        self._lengths = lengths
         if 0 < whole < len(window):
             window, self._last_rows = window.part(0, whole), window.part(whole)
         return window
@@ -78,7 +80,8 @@ class LengthWindows(Groups):
             batches.append(batch)
         seed = derive(how.seed, xxhash.xxh64_intdigest(lengths.astype("<i8").tobytes()))
         batches = [batches[n] for n in permutation(seed, len(batches))]
-        order, edges = np.concatenate(batches), np.cumsum(list(map(len, batches))).tolist()
+        order = np.concatenate(batches)
+        edges = np.cumsum(list(map(len, batches))).tolist()
         return Made(group.data.take(order), order, edges=edges, check=hash_of_lengths(lengths))
 
     def _work_of_a_group(self, work: Work, number: int) -> Work:

@@ -62,7 +62,8 @@ def joined(chunks: list[Chunk]) -> Chunk:
     """Chunks of one stage as one."""
     if len(chunks) == 1:
         return chunks[0]
-    starts, afters = [0, *accumulate(map(len, chunks))], [chunk.after for chunk in chunks]
+    starts = [0, *accumulate(map(len, chunks))]
+    afters = [chunk.after for chunk in chunks]
 
     def after(i: int) -> Mark:
         number = bisect_right(starts, i) - 1

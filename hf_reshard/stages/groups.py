@@ -98,23 +98,26 @@ class Groups(Stage):
         feed, start, number = Feed(self.parent.chunks()), None, 0
         while inputs := self.next_group(feed):
             how = self.apply(inputs, number)
-            group = _Group(
-                number, start, inputs.end, len(how.rows), len(inputs), inputs.after, how._replace(rows=_NONE)
-            )
-            start, number, made = group.stop, number + 1, [Chunk(how.rows, partial(_mark, group))]
+            without_rows = how._replace(rows=_NONE)
+            group = _Group(number, start, inputs.end, len(how.rows), len(inputs), inputs.after, without_rows)
+            start, number = group.stop, number + 1
+            # No name here may keep a buffer alive once its reader is done with it, so the chunk waits in a list.
+            made = [Chunk(how.rows, partial(_mark, group))]
             del inputs, how
             if group.made:
-                yield made.pop()  # no name here may keep a buffer alive once its reader is done with it
+                yield made.pop()
 
     def work(self, start: Mark, stop: Mark) -> Work:
+        """The rest of one group, the whole groups between, and the start of another."""
         if start and stop and start.group is stop.group:
             return self._excerpt(start.group, start.given, stop.given)
         head = self._excerpt(start.group, start.given, start.group.made) if start else ()
         tail = self._excerpt(stop.group, 0, stop.given) if stop else ()
-        if stop and stop.group.number == (start.group.number + 1 if start else 0):
+        first_whole = start.group.number + 1 if start else 0
+        if stop and stop.group.number == first_whole:
             return head + tail
         body = self.parent.work(start and start.group.stop, stop and stop.group.start)
-        return head + self.whole_groups(body, start.group.number + 1 if start else 0) + tail
+        return head + self.whole_groups(body, first_whole) + tail
 
     def _excerpt(self, group: _Group, start: int, stop: int) -> Work:
         if start == stop:
@@ -125,7 +128,7 @@ class Groups(Stage):
 
     def row(self, before: Mark, after: Mark) -> Work:
         group = after.group
-        if not self._takes_apart or group.made > 1 and group.how.inputs is None and not group.how.is_aligned:
+        if not self._takes_apart or (group.made > 1 and group.how.inputs is None and not group.how.is_aligned):
             return self.work(before, after)
         marks = ((group.before_input(n), group.after_input(n)) for n in group.inputs_of(after.given - 1))
         return tuple(item for pair in marks for item in self.parent.row(*pair))

@@ -133,7 +133,8 @@ class Merge(Stage):
         self._sources = [_Source(supply, partial(open_source, supply.number)) for supply in item.sources]
         supplies, count = item.sources, len(item.sources)
         dry = frozenset(n for n, supply in enumerate(supplies) if supply.is_dry)
-        taken, numbers = [supply.taken for supply in supplies], [supply.number for supply in supplies]
+        taken = [supply.taken for supply in supplies]
+        numbers = [supply.number for supply in supplies]
         before = None if drawn is None else Counter(drawn)
         self._start = MergeMark([None] * count, [0] * count, taken, dry, rules.phases[0].number, before, numbers)
         self._at = self._start
@@ -152,7 +153,8 @@ class Merge(Stage):
 
     def _phase(self, phase: Phase, owing: list[int], looks_ahead: bool) -> Generator[Chunk, None, bool]:
         """Each round plans some steps, and is cut short at one that ends a source. It returns whether all has ended."""
-        size, most = 1, int(min(max(_CHUNK_BYTES / self._rules.row_bytes, 1), _MOST_STEPS))
+        size = 1
+        most = int(min(max(_CHUNK_BYTES / self._rules.row_bytes, 1), _MOST_STEPS))
         planned, planning = np.empty(0, int), 1
         while live := [source for source in phase.active if source not in self._at.dry]:
             left = _PLANNED_STEPS if phase.steps is None else phase.steps - sum(self._at.taken)
@@ -164,9 +166,9 @@ class Merge(Stage):
             order, planned, size = planned[:size], planned[size:], min(8 * size, most)
             steps, short = self._first_shortage(order, looks_ahead)
             lapped_after = self._steps_until_lapped(order, owing) if self._until == "lapped" else None
-            is_lapped = False
-            if lapped_after is not None and lapped_after <= steps:
-                steps, is_lapped = lapped_after, True
+            is_lapped = lapped_after is not None and lapped_after <= steps
+            if lapped_after is not None:
+                steps = min(steps, lapped_after)
             if steps:
                 made = [self._chunk(order[:steps])]
                 size = max(min(size, steps * _CHUNK_BYTES // (2 * made[0].data.held_bytes + 1)), 1)  # for long rows
@@ -184,13 +186,19 @@ class Merge(Stage):
         return False
 
     def _first_shortage(self, order: np.ndarray, looks_ahead: bool) -> tuple[int, int | None]:
-        """How many of the steps can be taken, and which source then has no more rows."""
-        steps, short = len(order) + looks_ahead, None
+        """How many of the steps can be taken, and which source then has no more rows.
+
+        With `looks_ahead`, a source that gives its very last row in these steps counts as short right after it.
+        """
+        extra = 1 if looks_ahead else 0
+        steps, short = len(order) + extra, None
         for source, count in _counts(order).items():
-            ready = self._sources[source].fetch(count + looks_ahead)
-            if ready < count + looks_ahead:
-                end = _nth(order, source, ready - 1) + 1 if looks_ahead and ready else _nth(order, source, ready)
-                steps, short = (end, source) if end < steps else (steps, short)
+            ready = self._sources[source].fetch(count + extra)
+            if ready == count + extra:
+                continue
+            end = _nth(order, source, ready - 1) + 1 if looks_ahead and ready else _nth(order, source, ready)
+            if end < steps:
+                steps, short = end, source
         return min(steps, len(order)), short
 
     def _steps_until_lapped(self, order: np.ndarray, owing: list[int]) -> int | None:
@@ -210,7 +218,8 @@ class Merge(Stage):
         counters = ((source, self._rules.padding_counters.get(self._at.numbers[source])) for source in parts)
         paddings = {source: count(parts[source].data) for source, count in counters if count}
         rows = interleave([part.data for part in parts.values()], places)
-        chunk, before = Chunk(rows, partial(_mark, self._at, order, afters, paddings)), self._at
+        chunk = Chunk(rows, partial(_mark, self._at, order, afters, paddings))
+        before = self._at
         self._at = chunk.end
         if self._drawn is not None:
             self._drawn.update(self._at.padding - before.padding)
@@ -267,7 +276,9 @@ def _mark(
     paddings: dict[int, np.ndarray],
     row: int,
 ) -> MergeMark:
-    marks, read, taken = list(before.marks), list(before.read), list(before.taken)
+    marks = list(before.marks)
+    read = list(before.read)
+    taken = list(before.taken)
     padding = before.padding.copy() if paddings else before.padding
     for source, count in _counts(order[: row + 1]).items():
         marks[source] = afters[source](count - 1)

@@ -30,8 +30,10 @@ def deficit_steps(weights: Sequence[float], taken: Sequence[int], steps: int) ->
 def _step_by_step(weights: np.ndarray, counts: np.ndarray, steps: int) -> np.ndarray:
     """`counts` are moved on in place."""
     order = []
-    for step in range(first := int(counts.sum()), first + steps):
-        order.append(source := (weights * max(step, 1) - counts).argmax())
+    first = int(counts.sum())
+    for step in range(first, first + steps):
+        source = (weights * max(step, 1) - counts).argmax()
+        order.append(source)
         counts[source] += 1
     return np.array(order, int)
 
@@ -60,10 +62,11 @@ def _by_stretches(weights: np.ndarray, taken: np.ndarray, count: int) -> np.ndar
     counts = counts.T.copy()
     order = (len(weights) - chosen[_RUN_UP:].T).astype(int, order="C")
     wrong = np.flatnonzero((starts[1:] != counts[:-1]).any(axis=1))
-    for number in range(wrong[0] + 1, count) if len(wrong) else ():
-        if (starts[number] != counts[number - 1]).any():
-            counts[number] = counts[number - 1]
-            order[number] = _step_by_step(weights, counts[number], _STRETCH)
+    if len(wrong):
+        for number in range(wrong[0] + 1, count):
+            if (starts[number] != counts[number - 1]).any():
+                counts[number] = counts[number - 1]
+                order[number] = _step_by_step(weights, counts[number], _STRETCH)
     return order.reshape(-1)
 
 

@@ -102,10 +102,8 @@ class Pools(Stage):
             pool = loader.load(round)
             order = pool.order(round.pool)
             for start in range(0, len(order), step):
-                rows, marks = (
-                    pool.rows(order[start : start + step]),
-                    partial(_mark, self._units.space, round, pool.places, order[start:]),
-                )
+                rows = pool.rows(order[start : start + step])
+                marks = partial(_mark, self._units.space, round, pool.places, order[start:])
                 yield Chunk(rows.copied() if context.reads_again else rows, marks)
                 del rows
             del pool  # it must go before the next one fills
@@ -114,7 +112,8 @@ class Pools(Stage):
         item, number = self._item, 0  # what is left at `start`, and the number of its first round
         if start is not None:
             pool = tidied(clipped(start.round.pool, keys=(start.key, KEYS)))
-            item, number = replace(start.round.later, pool=pool), start.round.number + (not pool)
+            item = replace(start.round.later, pool=pool)
+            number = start.round.number + (not pool)
         if stop is None or stop.round.number < number:
             return (item,) if stop is None and item.all_boxes else ()
         *pools, last = (round.pool for round in islice(_rounds(item), stop.round.number - number + 1))
@@ -215,7 +214,9 @@ class _Loader:
         self._last: tuple[list[Box], _Pool] | None = None  # after a group that was read again
 
     def load(self, round: Round) -> _Pool:
-        shape, last, self._last = [Box(box.units, box.slices) for box in round.pool], self._last, None
+        shape = [Box(box.units, box.slices) for box in round.pool]
+        last = self._last
+        self._last = None
         if last and last[0] == shape:
             pool = last[1]
         else:

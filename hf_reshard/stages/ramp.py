@@ -78,7 +78,8 @@ class Ramp(NamedTuple):
         def order(taken: Sequence[int], live: Sequence[int], steps: int) -> np.ndarray:
             rounds = sum(taken) + np.arange(min(steps, _MOST_COUNTS // len(self.first) + 1) + 1)
             edges = np.minimum(start + rounds * consumers, self.length)
-            rows, sizes = np.diff(self.among(live)._counts(edges)), np.diff(edges)
+            rows = np.diff(self.among(live)._counts(edges))
+            sizes = np.diff(edges)
             # A round's rows lie around a circle, source by source. Neighbouring consumers take theirs far apart, and
             # all move on from round to round, so that each of them has the weights too.
             turned = (rounds[:-1] * _GOLDEN % 1 * sizes).astype(np.int64)

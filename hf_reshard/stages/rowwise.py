@@ -40,14 +40,16 @@ class PacedChange(Change):
         most = min(max(chunk.data.handful, 32), self.limit) if self.decode else self.limit
         rows = chunk.data.dicts() if self.decode else None
         while start < count:
-            stop, started = min(start + min(self._size, most), count), time.perf_counter()
+            stop = min(start + min(self._size, most), count)
+            started = time.perf_counter()
             if rows is None:
                 yield self.change(chunk.part(start, stop))
             else:
                 for some in handfuls(islice(rows, stop - start), stop - start):
                     yield self.change(Chunk(DictRows(some), chunk.afters_from(start)))
             quick = time.perf_counter() - started < 0.02
-            start, self._size = stop, min(self._size * 2, most) if quick else max(self._size // 2, 1)
+            start = stop
+            self._size = min(self._size * 2, most) if quick else max(self._size // 2, 1)
 
 
 class Rowwise(PassingOn):

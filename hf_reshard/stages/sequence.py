@@ -121,7 +121,9 @@ class Limit(Stage):
 
     def chunks(self) -> Iterator[Chunk]:
         limit, given = self._item.rows, 0
-        for chunk in self._inner.chunks() if limit != 0 else ():
+        if limit == 0:
+            return
+        for chunk in self._inner.chunks():
             chunk = chunk.part(0, None if limit is None else limit - given).marked(partial(self._mark, given))
             given += len(chunk)
             yield chunk
@@ -130,9 +132,8 @@ class Limit(Stage):
                 return
 
     def _mark(self, before: int, row: int, inner: Mark) -> CountMark:
-        return CountMark(
-            before + row + 1, None if self._first_index is None else self._first_index + before + row, inner
-        )
+        index = None if self._first_index is None else self._first_index + before + row
+        return CountMark(before + row + 1, index, inner)
 
     def work(self, start: Mark, stop: Mark) -> Work:
         item, given = self._item, start.rows if start else 0
@@ -175,7 +176,8 @@ class Again(Stage):
             yield from self._inner.chunks()
             return
         group, before = joined(made), Counter(self._drawn)
-        self._start, self._stop = group.after(item.start - 1) if item.start else None, group.after(item.stop - 1)
+        self._start = group.after(item.start - 1) if item.start else None
+        self._stop = group.after(item.stop - 1)
         gone = drawn_until(self._start)
         self._drawn.update(drawn_until(self._stop) - gone)
         yield group.part(item.start, item.stop).marked(lambda _, inner: _ExcerptMark(inner, before, gone))

@@ -30,9 +30,13 @@ class SideBySide(Stage):
 
     def chunks(self) -> Iterator[Chunk]:
         feeds, at = [Feed(source.chunks()) for source in self._sources], self._start
-        while any(parts := [feed.exactly(_ROWS) for feed in feeds]):
-            rows = [dict(self._blank) for _ in range(max(len(part or ()) for part in parts))]
-            for part in filter(None, parts):
+        while True:
+            parts = [feed.exactly(_ROWS) for feed in feeds]
+            present = [part for part in parts if part]
+            if not present:
+                return
+            rows = [dict(self._blank) for _ in range(max(map(len, present)))]
+            for part in present:
                 for row, more in zip(rows, part.data.dicts(), strict=False):
                     row.update(more)
             chunk = Chunk(DictRows(rows), partial(_mark, at, parts))
@@ -50,8 +54,10 @@ class SideBySide(Stage):
 
 
 def _mark(before: _Mark, parts: list[Chunk | None], row: int) -> _Mark:
-    counts = [min(row + 1, len(part or ())) for part in parts]
-    marks = [
-        part.after(count - 1) if part else old for part, count, old in zip(parts, counts, before.marks, strict=True)
-    ]
-    return _Mark(marks, [old + count for old, count in zip(before.read, counts, strict=True)])
+    marks, read = list(before.marks), list(before.read)
+    for number, part in enumerate(parts):
+        if part:
+            count = min(row + 1, len(part))
+            marks[number] = part.after(count - 1)
+            read[number] += count
+    return _Mark(marks, read)

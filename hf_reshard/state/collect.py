@@ -74,7 +74,7 @@ def layout_of(job: JobState) -> Layout:
 def chain_of(states: list[Saved], matcher: Matcher, allow_changes: bool) -> Op:
     """The matcher's chain; or if the states' run began under an earlier release, the same with the splits of that."""
     has_splits = any(op.made_by for op in matcher.op.walk())
-    if not has_splits or isinstance(states[0], State) and matcher.fits(states, allow_changes):
+    if not has_splits or (isinstance(states[0], State) and matcher.fits(states, allow_changes)):
         return matcher.op
     from hf_reshard.migrations.splits import with_earlier_splits
 

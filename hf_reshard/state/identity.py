@@ -107,7 +107,9 @@ def _against(saved: Any, here: Any) -> str:
 
 
 def _shown(value: Any) -> str:
-    return "none" if value is None else value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
+    if value is None:
+        return "none"
+    return value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
 
 
 def _name(step: Any) -> str:
@@ -120,7 +122,8 @@ def _difference(saved: list[Any], here: list[Any]) -> str:
     if names[0] != names[1]:
         return _against(*names)
     number, old, new = next((n, *pair) for n, pair in enumerate(zip(saved, here, strict=True), 1) if pair[0] != pair[1])
-    place, key = f"step {number}, {_name(old)}()", next(key for key in {**old, **new} if old.get(key) != new.get(key))
+    place = f"step {number}, {_name(old)}()"
+    key = next(key for key in {**old, **new} if old.get(key) != new.get(key))
     if key != "sources":
         return f"in {place}, {key} is {_against(old.get(key), new.get(key))}"
     if len(old[key]) != len(new[key]):

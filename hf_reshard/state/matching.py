@@ -53,6 +53,27 @@ class _Fit(NamedTuple):
     length: int  # how many of the chain's steps stand for the saved ones
 
 
+class _StepNumbers(NamedTuple):
+    """From the numbers that a state has for its steps to the chain's."""
+
+    places: dict[int, int]  # of those that are kept, counted without the ones that are left out
+    left_out: list[int]
+    length: int  # as in `_Fit`
+
+    def of_step(self, old: int) -> int:
+        """Of the first step that is kept from `old` on."""
+        old -= sum(number < old for number in self.left_out)
+        return next((new for number, new in sorted(self.places.items()) if number >= old), self.length)
+
+    def of_split(self, old: int, present: int) -> int:
+        """A step that was added right at the split may lie on either side."""
+        return present if self.of_step(old - 1) < present <= self.of_step(old) else self.of_step(old)
+
+    def of_added(self, added: Added) -> Added:
+        done = tuple(self.of_step(number) for number in added.done if number not in self.left_out)
+        return Added(added.after and self.of_step(added.after), done)
+
+
 @dataclass(frozen=True, eq=False)
 class Matcher:
     """For the chain `op`."""
@@ -79,7 +100,8 @@ class Matcher:
         """For a chain that may still lack the steps after split_by_node(), or after an earlier resume_from()."""
         if not saved[0].lacks_steps(self.op):
             states = saved[0].in_present_format(saved, self.op, allow_changes)
-            steps, starts = self._saved_steps(states[0]), (states[0].layout.split_at, states[0].added.after)
+            steps = self._saved_steps(states[0])
+            starts = (states[0].layout.split_at, states[0].added.after)
             count = length_like(outline_of(steps), self._outline) if allow_changes else len(self.steps)
             has_all_before = any(start is not None and start <= count for start in starts)
             self._fit(states, steps[:count] if has_all_before else steps, allow_changes, False)
@@ -95,41 +117,37 @@ class Matcher:
         states = saved[0].in_present_format(saved, self.op, allow_changes)
         first, steps = states[0], self._saved_steps(states[0])
         numbers, is_changed, count = self._fit(states, steps, allow_changes, added)
-        left_out, names = self._left_out(first), [source.name for source in first.sources if source.files]
+        outline, saved_outline = self._outline[:count], outline_of(steps)
+        edits = self._edits(outline, saved_outline, first, numbers)
+        places = _StepNumbers(places_in(outline, saved_outline), self._left_out(first), count)
+        names = [source.name for source in first.sources if source.files]
         is_renumbered = is_changed or any(numbers.get(old) != old for old in range(len(names)))
-        outlines = self._outline[:count], outline_of(steps)
-        edits, places = self._edits(*outlines, first, numbers), places_in(*outlines)
-
-        def new_number(old: int) -> int:
-            """Of the first step that is kept from `old` on."""
-            old -= sum(number < old for number in left_out)
-            return next((new for number, new in sorted(places.items()) if number >= old), count)
-
-        def new_split(old: int) -> int:
-            """A step that was added right at the split may lie on either side."""
-            own, earliest = self._split_at or 0, new_number(old - 1) + 1
-            return own if edits and earliest <= own <= new_number(old) else new_number(old)
 
         def restated(state: State) -> State:
-            given = {numbers[old]: source.given for old, source in enumerate(state.sources) if old in numbers}
-            gone = (source for old, source in enumerate(state.sources) if old not in numbers and source.given.rows)
-            present = [source._replace(given=given.get(n, Tally())) for n, source in enumerate(self.sources)]
-            dropped = [SavedSource(source.name, "", "", source.given) for source in gone]
-            work, (after, done), split = state.work, state.added, state.layout.split_at
+            work, split = state.work, state.layout.split_at
             if work and is_renumbered:
                 work = Renumbering(numbers, names).of(work)
             if work and edits:
                 work = edits.work(work)
+            if split:
+                split = places.of_split(split, self._split_at or 0) if edits else places.of_step(split)
             return replace(
                 state,
                 identity=self.identity.first(count),
-                layout=state.layout._replace(split_at=split and new_split(split)),
+                layout=state.layout._replace(split_at=split),
                 work=work,
-                sources=(*present, *dropped),
-                added=Added(after and new_number(after), tuple(new_number(n) for n in done if n not in left_out)),
+                sources=self._sources_after(state, numbers),
+                added=places.of_added(state.added),
             )
 
         return Matched(list(map(restated, states)), is_changed, bool(edits))
+
+    def _sources_after(self, state: State, numbers: dict[int, int]) -> tuple[SavedSource, ...]:
+        """The chain's sources with what each has given, and then those that were dropped after they gave rows."""
+        given = {numbers[old]: source.given for old, source in enumerate(state.sources) if old in numbers}
+        present = [source._replace(given=given.get(number, Tally())) for number, source in enumerate(self.sources)]
+        gone = (source for old, source in enumerate(state.sources) if old not in numbers and source.given.rows)
+        return (*present, *(SavedSource(source.name, "", "", source.given) for source in gone))
 
     @cached_property
     def _outline(self) -> list[str]:
@@ -189,14 +207,15 @@ class Matcher:
     def _fit(self, states: Sequence[State], steps: list[Any], allow_changes: bool, added: bool) -> _Fit:
         """It refuses another chain."""
         first, blend = states[0], self.steps[0]
-        saved, here = Identity(first.identity.files, steps), self.identity.first(len(steps)) if added else self.identity
+        saved = Identity(first.identity.files, steps)
+        here = self.identity.first(len(steps)) if added else self.identity
         if saved.steps[1:] != here.steps[1:]:
             edited = self.identity.first(length_like(self._outline, outline_of(steps))) if added else here
             if without_functions(steps[1:]) == without_functions(edited.steps[1:]):
                 if not allow_changes:
                     saved.require(here, CHANGES)
                 saved, here = saved._replace(steps=[steps[0], *edited.steps[1:]]), edited
-        is_same = saved == here or allow_changes and self._has_only_other_functions(first, saved, here)
+        is_same = saved == here or (allow_changes and self._has_only_other_functions(first, saved, here))
         if is_same and not (allow_changes and self._is_reordered(first)):
             used = len(blend.sources) if isinstance(blend, Blend) else 0
             numbers, is_changed = numbers_by_place(first.sources, self.sources, used), False

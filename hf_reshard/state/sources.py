@@ -47,7 +47,8 @@ def sources_of(blend: Blend) -> tuple[SavedSource, ...]:
 
 def numbers_by_name(saved: Sequence[SavedSource], present: Sequence[SavedSource]) -> dict[int, int]:
     """The new number of each source that is kept. It refuses a source of the same name that is another."""
-    old, numbers = {source.name: number for number, source in enumerate(saved) if source.files}, {}
+    old = {source.name: number for number, source in enumerate(saved) if source.files}
+    numbers = {}
     names = {source.name for source in present}
     dropped = {source.content: source.name for source in saved if source.name not in names}
     for number, source in enumerate(present):

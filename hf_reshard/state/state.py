@@ -109,9 +109,8 @@ class State(Saved):
 
     @staticmethod
     def load(saved: Mapping[str, Any]) -> State:
-        own = json.loads(
-            json.dumps({name: saved[name] for name in _FIELDS}, default=operator.index), parse_float=_number
-        )
+        text = json.dumps({name: saved[name] for name in _FIELDS}, default=operator.index)
+        own = json.loads(text, parse_float=_number)
         if saved["checksum"] != _checksum(own):
             raise ValueError("its checksum doesn't match")
         return State(
@@ -130,7 +129,8 @@ class State(Saved):
 
 def _number(text: str) -> int | float:
     """Some JSON tools write 1 as 1.0, and others 1.0 as 1."""
-    return int(number) if (number := float(text)).is_integer() else number
+    number = float(text)
+    return int(number) if number.is_integer() else number
 
 
 def _checksum(saved: Mapping[str, Any]) -> str:

@@ -147,7 +147,8 @@ class Cache:
 
     def _add(self, folder: str, first: int, last: int, data: memoryview) -> None:
         """It appears whole or not at all. What a killed process leaves in `v1` is evicted as an entry is."""
-        path, size = f"{folder}/{first}-{last}", _on_disk(len(data) + 8 * _pages_in(len(data)))
+        path = f"{folder}/{first}-{last}"
+        size = _on_disk(len(data) + 8 * _pages_in(len(data)))
         if self.limit is not None and size > self.limit:
             return
         os.makedirs(f"{self._root}/v1", 0o700, exist_ok=True)
@@ -188,14 +189,15 @@ class Cache:
                     found.append((status.st_mtime_ns, _on_disk(status.st_size), path))
         used = sum(size for _, size, _ in found)
         limit = self._limit_at(used)
-        for _, size, path in sorted(found) if used + room > limit else ():
-            if used + room <= limit * _KEPT_SHARE:
-                break
-            with suppress(OSError):
-                os.unlink(path)
-                if not path.endswith(".tmp"):
-                    os.rmdir(os.path.dirname(path))  # if that was its last
-            used -= size
+        if used + room > limit:
+            for _, size, path in sorted(found):
+                if used + room <= limit * _KEPT_SHARE:
+                    break
+                with suppress(OSError):
+                    os.unlink(path)
+                    if not path.endswith(".tmp"):
+                        os.rmdir(os.path.dirname(path))  # if that was its last
+                used -= size
         return used
 
 
@@ -215,7 +217,8 @@ def _entries_in(folder: str) -> list[tuple[int, int]]:
 def _read_entry(folder: str, first: int, last: int, lo: int, hi: int) -> bytes | None:
     """The file's bytes `lo` to `hi`. None if the entry has gone or is damaged."""
     path, page = f"{folder}/{first}-{last}", (lo - first) // _PAGE
-    begin, end = page * _PAGE, min(_pages_in(hi - first) * _PAGE, last - first)
+    begin = page * _PAGE
+    end = min(_pages_in(hi - first) * _PAGE, last - first)
     edges = [8 * _pages_in(last - first) + at for at in (begin, lo - first, hi - first, end)]
     with suppress(OSError):
         descriptor = os.open(path, os.O_RDONLY)

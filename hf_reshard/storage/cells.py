@@ -112,7 +112,8 @@ def decode(file: File, codec: str, chunks: Iterable[bytes], at: int) -> Iterator
         # No frame begins with a zero, and tapes and xz pad with them.
         while cell := cell if frame else cell.lstrip(b"\0"):
             if frame is None:
-                frame, frame_start = decoder(codec, file.location), at - len(cell)
+                frame = decoder(codec, file.location)
+                frame_start = at - len(cell)
                 start = frame_start
             parts, size = [], 0
             for part in drain(frame, cell, file, codec, at - len(cell)):
@@ -137,7 +138,8 @@ def place(outputs: Iterable[Output], offset: int | None) -> Iterator[Segment]:
     taken = 0
     for output in outputs:
         if output.data:
-            lo, end = (output.start << SHIFT) + taken, output.stop << SHIFT
+            lo = (output.start << SHIFT) + taken
+            end = output.stop << SHIFT
             # A piece can't take a share of its cell: where the cell ends is only known once it is drained.
             width = PIECE + 1 if output.more else end - lo
             yield Segment(output.data, lo, lo + width - 1, offset)

@@ -45,7 +45,9 @@ class Route(NamedTuple):
     def of(options: dict[str, Any]) -> "Route":
         """From storage options, which fsspec's file systems spell as aiohttp does."""
         verify = options.get("verify_ssl", True) if options.get("ssl") is None else options["ssl"]
-        proxy, login, timeout = options.get("proxy"), options.get("proxy_auth"), options.get("timeout")
+        proxy = options.get("proxy")
+        login = options.get("proxy_auth")
+        timeout = options.get("timeout")
         return Route(
             verify,
             str(proxy) if proxy else None,
@@ -78,7 +80,7 @@ def send(method: str, url: str, route: Route, headers: dict[str, str]) -> Abstra
 
 
 def _has_a_proxy(route: Route) -> bool:
-    return bool(route.proxy or route.trust_env and getproxies().keys() & {"http", "https", "all"})
+    return bool(route.proxy or (route.trust_env and getproxies().keys() & {"http", "https", "all"}))
 
 
 def _tls(route: Route) -> Any:
@@ -140,7 +142,8 @@ def _pools(scheme: str, route: Route) -> urllib3.PoolManager:
 
 class _WholeLines(io.BufferedReader):
     def readline(self, size: int | None = -1, /) -> bytes:
-        if not (line := super().readline(size)).endswith(b"\n"):
+        line = super().readline(size)
+        if not line.endswith(b"\n"):
             raise HTTPException("a line of the answer is cut short")
         return line
 

@@ -83,7 +83,8 @@ def find_frame(file: File, codec: str, byte: int, typical: int) -> tuple[int, by
     """The last frame that starts at or before `byte`, and the bytes already read from there; else (0, b"")."""
     step = max(typical // 2, CELL)
     at = max(byte - step, 0)
-    held, unsearched = read(file, at, byte + _PROOF + CELL), byte - at + 1
+    held = read(file, at, byte + _PROOF + CELL)
+    unsearched = byte - at + 1
     while True:
         hits = [match.start() for match in FRAME_MAGIC[codec].finditer(held, 0, unsearched + _MAGIC_SIZE)]
         for hit in reversed(hits):
@@ -94,7 +95,8 @@ def find_frame(file: File, codec: str, byte: int, typical: int) -> tuple[int, by
         if len(held) > _LONGEST_SEARCH:
             return 0, b""
         unsearched = min(at, max(step, len(held) // 3))
-        held, at = read(file, at - unsearched, at) + held, at - unsearched
+        held = read(file, at - unsearched, at) + held
+        at = at - unsearched
 
 
 class _Enough(Exception):

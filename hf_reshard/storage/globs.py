@@ -27,7 +27,8 @@ def has_magic(text: str) -> bool:
 
 def without_braces(pattern: str) -> list[str]:
     """As a shell spells out `shard-{0000..0099}.tar` and `{a,b}.tar`. A file with such a name is meant itself."""
-    if not (found := _BRACES.search(pattern)) or glob(pattern):
+    found = _BRACES.search(pattern)
+    if not found or glob(pattern):
         return [pattern]
     first, last, words = found.groups()
     if words:

@@ -98,5 +98,5 @@ def _align(byte: int, bits: int) -> bytes:
         fields += _EMPTY_FIXED
     value = size = 0
     for field, width in [*fields, (byte >> (8 - bits), bits)]:
-        value, size = value | field << size, size + width
+        value, size = value | (field << size), size + width
     return value.to_bytes(size // 8, "little")

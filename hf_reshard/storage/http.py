@@ -117,7 +117,8 @@ class HubWebStore(HttpStore):
 
     def __init__(self, url: str, access: Access, address: Address) -> None:
         super().__init__(url, access)
-        self._client, self._address = HubClient(access, self._route, self._headers, self._login), address
+        self._client = HubClient(access, self._route, self._headers, self._login)
+        self._address = address
 
     def _get(self, url: str, headers: dict[str, str]) -> AbstractContextManager[Response]:
         return self._client.get_file(self._address, "", headers)
@@ -137,7 +138,7 @@ def _entry(size: int, response: Response) -> Entry:
 def _netrc_login(first: str, url: str) -> dict[str, str]:
     """Each login goes to its own host. The default one goes only to the host that the user named."""
     logins, host = _logins() or {}, urlsplit(url).hostname or ""
-    found = logins.get(host) or host == urlsplit(first).hostname and logins.get("default")
+    found = logins.get(host) or (host == urlsplit(first).hostname and logins.get("default"))
     return basic_login(found[0], found[2]) if found and found[2] else {}
 
 

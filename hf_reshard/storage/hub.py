@@ -27,7 +27,8 @@ def pin(url: str, access: Access) -> str:
     address = Address.of(url)
     if address.in_bucket or _COMMIT.fullmatch(address.revision):
         return address.url
-    commits, branch = access.listings.commits if access.listings else {}, address._replace(path="")
+    commits = access.listings.commits if access.listings else {}
+    branch = address._replace(path="")
     if branch.url not in commits:
         commits[branch.url] = retrying(branch.url, lambda: HubStore(access).commit(branch))
     return address._replace(revision=commits[branch.url]).url
@@ -55,7 +56,8 @@ class HubStore:
         """Any answer about a file names the commit, even "not found", and such requests have the larger ration."""
         client = self._client
         with client.send("HEAD", client.url_of(address._replace(path="README.md")), to_the_file=False) as head:
-            if _COMMIT.fullmatch(commit := head.headers.get("x-repo-commit", "")):
+            commit = head.headers.get("x-repo-commit", "")
+            if _COMMIT.fullmatch(commit):
                 return commit
         with client.send("GET", f"{client.endpoint}/{address.api('revision')}?expand=sha") as response:
             client.check(address, response)

@@ -43,7 +43,7 @@ def authorization(url: str, access: Access) -> dict[str, str]:
     if not url.startswith(f"{hub_endpoint(options)}/"):
         return {}
     token = options.get("token") if access.token is None else access.token
-    if token is True or token is None and not constants.HF_HUB_DISABLE_IMPLICIT_TOKEN:
+    if token is True or (token is None and not constants.HF_HUB_DISABLE_IMPLICIT_TOKEN):
         token = get_token()
     return {"Authorization": f"Bearer {token}"} if token else {}
 
@@ -86,7 +86,7 @@ class HubClient:
         """The login goes only to the Hub. Unless `to_the_file`, a redirect that holds a link is the answer."""
 
         def follows(response: Response, target: str) -> bool:
-            return to_the_file or "x-linked-etag" not in response.headers and self._is_on_hub(target)
+            return to_the_file or ("x-linked-etag" not in response.headers and self._is_on_hub(target))
 
         return request(method, url, self._route, headers or {}, self._login, follows)
 
@@ -117,7 +117,8 @@ class HubClient:
         key = self._key(address, version)
         for _ in range(2):
             with one_at_a_time(key):
-                if is_new := (link := _links.get(key)) is None:
+                link = _links.get(key)
+                if is_new := link is None:
                     link = self.url_of(address) if is_in_git else self._resolve(address, verify)
                     _remember(key, link)
             with self.send("GET", link, headers) as response:

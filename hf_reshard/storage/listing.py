@@ -118,7 +118,8 @@ def _from_folder_listings(urls: list[str], access: Access) -> dict[str, list[Fil
             entries = list(islice(store.walk(folder, scope), limit))
         except PermissionError:
             return {}  # Reading may be allowed where listing isn't.
-        is_checked, by_url = checks_version(folder, access), {f"{folder}/{entry.path}": entry for entry in entries}
+        is_checked = checks_version(folder, access)
+        by_url = {f"{folder}/{entry.path}": entry for entry in entries}
         return {url: [_file(url, by_url[url], access, is_checked)] for url in wanted & by_url.keys()}
 
     crowded = [folder for folder, wanted in folders.items() if len(wanted) >= _FEW_FILES]
@@ -148,7 +149,8 @@ def _match(url: str, access: Access) -> list[File]:
     pattern, chained, outer = url.partition("::") if remote else (url, "", "")
     parts = pattern.removesuffix("/").split("/")
     for cut in [len(parts), *(i for i in reversed(range(len(parts))) if has_magic(parts[i]))]:
-        folder, glob = "/".join(parts[:cut]), Glob(parts[cut:] or ["**"])
+        folder = "/".join(parts[:cut])
+        glob = Glob(parts[cut:] or ["**"])
         if remote and "*" in folder:
             continue
         if entries := sorted(_walk(f"{folder}/{chained}{outer}", glob, access)):

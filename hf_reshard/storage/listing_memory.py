@@ -24,7 +24,7 @@ class Scope(NamedTuple):
     prefix: str = ""
 
     def covers(self, other: "Scope") -> bool:
-        deep_enough = self.depth is None or other.depth is not None and self.depth >= other.depth
+        deep_enough = self.depth is None or (other.depth is not None and self.depth >= other.depth)
         return deep_enough and other.prefix.startswith(self.prefix)
 
 

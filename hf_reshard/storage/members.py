@@ -32,9 +32,13 @@ def read_member(read: Read, member: Member, start: int, stop: int) -> bytes:
         return _state.get("inflated", lambda: lru_cache(_KEPT_MEMBERS)(_Inflated))(read, member).read(start, stop)
     head, tail = b"", b""
     if member.view == "gzip":  # whose checksum is that of a zip
-        head, tail = GZIP_HEADER, struct.pack("<II", member.crc, member.size % 2**32)
+        head = GZIP_HEADER
+        tail = struct.pack("<II", member.crc, member.size % 2**32)
     lo, hi = (min(max(at - len(head), 0), member.stored) for at in (start, stop))
-    data = read(member.archive, (at := _data_start(read, member)) + lo, at + hi) if lo < hi else b""
+    data = b""
+    if lo < hi:
+        first = _data_start(read, member)
+        data = read(member.archive, first + lo, first + hi)
     if member.view == "stored":
         checksum_of(read, member).note(start, data)
     after = len(head) + member.stored
@@ -87,7 +91,8 @@ class _Checksum:
         start = _data_start(self._read, self._member)
         for at in range(self._reached, stop, 8 * MIB):
             data = self._read(self._member.archive, start + at, start + min(at + 8 * MIB, stop))
-            self._reached, self._crc = at + len(data), zlib.crc32(data, self._crc)
+            self._reached = at + len(data)
+            self._crc = zlib.crc32(data, self._crc)
 
 
 class _Inflated:
@@ -110,7 +115,7 @@ class _Inflated:
         except zlib.error as error:
             raise _damaged(member, error) from None
         point = offset + len(data), at + len(stored) - len(decoder.unconsumed_tail), zlib.crc32(data, crc), decoder
-        if point[:2] == (offset, at) or point[0] >= member.size and point[2] != member.crc:
+        if point[:2] == (offset, at) or (point[0] >= member.size and point[2] != member.crc):
             raise _damaged(member, "a member has another size or checksum than its directory says")
         if number + 1 == len(self._points):
             self._points.append(point)

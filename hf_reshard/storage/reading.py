@@ -44,7 +44,8 @@ def reader_of(file: File) -> Callable[[int, int], bytes]:
             opened = _kept_open(path, modified)
         except FileNotFoundError:
             raise changed(file) from None
-        data, status = os.pread(opened.descriptor, stop - start, start), os.fstat(opened.descriptor)
+        data = os.pread(opened.descriptor, stop - start, start)
+        status = os.fstat(opened.descriptor)
         if len(data) < stop - start or status.st_mtime_ns != modified or status.st_size != size:
             return read(file, start, stop)  # which reads on, or says that the file has changed
         record(stop - start)
@@ -94,13 +95,15 @@ def blocks(file: File, start: int, stop: int, size: int, any_sizes: bool = False
 
     With `any_sizes`, a remote read that came in large parts is given in those, which spares copying it.
     """
-    stop, is_fetched = min(stop, file.size), file.remote and file.content is None
+    stop = min(stop, file.size)
+    is_fetched = file.remote and file.content is None
 
     def ranges(at: int) -> Iterator[tuple[int, int]]:
         for step in read_sizes(file, size):
             if at >= stop:
                 return
-            yield at, (at := min(at + step, stop))
+            yield at, min(at + step, stop)
+            at += step
 
     def fetch(span: tuple[int, int]) -> list[bytes]:
         with timed("reading"):

@@ -138,7 +138,7 @@ def failure(location: str, status: int, headers: Mapping[str, str], login: str, 
     answer = f"HTTP {status}: {reason}" if reason else f"HTTP {status}"
     if remedy := next((remedy for words, remedy in _REMEDIES.items() if words.lower() in reason.lower()), None):
         return PermissionError(f"{location}: access was refused ({answer}); {remedy}")
-    if status in (408, 429) or status >= 500 and status not in (501, 505):
+    if status in (408, 429) or (status >= 500 and status not in (501, 505)):
         return Transient(answer, asked_wait(headers))
     if status in (401, 403):
         return PermissionError(f"{location}: access was refused ({answer}); {login}")

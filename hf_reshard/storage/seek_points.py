@@ -64,7 +64,8 @@ def resume(file: File, index: Index, seek: SeekPoint, chunks: Iterator[bytes]) -
     """The outputs from a point inside a gzip member and the offset of the first; None if the index lost a part."""
     assert seek.number is not None
     page, slot = divmod(seek.number, _POINTS_PER_PAGE)
-    windows, stored = index.get_bytes(file, f"gzip-windows-{page}"), index.get_bytes(file, "gzip-cells")
+    windows = index.get_bytes(file, f"gzip-windows-{page}")
+    stored = index.get_bytes(file, "gzip-cells")
     if windows is None or stored is None:
         return None
     window = zlib.decompress(windows)[slot * _WINDOW : (slot + 1) * _WINDOW]

@@ -46,7 +46,8 @@ def request(
     `Authorization` and `Cookie` stay with the first origin. `login` is asked for each address that has none.
     """
     usual = {"Accept-Encoding": "identity"} | ({} if route.factory else {"User-Agent": "hf_reshard", "Accept": "*/*"})
-    headers, redirects = usual | {name.title(): value for name, value in headers.items()}, list[Response]()
+    headers = usual | {name.title(): value for name, value in headers.items()}
+    redirects = list[Response]()
     while len(redirects) < _MOST_REDIRECTS:
         if "@" in url and (parts := urlsplit(url)).username is not None:
             headers |= basic_login(unquote(parts.username), unquote(parts.password or ""))
@@ -56,7 +57,8 @@ def request(
             own["Cookie"] = "; ".join(filter(None, (own.get("Cookie"), cookies)))
         with send(method, url, route, own) as response:
             _log.debug("%s %s: %s", method, location_of(url), response.status_code)
-            if not (target := redirect_of(response)) or not follows(response, target):
+            target = redirect_of(response)
+            if not target or not follows(response, target):
                 yield response
                 return
         if not _keeps_the_origin(url, target):
@@ -170,7 +172,8 @@ def body(response: Response, file: File, start: int, stop: int, check: Callable[
     if response.status_code == 206:
         first, size = content_range(response.headers.get("content-range", ""))
     elif (start, stop) == (0, file.size):
-        first, size = 0, None if _is_zipped(response) else int(response.headers.get("content-length", file.size))
+        first = 0
+        size = None if _is_zipped(response) else int(response.headers.get("content-length", file.size))
     else:
         raise RangeIgnored(f"{file.location}: the server sent the whole file when asked for a range")
     if size not in (None, file.size):

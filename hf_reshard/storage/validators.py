@@ -27,14 +27,16 @@ def settled_date(headers: Mapping[str, str]) -> str:
 
     Then the file may change again within that second, or the server stamps every answer so.
     """
-    modified, now = _seconds(headers.get("last-modified", "")), _seconds(headers.get("date", ""))
+    modified = _seconds(headers.get("last-modified", ""))
+    now = _seconds(headers.get("date", ""))
     return headers["last-modified"] if modified is not None and (now is None or now - modified > 1) else ""
 
 
 def is_unchanged(file: File, headers: Mapping[str, str]) -> bool:
     """True also where the two have nothing to compare."""
-    tag, modified = headers.get("etag"), _seconds(headers.get("last-modified", ""))
-    if not file.version or tag and same_tag(tag, file.version):
+    tag = headers.get("etag")
+    modified = _seconds(headers.get("last-modified", ""))
+    if not file.version or (tag and same_tag(tag, file.version)):
         return True
     if file.modified and modified is not None:
         return modified == _seconds(file.modified)

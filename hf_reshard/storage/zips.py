@@ -55,5 +55,6 @@ def member_file(archive: File, name: str, facts: list[Any], is_plain_needed: boo
     else:
         raise UnsupportedError(printable(f"{archive.name}: {name} is packed by method {method}, which can't be cut"))
     path = quote(name, safe="/= ") if archive.url.startswith(("http://", "https://")) else name
-    member, version = Member(archive, offset, stored, size, crc, view), archive.version and f"{archive.version}-{crc}"
+    member = Member(archive, offset, stored, size, crc, view)
+    version = archive.version and f"{archive.version}-{crc}"
     return File(f"{archive.location}/{path}", length, version, name.rpartition("/")[2], archive.access, member=member)

@@ -124,7 +124,7 @@ class Loader(_compat.PreparedForAccelerate, DataLoader):
         """Make the next pass that of `epoch`. A state that was just loaded stays, unless it is from an earlier one."""
         epoch, start = whole_number(epoch, "epoch"), self._start
         has_ended = self._pass and self._pass.has_ended
-        if has_ended or epoch > start.epoch or epoch < start.epoch and not start.saved:
+        if has_ended or epoch > start.epoch or (epoch < start.epoch and not start.saved):
             self._begin_at(start.at(epoch))
         self._is_epoch_chosen = True
 
@@ -139,7 +139,7 @@ class Loader(_compat.PreparedForAccelerate, DataLoader):
         if last and self._goes_on(last):
             return last
         epoch = start.epoch
-        if last and (last.has_ended or last.steps and not is_chosen):
+        if last and (last.has_ended or (last.steps and not is_chosen)):
             epoch += 1
         if not is_chosen and not (start.plan.op.endless and start.saved):
             epoch = max(epoch, self._first_epoch + lightning_epoch())  # it may ask for a new loader in each epoch
@@ -166,7 +166,8 @@ class Loader(_compat.PreparedForAccelerate, DataLoader):
             left = 0 if is_whole and not skipped else left - skipped
 
     def _pass_over(self, batches: Iterator[Any], most: int) -> int:
-        steps, group = sum(1 for _ in islice(batches, most)), self._group("states")
+        steps = sum(1 for _ in islice(batches, most))
+        group = self._group("states")
         steps = max(group.numbers(steps)) if group else steps
         self._skipped += steps
         return steps
@@ -212,7 +213,7 @@ class Loader(_compat.PreparedForAccelerate, DataLoader):
         if not start.own:
             self._scan(start.plan, start.epoch)
         # A filter whose body has changed can't be seen, and may have made counted shares unequal.
-        may_differ = self._even in ("rebalance", "lockstep") or self._even and self._allow_changes and start.own
+        may_differ = self._even in ("rebalance", "lockstep") or (self._even and self._allow_changes and start.own)
         keeps_in_step = may_differ and not start.plan.op.endless
         group = self._group("steps") if keeps_in_step else None
         rebalances = bool(group) and self._even == "rebalance"

@@ -70,7 +70,7 @@ class InStep(Iterator[T]):
                 left += not is_done
             unread, are_counting = self._group.total(left), self._group.total(not is_done)
             is_due = 100 * unread > given + unread
-            if not are_counting or is_due and rounds >= _MOST_ROUNDS:
+            if not are_counting or (is_due and rounds >= _MOST_ROUNDS):
                 break
         if is_due:
             part = f"{unread / (given + unread):.1%}"

@@ -167,7 +167,8 @@ class _Ranks:
             spare = (yield from self._fetched()) if self._group.rank in asked else []
             givers, _ = self._who_has(spare)
             batch += self._passed(spare, givers, dry)
-            lenders, dry = lenders[len(asked) :] + givers, dry[len(givers) :]
+            lenders = lenders[len(asked) :] + givers
+            dry = dry[len(givers) :]
         return lenders, dry
 
     def _passed(self, batch: list[Any], givers: Sequence[int], takers: Sequence[int]) -> list[Any]:
@@ -185,7 +186,7 @@ class _Ranks:
         by_rank, size = group.gather_objects(own.rows), own.batching.size or 1
         rows = [row for ranks_rows in by_rank for row in ranks_rows][: len(dry) * size]
         are_all_dry = len(dry) == group.size
-        if own.batching.drop_last and len(rows) < len(dry) * size or are_all_dry and not rows:
+        if (own.batching.drop_last and len(rows) < len(dry) * size) or (are_all_dry and not rows):
             return False
         self._is_last_step = len(rows) == sum(map(len, by_rank))
         own.take(max(len(rows) - sum(map(len, by_rank[: group.rank])), 0))
@@ -255,7 +256,7 @@ class Redealer:
         A rank that has run out keeps its own work. That has fewer rows than a batch, however many bytes it has.
         """
         state = State.load(saved)
-        is_gone = is_in_whole or has_given_all and self._ends_leave_nothing
+        is_gone = is_in_whole or (has_given_all and self._ends_leave_nothing)
         levels = share(self._plan.node[:2], (state.worker, self._workers))
         return replace(state, work=(*(() if is_gone else state.work or ()), *deal(self._pipeline, whole, levels)))
 
@@ -263,5 +264,5 @@ class Redealer:
 def _is_bound_to_its_shares(op: Op) -> bool:
     """Lanes are never cut. Where a blend ends with a source, or begins a stage, follows each consumer's own rows."""
     if isinstance(op, Blend):
-        return bool(op.schedule) or op.rows_wanted is None and STRATEGIES[op.strategy] != "drained"
+        return bool(op.schedule) or (op.rows_wanted is None and STRATEGIES[op.strategy] != "drained")
     return isinstance(op, Lanes | EqualShard)

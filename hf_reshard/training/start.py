@@ -40,7 +40,7 @@ class Start:
         if job.next_workers is not None and first.layout[:3] == plan.layout(workers)[:3]:
             with suppress(StateError):  # `resuming` says what differs, or allows it
                 matched = plan.matcher.matched(states, allow_changes)
-                needs_dealing = matched.is_changed or matched.is_edited and plan.node.even
+                needs_dealing = matched.is_changed or (matched.is_edited and plan.node.even)
                 if not needs_dealing and matched.states[0].layout == plan.layout(workers):
                     mine = tuple(matched.states[rank * workers : (rank + 1) * workers])
                     return Start(plan, first.epoch, mine, job.next_workers[rank], job)

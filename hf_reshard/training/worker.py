@@ -171,11 +171,12 @@ class WorkerPass(Iterator[tuple[Any, WorkerMark]]):
             self._prepare_to_go_on(consumer, error)
             raise
         self._meters.bad_rows = self._earlier_bad_rows + consumer.problems.skipped
-        mark, is_short = self._mark(consumer), len(found) < (size or 1)
+        mark = self._mark(consumer)
+        is_short = len(found) < (size or 1)
         if is_short and self._batching.sends_last_rows:
             self._has_ended = True
             return LastRows(found, self._state and self._state(), consumer.problems.caught), mark
-        if not found or is_short and self._batching.drop_last:
+        if not found or (is_short and self._batching.drop_last):
             self._has_ended = True
             return LastRows(), mark
         state = partial(mark.state, self._finish)

@@ -150,14 +150,14 @@ def unit_order(seed: int, count: int) -> np.ndarray:
     numbers, points = np.arange(count), np.zeros(count, np.int64)
     for bit in range(max(count - 1, 1).bit_length()):
         coins = (hashes(derive(seed, bit), 2**bit) >> np.uint64(63)).astype(np.int64)
-        points = points << 1 | (numbers >> bit & 1) ^ coins[numbers % 2**bit]
+        points = (points << 1) | (((numbers >> bit) & 1) ^ coins[numbers % 2**bit])
     return np.argsort(np.argsort(points))
 
 
 def short_key(given: int, following: int) -> int:
     """A cut between two rows' keys that takes few digits to write."""
     zeros = max((given ^ following).bit_length() - 1, 0)
-    return following >> zeros << zeros
+    return (following >> zeros) << zeros
 
 
 def folded(first: int, offsets: np.ndarray) -> np.ndarray:

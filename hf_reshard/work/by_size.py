@@ -44,9 +44,8 @@ def _size(finder: Finder, item: Item) -> int:
             return sum(finder.space.size(*interval) for interval in item.intervals)
         case Shuffled():
             units = finder.units(item)
-            return int(
-                units.unit_size * units.density * sum(length(b.units) * b.part_of_a_unit for b in item.all_boxes)
-            )
+            whole_units = sum(length(box.units) * box.part_of_a_unit for box in item.all_boxes)
+            return int(units.unit_size * units.density * whole_units)
         case Mix():
             return sum(size_of(finder.source(source.number), source.work) for source in item.sources)
         case Lanes():
@@ -82,7 +81,8 @@ def _parts_of(sizes: list[int], lo: Fraction, hi: Fraction) -> list[tuple[Fracti
     first, last = (between(0, sum(sizes), fraction) for fraction in (lo, hi))
     found: list[tuple[Fraction, Fraction] | None] = []
     for size, end in zip(sizes, accumulate(sizes), strict=True):
-        start, stop = max(first - (end - size), 0), min(last - (end - size), size)
+        start = max(first - (end - size), 0)
+        stop = min(last - (end - size), size)
         found.append((Fraction(start, size), Fraction(stop, size)) if start < stop else None)
     return found
 
@@ -162,7 +162,8 @@ def _point(boxes: list[Box], weights: np.ndarray, fraction: Fraction, whole: flo
     if weights[unit] <= whole:
         return unit + round(inside), 0
     own = clipped(boxes, units=(unit, unit + 1))
-    first, last = min(box.slices[0] for box in own), max(box.slices[1] for box in own)
+    first = min(box.slices[0] for box in own)
+    last = max(box.slices[1] for box in own)
     return unit, first + round(inside * (last - first))
 
 

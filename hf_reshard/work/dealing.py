@@ -117,7 +117,11 @@ def _of_counted(top: Finder, item: Counted, spare: Work, share: Share) -> Work:
     finder = top.at(item.level)
     rows = finder.count((item,))
     is_mixed = finder.is_blend or is_shuffled(item.work)
-    if item.is_take and not is_fixed(finder, item) and (finder.has_schedule or is_mixed and rows > _MOST_ROWS_IN_ORDER):
+    if (
+        item.is_take
+        and not is_fixed(finder, item)
+        and (finder.has_schedule or (is_mixed and rows > _MOST_ROWS_IN_ORDER))
+    ):
         return deal(top, in_any_order(finder, item) + spare, share)
     mine = range(rows)
     for index, count in share:
@@ -161,7 +165,9 @@ def _of_block(finder: Finder, work: Work, index: int, count: int, blocks: int) -
 
 def _with_whole_groups(finder: Finder, shares: Callable[[int, int], Work], index: int, count: int) -> Work:
     """The first group after each cut goes to the share before it. `shares(a, b)` is the work of shares a to b."""
-    rows, own, later = finder.at(finder.level - 1), shares(index, index + 1), shares(index + 1, count)
+    rows = finder.at(finder.level - 1)
+    own = shares(index, index + 1)
+    later = shares(index + 1, count)
     if index:
         given_away = finder.first_group_rows(shares(index, count)) if rows.count(own, 1) else 1
         if rows.count(own, given_away) < given_away:  # that group reaches beyond this share

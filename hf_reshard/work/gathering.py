@@ -159,30 +159,42 @@ def _with_common_passes(finder: Finder, items: list[Item]) -> list[Item]:
             groups.setdefault((item.level, item.lap, item.work, item.stop, item.rows), []).append(item)
     endless: list[Passes] = []
     for group in groups.values():
-        first, stop = group[0], group[0].stop
-        shares = {item.share for item in group}
-        if shares == {()} and stop is not None:
-            found += group
+        own, stop = finder.at(group[0].level), group[0].stop
+        if stop is not None:
+            found += _finite_passes(own, group, stop)
             continue
-        is_complete = len(shares) == len(group) == Turn.of(first.share).consumers
-        common = max(item.first for item in group) if is_complete or stop is None else stop
+        common = max(item.first for item in group)
         for item in group:
-            owed = range(item.first, common if stop is not None else min(common, item.first + _MOST_OWED_PASSES))
-            found += [one for number in owed for one in one_pass(finder.at(item.level), item, number)]
+            found += _spelt_out(own, item, min(common, item.first + _MOST_OWED_PASSES))
         # Levels on which all agree, as they do on a `shard`, aren't this job's to deal.
-        outer = _common_levels([item.share for item in group]) if stop is None else ()
-        whole = replace(first, first=common, share=outer)
-        if whole.then_shuffled and not outer:  # the next consumers' shares may as well be spread over the files
-            mixed = shuffled(finder.at(whole.level), whole.work, Mixing(*whole.then_shuffled))
-            whole = replace(whole, work=mixed, then_shuffled=())
-        if stop is None:
-            endless.append(whole)
-        elif common < stop:
-            found.append(whole)
+        endless.append(_made_whole(own, group[0], common, _common_levels([item.share for item in group])))
     if endless:  # each rank may have repeated rows of its own, and no consumer could read two endless items
-        work = tuple(_inner(endless))
-        found.append(replace(endless[0], work=work, first=max(item.first for item in endless)))
+        found.append(replace(endless[0], work=tuple(_inner(endless)), first=max(item.first for item in endless)))
     return found
+
+
+def _finite_passes(finder: Finder, group: list[Passes], stop: int) -> list[Item]:
+    """`group` holds consumers' shares of the same passes. Without every consumer's, all are spelt out."""
+    shares = {item.share for item in group}
+    if shares == {()}:
+        return list(group)
+    is_complete = len(shares) == len(group) == Turn.of(group[0].share).consumers
+    common = max(item.first for item in group) if is_complete else stop
+    owed = [one for item in group for one in _spelt_out(finder, item, common)]
+    return [*owed, _made_whole(finder, group[0], common, ())] if common < stop else owed
+
+
+def _spelt_out(finder: Finder, item: Passes, stop: int) -> list[Item]:
+    """Its passes before `stop`, as plain work."""
+    return [one for number in range(item.first, stop) for one in one_pass(finder, item, number)]
+
+
+def _made_whole(finder: Finder, item: Passes, first: int, share: Share) -> Passes:
+    if not item.then_shuffled or share:
+        return replace(item, first=first, share=share)
+    # The next consumers' shares may as well be spread over the files.
+    mixed = shuffled(finder, item.work, Mixing(*item.then_shuffled))
+    return replace(item, first=first, share=(), work=mixed, then_shuffled=())
 
 
 def _common_levels(shares: list[Share]) -> Share:

@@ -257,7 +257,7 @@ def walk(work: Work, into_sources: bool = True) -> Iterator[Item]:
     """Every item at any depth. Without `into_sources`, none that is another dataset's: of a blend, say."""
     for item in work:
         yield item
-        if isinstance(item, Lanes) or isinstance(item, Mix) and into_sources:
+        if isinstance(item, Lanes) or (isinstance(item, Mix) and into_sources):
             for source in item.sources:
                 yield from walk(source.work + source.again, into_sources)
         elif isinstance(item, Wrapper) and (into_sources or not isinstance(item, Inside)):
@@ -278,5 +278,5 @@ def _is_endless(item: Item) -> bool:
         return every(is_endless(source.work) for source in item.sources)
     if isinstance(item, Passes) and item.stop is None:
         return True
-    is_bounded = isinstance(item, Spare) or isinstance(item, Limited) and item.rows is not None
+    is_bounded = isinstance(item, Spare) or (isinstance(item, Limited) and item.rows is not None)
     return isinstance(item, Wrapper) and not is_bounded and is_endless(item.work)

@@ -39,7 +39,8 @@ class Turn(NamedTuple):
         """The place of a consumer that gets the share `levels` of this one's rows."""
         number, consumers = self
         for index, count in levels:
-            number, consumers = number + index * consumers, consumers * count
+            number += index * consumers
+            consumers = consumers * count
         return Turn(number, consumers)
 
 
@@ -54,7 +55,8 @@ def share_in_pass(levels: Share, lap: int) -> Share:
     A step by the golden ratio leaves a stretch of shares with few rows sooner than a step to the next share would.
     """
     number, consumers = Turn.of(levels)
-    number, moved = (number + lap * golden_step(consumers)) % consumers, []
+    number = (number + lap * golden_step(consumers)) % consumers
+    moved = []
     for _, count in levels:
         number, index = divmod(number, count)
         moved.append((index, count))

@@ -123,12 +123,14 @@ def _mixed_parts(finder: Finder, parts: Work, how: Mixing) -> Work:
     for part in parts:
         assert isinstance(part, Inside)
         works[part.source] = works.get(part.source, ()) + part.work
-    rows = {
-        n: max(size_of(finder.source(n), work) / finder.source(n).size_estimate().row, 1) for n, work in works.items()
-    }
+    rows = {number: _likely_rows(finder.source(number), work) for number, work in works.items()}
     weights = tuple(rows.get(number, 0) / sum(rows.values()) for number in range(max(rows) + 1))
     mix = Mix(tuple(Supply(number, works[number]) for number in sorted(works)), "all", weights=weights)
     return _shuffled(finder, mix, how)
+
+
+def _likely_rows(finder: Finder, work: Work) -> float:
+    return max(size_of(finder, work) / finder.size_estimate().row, 1)
 
 
 def is_fixed(finder: Finder, item: Counted) -> bool:

@@ -113,23 +113,31 @@ class Units:
         estimate = self.space.size_estimate()
         expansion = 1.0 if estimate.is_compact else estimate.expansion
         size = int(max(POOL_BYTES * memory, _SMALLEST_POOL_BYTES) / expansion) << SHIFT
-        size = min(size, item.buffer_size * estimate.row) if item.buffer_size else size
+        if item.buffer_size:
+            size = min(size, item.buffer_size * estimate.row)
+        places = self._places(item, consumers, memory, size // estimate.row)
+        slices = min(max(size * SLICES // self.unit_size, 1), _MOST_POOL_SLICES)
+        # Open units read about a pool ahead. So two pools' rows take no more memory as one, which is thrice as fast.
+        in_all = sum(length(box.units) * length(box.slices) for box in item.all_boxes)
+        is_one_pool = in_all <= 2 * slices and not item.buffer_size and not estimate.is_heavy
+        return places, max(in_all, slices) if is_one_pool else slices
+
+    def _places(self, item: Shuffled, consumers: int, memory: float, pool_rows: int) -> int:
+        estimate = self.space.size_estimate()
         most = most_places(estimate, consumers)
         if most * consumers < min(_FEWEST_PLACES, estimate.files) and not item.open_units:
             warn(
                 f"each of these files takes {format_size(estimate.history_bytes)} to decompress, so a shuffle mixes "
                 f"only {most} at a time; use more workers, or pass max_buffer_input_shards= if memory allows"
             )
-        usual = min(most, max(size // estimate.row, _FEWEST_PLACES) / memory)
+        usual = min(most, max(pool_rows, _FEWEST_PLACES) / memory)
         places = max(round((item.open_units or usual) * memory), 1)
-        # Units are opened in equal numbers, or the epoch would end on the few that are left over, and mix badly.
         units = len(touched_units(item.all_boxes))
-        places = math.ceil(units / math.ceil(units / places)) if units > places else places
-        slices = min(max(size * SLICES // self.unit_size, 1), _MOST_POOL_SLICES)
-        # Open units read about a pool ahead. So two pools' rows take no more memory as one, which is thrice as fast.
-        in_all = sum(length(box.units) * length(box.slices) for box in item.all_boxes)
-        is_one_pool = in_all <= 2 * slices and not item.buffer_size and not estimate.is_heavy
-        return places, max(in_all, slices) if is_one_pool else slices
+        if units <= places:
+            return places
+        # Units are opened in equal numbers, or the epoch would end on the few that are left over, and mix badly.
+        turns = math.ceil(units / places)
+        return math.ceil(units / turns)
 
     def intervals(self, unit: int, slices: Range) -> list[Interval]:
         """Where some slices of a unit lie."""
@@ -154,7 +162,8 @@ class Units:
         point = Fraction(self._starts[-1] * number, self.grid.units)
         index = bisect_right(self._starts, point) - 1
         lo, hi = self.grid.intervals[index]
-        inside, policy = (point - self._starts[index]) / (hi - lo), CutPolicy(_WHOLE_UNITS * self.unit_size, firm=True)
+        inside = (point - self._starts[index]) / (hi - lo)
+        policy = CutPolicy(_WHOLE_UNITS * self.unit_size, firm=True)
         return self._starts[index] + self.space.cut(lo, hi, inside, inside, policy)[0] - lo
 
     def _boxes_of(self, parents_unit: int) -> list[Box]:
@@ -164,7 +173,8 @@ class Units:
         """For some rows of a unit, whether each is in the grid's selection."""
         if not self._parent:
             return np.ones(len(found.offsets), bool)
-        number, mask = self._order.item(unit), np.zeros(len(found.offsets), bool)
+        number = self._order.item(unit)
+        mask = np.zeros(len(found.offsets), bool)
         for box in self._boxes_of(number):
             if intervals := self._parent.intervals(number, box.slices):
                 rows = slice(found.rows_before(intervals[0][0]), found.rows_before(intervals[-1][1]))

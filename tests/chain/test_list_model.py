@@ -203,7 +203,7 @@ def test_any_layout_and_epoch_give_the_lists_rows(tmp_path, seed):
         layout = r.randint(1, 7), r.randint(1, 3)
         found = everything(dataset, *layout)
         assert bag(found) == bag(rows)
-        if not MIXING & set(names) or not epoch and deciding[-1] in NUMBERING:
+        if not MIXING & set(names) or (not epoch and deciding[-1] in NUMBERING):
             assert found == rows
         else:
             assert everything(dataset, *layout) == found

@@ -58,8 +58,8 @@ def test_every_public_method_is_classified_and_keeps_its_parameters():
             names = [n for n, p in inspect.signature(stock).parameters.items() if p.kind != p.VAR_KEYWORD]
             own = list(inspect.signature(ours).parameters)
             # In earlier releases these two had fewer parameters, and so another order.
-            assert (
-                own[: len(names)] == names or name in ("batch", "push_to_hub") and set(names) < set(own) - {"executor"}
+            assert own[: len(names)] == names or (
+                name in ("batch", "push_to_hub") and set(names) < set(own) - {"executor"}
             ), name
 
 

@@ -101,4 +101,4 @@ def test_an_unfinished_export_keeps_its_files_and_gets_the_other_rows(folder, na
     dataset.export(copy, resume=True, **release.SMALL_SHARDS)
     assert written and written <= {path.read_bytes() for path in copy.glob("*.jsonl")}
     found, expected = ids(release.load(f"{copy}/*")), ids(dataset)
-    assert found == expected or dataset._op.is_shuffled and sorted(found) == sorted(expected)
+    assert found == expected or (dataset._op.is_shuffled and sorted(found) == sorted(expected))

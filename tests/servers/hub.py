@@ -142,7 +142,7 @@ class Hub(Buckets, Server):
         if "repo" not in arguments:
             return None
         repo = arguments["repo"] = self.repos.get(arguments["repo"])
-        if repo is None or repo.private and token not in repo.tokens:
+        if repo is None or (repo.private and token not in repo.tokens):
             return _error(404 if token else 401, "RepoNotFound")
         if repo.gated and name == "resolve" and token not in repo.tokens:
             return _error(403 if token else 401, "GatedRepo")

@@ -61,7 +61,7 @@ def test_every_row_of_a_pass_comes_once_and_the_weights_hold_at_once(sources, se
     end = r.choice(["first_exhausted", "all_exhausted", "all_exhausted_without_replacement", "endless", "sized"])
     split = r.choice([{}, {}, {"lanes": 6}, {"even": "drop"}])
     # These blends repeat rows, and even= cuts them by row number. So, as on a list, a rank may begin in a later pass.
-    is_cut_whole = end == "all_exhausted" or end == "sized" and above in ("batched map", "filter, shuffle")
+    is_cut_whole = end == "all_exhausted" or (end == "sized" and above in ("batched map", "filter, shuffle"))
     ranks_repeat_early = "even" in split and is_cut_whole
     print(above, shuffle_seed, end, split)
 
@@ -109,7 +109,7 @@ def test_every_row_of_a_pass_comes_once_and_the_weights_hold_at_once(sources, se
         due = given[
             : max(0, len(unread) - (2 * ROWS // 3 if lanes else 50 if "shuffle" in above else 8 if split else 0))
         ]
-        assert ranks_repeat_early or len(set(due)) == len(due) and set(due) <= unread
+        assert ranks_repeat_early or (len(set(due)) == len(due) and set(due) <= unread)
 
 
 def test_a_source_is_dropped_after_even_ranks_have_cut_a_begun_batch(sources):

@@ -114,47 +114,44 @@ class NewMix:
         return (*in_lap(begun, -1), *in_lap(self._rewrapped(rest, given), max(lap, 0)), *later)
 
     def _rewrapped(self, items: list[Item], given: int) -> Work:
+        """One new `Mix` of all that the items hold, inside what the outermost of them did to the old ones."""
         wrappers = [item for item in items if isinstance(item, Limited | Buffered)]
         spare = [inner for item in items if isinstance(item, Spare) for inner in item.work]
         mixes = [item for item in items if isinstance(item, Mix)]
-        if not wrappers and spare:
-            return self.work((*mixes, *spare), given)
-        if not wrappers:
+        if not wrappers and not spare:
             return self._mixed(mixes, given)
-        first = wrappers[0]
-        inner = self.work((*(one for item in wrappers for one in item.work), *mixes, *spare), given)
-        if isinstance(first, Buffered):
-            return (replace(first, work=inner),)
-        limited = [item for item in wrappers if isinstance(item, Limited)]
-        if first.is_take:
-            return (Counted(inner, sum(item.rows or 0 for item in limited), is_take=True, level=first.level),)
-        ends = ((item.first_index or 0) + (item.rows or 0) for item in limited if isinstance(item, Counted))
-        return (Counted(inner, None, first_index=max(ends), level=first.level),)  # indices that no row has had
+        wrapped = (inner for item in wrappers for inner in item.work)
+        work = self.work((*wrapped, *mixes, *spare), given)
+        return (_wrapped_like(wrappers, work),) if wrappers else work
 
     def _mixed(self, old: list[Mix], row: int) -> Work:
-        blend, context = self.blend, self.context
+        blend, used = self.blend, len(self.blend.sources)
         left: dict[int, list[Item]] = {number: [] for number in self.begun}
-        for source in (source for mix in old for source in mix.sources):
-            left.setdefault(source.number, []).extend(source.work + source.again)
-        idle = [Supply(n, self._left(n, left[n])[0]) for n in sorted(left) if n >= len(blend.sources)]
-        rests = [self._left(number, left.get(number)) for number in range(len(blend.sources))]
-        until = "drained" if self._repeats_for_ever else STRATEGIES[blend.strategy]
+        for mix in old:
+            for source in mix.sources:
+                left.setdefault(source.number, []).extend(source.work + source.again)
+        idle = [Supply(number, self._left(number, left[number]).work) for number in sorted(left) if number >= used]
+        supplies = [self._left(number, left.get(number)) for number in range(used)]
         if blend.rows_wanted is not None and not self._repeats_for_ever:
-            totals = blend.source_totals(context, row)
-            portions = [self._portion(n, rest + later, totals[n]) for n, (rest, later) in enumerate(rests)]
-            unread = (Spare((Mix(tuple(idle), "all"),)),) if idle else ()
-            return sized_work(blend.mix(context, [], "all", row), portions) + unread
-        if self._repeats_for_ever or until == "lapped" and blend.endless:
-            supplies, until = [Supply(n, rest + later) for n, (rest, later) in enumerate(rests)], "drained"
-        else:
-            supplies = [Supply(n, rest, later if until == "lapped" else ()) for n, (rest, later) in enumerate(rests)]
-        return (blend.mix(context, supplies + idle, until, row),)
+            return self._sized(supplies, idle, row)
+        until = STRATEGIES[blend.strategy]
+        if self._repeats_for_ever or (until == "lapped" and blend.endless):
+            supplies, until = [Supply(one.number, one.work + one.again) for one in supplies], "drained"
+        elif until != "lapped":
+            supplies = [one._replace(again=()) for one in supplies]
+        return (blend.mix(self.context, supplies + idle, until, row),)
 
-    def _left(self, number: int, items: list[Item] | None) -> tuple[Work, Work]:
-        """Of a source: the rest of the passes that were begun, and all later ones. None stands for a new source."""
+    def _sized(self, supplies: list[Supply], idle: list[Supply], row: int) -> Work:
+        totals = self.blend.source_totals(self.context, row)
+        portions = [self._portion(one.number, one.work + one.again, totals[one.number]) for one in supplies]
+        unread = (Spare((Mix(tuple(idle), "all"),)),) if idle else ()
+        return sized_work(self.blend.mix(self.context, [], "all", row), portions) + unread
+
+    def _left(self, number: int, items: list[Item] | None) -> Supply:
+        """A source's rest of the passes that were begun, and as `again` all later ones. None stands for a new one."""
         op, context = self._prepared(number), self.blend.of_source(self.context, number)
         if items is None:
-            return op.work(context), later_passes(op, context, 1)
+            return Supply(number, op.work(context), later_passes(op, context, 1))
         pipeline, buffers = self.pipeline.source(number), list[Buffered]()
         work = gathered(pipeline, _without_buffers(items, buffers))
         tails = [item for item in work if isinstance(item, Passes) and item.stop is None and not op.endless]
@@ -162,7 +159,7 @@ class NewMix:
         first = max((item.first for item in tails), default=max((item.lap for item in rest), default=0) + 1)
         if buffers and rest:
             rest = (replace(buffers[0], work=rest, level=pipeline.level, lap=0),)
-        return rest, () if is_endless(rest) else later_passes(op, context, max(first, 1))
+        return Supply(number, rest, () if is_endless(rest) else later_passes(op, context, max(first, 1)))
 
     def _prepared(self, number: int) -> Op:
         """A source with the shuffles and shards that reach it from above the blend."""
@@ -177,6 +174,18 @@ class NewMix:
         if large_pack(self.blend.sources[number], rows):
             return Portion((Quota(work, rows, level=pipeline.level),), rows, ())
         return portion_from(pipeline, work, rows)
+
+
+def _wrapped_like(wrappers: list[Limited | Buffered], work: Work) -> Item:
+    """`wrappers` are each consumer's part of one buffer, one `take`, or one step that is given indices."""
+    first = wrappers[0]
+    if isinstance(first, Buffered):
+        return replace(first, work=work)
+    limited = [item for item in wrappers if isinstance(item, Limited)]
+    if first.is_take:
+        return Counted(work, sum(item.rows or 0 for item in limited), is_take=True, level=first.level)
+    ends = ((item.first_index or 0) + (item.rows or 0) for item in limited if isinstance(item, Counted))
+    return Counted(work, None, first_index=max(ends), level=first.level)  # indices that no row has had
 
 
 def _without_buffers(work: Iterable[Item], buffers: list[Buffered]) -> Iterator[Item]:

@@ -158,7 +158,8 @@ class Blend(Combination):
         if self.rows_wanted is not None:
             by_stage = self.sized_totals(self.stages(context), row)
         else:
-            rows, until = [self.rows(context, n) for n in range(len(self.sources))], STRATEGIES[self.strategy]
+            rows = [self.rows(context, n) for n in range(len(self.sources))]
+            until = STRATEGIES[self.strategy]
             if until == "drained" and not self.schedule:
                 return rows
             if until != "drained" and 0 in rows:
@@ -234,7 +235,7 @@ class Blend(Combination):
     def gives_all(self, item: Mix) -> bool:
         last = self.schedule[-1].weights if self.schedule else (1.0,) * len(self.sources)
         is_active = (source.number < len(last) and last[source.number] for source in item.sources if source.work)
-        return item.until == "all" or item.until == "drained" and all(is_active)
+        return item.until == "all" or (item.until == "drained" and all(is_active))
 
     def merge(self, item: Mix, pipeline: Pipeline, context: ReadContext) -> Stage:
         has_one_source = len(item.sources) == 1 and item.until == "all"
@@ -249,19 +250,20 @@ class Blend(Combination):
 
         on_shortfall = partial(self._on_shortfall, item, pipeline, context)
         ramp = item.ramp if item.weights else self.ramp
-        phases, counters = self._phases(item, stages, ramp), dict(enumerate(map(padding_counter, self.all_sources)))
+        phases = self._phases(item, stages, ramp)
+        counters = dict(enumerate(map(padding_counter, self.all_sources)))
         rules = Rules(phases, pipeline.row_bytes(), on_shortfall, tuple(stages), ramp, counters)
         return Merge(item, rules, open_supply, context.drawn)
 
     def _phases(self, item: Mix, stages: list[ScheduleStage], ramp: bool) -> list[Phase]:
         """The stages that are left. Under "all", a last one gives whatever they have left over."""
-        numbers, everyone, phases = [source.number for source in item.sources], list(range(len(item.sources))), []
+        numbers = [source.number for source in item.sources]
+        everyone = list(range(len(item.sources)))
+        phases = []
         if not stages:
             active = [n for n in everyone if numbers[n] < len(self.sources) or item.until == "all"]
             return [Phase(0, orders.in_sequence, active, None)]
-        stages = [
-            ScheduleStage(row, tuple(known[n] if n < len(known) else 0.0 for n in numbers)) for row, known in stages
-        ]
+        stages = [ScheduleStage(row, _weights_of(numbers, weights)) for row, weights in stages]
         ramps, turn = schedule.ramps(stages, ramp), item.turn
         for number, steps in enumerate(schedule.steps_by_stage(stages, item.row, None, turn)):
             row, weights = stages[number]
@@ -279,7 +281,7 @@ class Blend(Combination):
     def _on_shortfall(self, item: Mix, pipeline: Pipeline, context: ReadContext, shortfall: Shortfall) -> None:
         if item.until == "first" and shortfall.dry is not None and not self.rows(context, shortfall.dry, 1):
             raise no_rows(self.of_source(context, shortfall.dry))
-        has_promised = item.until == "first" or item.until != "all" and self.shares and not self.in_sequence
+        has_promised = item.until == "first" or (item.until != "all" and self.shares and not self.in_sequence)
         if has_promised and not context.problems.quiet:
             whole = {source.number: source.work for source in item.sources}
             left = {
@@ -290,6 +292,11 @@ class Blend(Combination):
             read = {self.names[n]: rows for n, rows in shortfall.read.items() if n < len(self.sources)}
             dry = None if shortfall.dry is None else self.all_names[shortfall.dry]
             warn_of(dry, read, left, item.until, item.turn.consumers)
+
+
+def _weights_of(numbers: list[int], weights: Weights) -> Weights:
+    """A source whose number lies past the weights is idle."""
+    return tuple(weights[number] if number < len(weights) else 0.0 for number in numbers)
 
 
 def later_passes(op: Op, context: ReadContext, first: int) -> Work:

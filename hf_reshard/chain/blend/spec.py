@@ -66,7 +66,7 @@ class BlendSpec:
             raise ValueError("schedule= takes a dict from a row to the weights that begin there, as in {1000: [3, 7]}")
         if self.schedule and (self.margin is not None or self.mode != "weighted"):
             raise ValueError('schedule= needs mode="weighted", and goes without margin=')
-        if self.ramp not in (True, False) or self.ramp and not self.schedule:
+        if self.ramp not in (True, False) or (self.ramp and not self.schedule):
             raise ValueError(f"ramp={self.ramp!r} must be True or False, and needs the stages to reach in schedule=")
         self.split_sizes()
 
@@ -122,7 +122,7 @@ class BlendSpec:
         for split, size in self.split_sizes().items():
             if parts is not None and split not in parts and size:
                 raise ValueError(f"sizes asks for {size} rows of {split!r}, but its weight in splits is 0")
-            if size == 0 or parts is not None and split not in parts:
+            if size == 0 or (parts is not None and split not in parts):
                 continue
             ops = list(sources.values()) if parts is None else self.split_of(list(sources.values()), parts[split])
             own = stages if self.follows_the_schedule(split) else dict(islice(stages.items(), 1))
@@ -135,12 +135,14 @@ class BlendSpec:
     ) -> Blend:
         is_used = [not stages or any(float(one[n]) for one in stages.values()) for n in range(len(sources))]
         stages = {row: list(compress(one, is_used)) for row, one in stages.items()}
-        shares, used = exact_weights(stages[0], "weights") if stages else None, dict(compress(sources.items(), is_used))
+        shares = exact_weights(stages[0], "weights") if stages else None
+        used = dict(compress(sources.items(), is_used))
         if self.mode != "weighted" and len(set(shares or ())) > 1:
             raise ValueError(f"mode={self.mode!r} gives every source the same share, so its weights must be equal")
         if self.source_column and any(self.source_column in op.hints for op in used.values()) and not self.pack:
             raise ValueError(f"source_column={self.source_column!r} is already a column of a source")
-        ops, idle = tuple(self._prepared(name, op, n, packing) for n, (name, op) in enumerate(used.items())), []
+        ops = tuple(self._prepared(name, op, n, packing) for n, (name, op) in enumerate(used.items()))
+        idle = []
         for name in (name for name in sources if name not in used):
             with suppress(ValueError):  # one that is never read need not be fit to pack
                 idle.append((name, self._prepared(name, sources[name], 0, packing)))
@@ -161,7 +163,12 @@ class BlendSpec:
         size: int | None,
     ) -> Blend:
         stages = [ScheduleStage(row, normalised(weights)) for row, weights in given.items()]
-        weights = (1 / len(ops),) * len(ops) if self.mode != "weighted" else stages[0].weights if stages else None
+        if self.mode != "weighted":
+            weights = (1 / len(ops),) * len(ops)
+        elif stages:
+            weights = stages[0].weights
+        else:
+            weights = None
         default = "first_exhausted" if given and self.mode != "concatenate" else "all_exhausted_without_replacement"
         strategy = default if self.mode == "concatenate" else self.stopping_strategy or default
         if size is not None and self.mode != "weighted":

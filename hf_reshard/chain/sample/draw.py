@@ -25,13 +25,10 @@ def draw(task: Task) -> Draw:
     part = _part_read(task)
     if task.columnar and task.countable:
         files = task.files
-        footers = files.reader(files.at(task.span[0])).overhead * len(files.files) << SHIFT if files else 0
+        footers = (files.reader(files.at(task.span[0])).overhead * len(files.files)) << SHIFT if files else 0
         likely = min(task.size, n * max(size_estimate.unit, size_estimate.row)) * part
-        if (
-            likely <= BY_NUMBER_HOPE * task.budget
-            and footers <= BY_NUMBER_FOOTERS * task.budget
-            and (drawn := _by_number(task, footers))
-        ):
+        may_fit = likely <= BY_NUMBER_HOPE * task.budget and footers <= BY_NUMBER_FOOTERS * task.budget
+        if may_fit and (drawn := _by_number(task, footers)):
             return drawn
     if task.size * part <= task.budget:
         return _by_pass(task)
@@ -93,12 +90,14 @@ def from_each_file(task: Task, per_file: int) -> Draw:
         for start, end in ((point, hi), (lo, point)):
             width = 2 * per_file * row
             while start < end and len(picks) < per_file:
-                for chunk in task.read([(start, stop := min(start + width, end))]):
+                stop = min(start + width, end)
+                for chunk in task.read([(start, stop)]):
                     chunk = chunk.part(0, per_file - len(picks))
                     picks += [Pick.of(found, chunk, i) for i, found in enumerate(chunk.dicts())]
                     if len(picks) == per_file:
                         break
-                start, width = stop, min(8 * width, max(width, 64 * MIB << SHIFT))
+                start = stop
+                width = min(8 * width, max(width, (64 * MIB) << SHIFT))
         return picks
 
     found = []

@@ -73,7 +73,7 @@ class Sample(Step, Origin):
         op = without_shuffles(op)
         if op.endless:
             raise ValueError("a dataset that repeats without end can't be sampled; sample before repeat()")
-        if isinstance(op, Blend) and (self.per_file or max_bytes is not None and op.size > max_bytes):
+        if isinstance(op, Blend) and (self.per_file or (max_bytes is not None and op.size > max_bytes)):
             return self._draw_sources(op, context, n, seed, max_bytes)
         return self._draw_work(op.pipeline(context), op.work(context.but(sampling=False)), n, seed, max_bytes)
 
@@ -87,13 +87,15 @@ class Sample(Step, Origin):
         self, blend: Blend, context: ReadContext, n: int | None, seed: int, max_bytes: int | None
     ) -> Result:
         """Each row of the sample picks a source by its part of the blend, and the sources are sampled apart."""
-        counts, pipeline, results = rows_by_source(blend, context, n or 0, seed), blend.pipeline(context), []
-        for number, (count, work) in enumerate(
-            zip(counts, selections(blend, context.but(sampling=False)), strict=True)
-        ):
+        counts = _rows_by_source(blend, context, n or 0, seed)
+        pipeline = blend.pipeline(context)
+        results = []
+        works = _selections(blend, context.but(sampling=False))
+        for number, (count, work) in enumerate(zip(counts, works, strict=True)):
             if count or self.per_file:
                 budget = max_bytes and max(max_bytes * count // max(sum(counts), 1), 1)
-                source, inner = without_shuffles(blend.sources[number]), blend.of_source(context, number)
+                source = without_shuffles(blend.sources[number])
+                inner = blend.of_source(context, number)
                 if isinstance(source, Blend) and blend.rows_wanted is None:
                     found = self._draw(source, inner, count, derive(seed, number), budget)
                 else:
@@ -130,13 +132,14 @@ def _without_limits(pipeline: Pipeline, work: Work) -> Work:
 # A blend is drawn source by source: how many rows each source owes, and from which of its rows.
 
 
-def rows_by_source(blend: Blend, context: ReadContext, n: int, seed: int) -> list[int]:
+def _rows_by_source(blend: Blend, context: ReadContext, n: int, seed: int) -> list[int]:
     """`n` rows, or all that the blend has, divided by each source's part of it. The seed decides the rounding."""
     totals = None if blend.rows_wanted is None and not blend.schedule else blend.source_totals(context)
     parts: Sequence[float] | None = totals or blend.weights
-    if parts is None or totals is None and blend.strategy == "all_exhausted_without_replacement":
+    if parts is None or (totals is None and blend.strategy == "all_exhausted_without_replacement"):
         # The blend holds every row once, so the sources count by their estimated numbers of rows.
-        pipelines, works = map(blend.pipeline(context).source, range(len(blend.sources))), selections(blend, context)
+        pipelines = map(blend.pipeline(context).source, range(len(blend.sources)))
+        works = _selections(blend, context)
         parts = [size_of(own, work) / own.size_estimate().row for own, work in zip(pipelines, works, strict=True)]
     wanted = min(n, sum(totals)) if totals else n
     edges = np.cumsum(np.array(parts, float) / sum(parts))[:-1]
@@ -144,7 +147,7 @@ def rows_by_source(blend: Blend, context: ReadContext, n: int, seed: int) -> lis
     return np.bincount(np.searchsorted(edges, points), minlength=len(parts)).tolist()
 
 
-def selections(blend: Blend, context: ReadContext) -> list[Work]:
+def _selections(blend: Blend, context: ReadContext) -> list[Work]:
     """The rows that each source gives to the blend, each once."""
     whole = [without_shuffles(op).work(blend.of_source(context, number)) for number, op in enumerate(blend.sources)]
     if blend.rows_wanted is None:

@@ -36,7 +36,8 @@ class Task:
 
     def __init__(self, pipeline: Pipeline, work: Work, n: int, seed: int, max_bytes: int | None) -> None:
         self._pipeline, self._work, self.n, self.seed, self.max_bytes = pipeline, work, n, seed, max_bytes
-        self.size, self.size_estimate = by_size.size_of(pipeline, work), pipeline.size_estimate()
+        self.size = by_size.size_of(pipeline, work)
+        self.size_estimate = pipeline.size_estimate()
         self.budget = math.inf if max_bytes is None else max_bytes << SHIFT
         stretches = work[0].intervals if len(work) == 1 and isinstance(work[0], Stretches) else ()
         self.space = pipeline.space if len(stretches) == 1 else None
@@ -97,7 +98,8 @@ class Task:
         fractions = []
         for number in range(count):
             point = (number + Fraction(offsets[0 if evenly else number])) / count
-            first, end = Fraction(number, count), Fraction(number + 1, count)
+            first = Fraction(number, count)
+            end = Fraction(number + 1, count)
             start, stop = point + lo / count, point + hi / count
             wrapped = (max(start, end) - end + first, stop - end + first), (start, min(stop, end))
             fractions += [(x, y) for x, y in wrapped if x < y]
@@ -130,12 +132,10 @@ def _cost(pipeline: Pipeline, work: Work) -> int:
     for item in work:
         if isinstance(item, Inside):
             total += _cost(pipeline.source(item.source), item.work)
+        elif isinstance(item, Stretches):
+            total += pipeline.space.cost(item.intervals)
         else:
-            total += (
-                pipeline.space.cost(item.intervals)
-                if isinstance(item, Stretches)
-                else by_size.size_of(pipeline, (item,))
-            )
+            total += by_size.size_of(pipeline, (item,))
     return total
 
 
@@ -182,5 +182,6 @@ class Reservoir:
     def spread(self, n: int) -> list[Pick]:
         """`n` rows at even steps through the pool, so that they come from as many places as can be."""
         entries = sorted(sorted(self._entries)[: self._limit], key=lambda entry: entry[1])
-        step, start = max(len(entries) / n, 1), uniform(self._seed + 1, 1)[0]
+        step = max(len(entries) / n, 1)
+        start = uniform(self._seed + 1, 1)[0]
         return [entries[int((number + start) * step)][2] for number in range(min(n, len(entries)))]

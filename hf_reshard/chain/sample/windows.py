@@ -23,7 +23,7 @@ from hf_reshard.storage.files import SHIFT
 
 USABLE_BUDGET = 0.8  # costs are estimates, so plans leave the rest unspent
 POOL_SURPLUS = 4  # rows kept for each one wanted, so that the last choice can spread over the places
-WINDOW = 16 * KIB << SHIFT  # of text, where the budget allows
+WINDOW = (16 * KIB) << SHIFT  # of text, where the budget allows
 # Beyond its window, a reading finishes its last row and may pay for a header. CSV also looks back for quotes.
 EXTRA_ROWS = 4
 EXTRA_BYTES = 2 * KIB
@@ -56,7 +56,10 @@ def by_windows(task: Task) -> Draw:
     """The windows grow until they hold enough rows."""
     count, width, entry, evenly = _plan_by_costs(task) if task.size_estimate.unit else _plan_for_text(task)
     usable = _PRICED_BUDGET * task.budget if evenly else _usable_for_text(task)
-    pool, spans, covered, spent = Reservoir(task.seed, POOL_SURPLUS * task.n), list[Interval](), Fraction(0), 0
+    pool = Reservoir(task.seed, POOL_SURPLUS * task.n)
+    spans = list[Interval]()
+    covered = Fraction(0)
+    spent = 0
     while pool.offered < task.n and covered < 1:
         is_priced = evenly and not spans  # `_plan_by_costs` has made sure that the first windows fit
         width = width if is_priced else min(width, int((usable - spent) // count) - entry)
@@ -106,7 +109,7 @@ def _plan_by_costs(task: Task) -> _Plan:
     if 2 * entry > task.budget:  # the last rows of a file cost twice the mean, and they too must have their chance
         raise DataError(
             f"max_bytes={format_size(task.max_bytes or 0)} can't give every row a chance, since it takes up to "
-            f"{format_size(2 * entry >> SHIFT)} to reach one; raise max_bytes, or pass max_bytes=None"
+            f"{format_size((2 * entry) >> SHIFT)} to reach one; raise max_bytes, or pass max_bytes=None"
         )
     is_filtered = not task.countable
     budget = _PRICED_BUDGET * task.budget * (2 * FILTERED_READING_PART if is_filtered else 1)
@@ -140,7 +143,7 @@ def _most_windows(task: Task, count: int, cost_of: Callable[[int], int], budget:
     """How many windows fit the budget, starting from a guess. Windows in one unit share some of their cost."""
     units = max(round(task.size / task.size_estimate.unit), 1)
     best, tried = 0, set[int]()
-    while not best or len(tried) < _PLANNING_ROUNDS and best >= units:
+    while not best or (len(tried) < _PLANNING_ROUNDS and best >= units):
         count = max(min(count, task.n), 1)
         while gcd(count, units) > 1:  # or evenly spaced windows would fall at the same depths in equal files
             count -= 1

@@ -36,7 +36,7 @@ def typed(cell: str, decimal: str) -> Any:
         digits = len("".join(map(str, exact.as_tuple().digits)).rstrip("0"))
         # A float is written with up to 17 digits. More are fine only if they are that float's own.
         usual = digits <= 17 and 1e-300 < abs(number) < EXACT_FLOAT
-        if usual or math.isfinite(number) and exact in (Decimal(f"{number:.{digits}g}"), Decimal(repr(number))):
+        if usual or (math.isfinite(number) and exact in (Decimal(f"{number:.{digits}g}"), Decimal(repr(number)))):
             return number
     return cell
 
@@ -56,14 +56,16 @@ def _plain_numbers(cells: pa.Array, decimal: str) -> tuple[pa.Array, np.ndarray]
     edges = np.frombuffer(offsets, np.int32)[cells.offset : cells.offset + len(cells) + 1]
     text = np.frombuffer(data, np.uint8)
     starts = edges[:-1] + (text[edges[:-1]] == ord("-"))
-    lengths, first, second = edges[1:] - starts, text[starts], text.take(starts + 1, mode="clip")
+    lengths = edges[1:] - starts
+    first = text[starts]
+    second = text.take(starts + 1, mode="clip")
     size = np.abs(numbers.to_numpy())
     zero_first = first == ord("0")
     # 17 digits and a point, after the zeros that lead a small fraction.
     longest = 18 + zero_first * sum(size < limit for limit in (1, 0.1, 0.01, 0.001))
     usual = (first - 48 < 10) & (lengths <= longest) & (size < EXACT_FLOAT)
     usual &= ~(zero_first & (lengths > 1) & (second != ord(decimal)))
-    return numbers, ~(usual & ((size > 1e-300) | (lengths <= 3) & (starts == edges[:-1])))
+    return numbers, ~(usual & ((size > 1e-300) | ((lengths <= 3) & (starts == edges[:-1]))))
 
 
 def _integers(cells: pa.Array, kind: pa.DataType) -> pa.Array | None:
@@ -80,7 +82,8 @@ def marks_of(cells: pa.Array, decimal: str) -> set[str]:
     cells, marks = cells.drop_null(), set[str]()
     if len(cells) and isinstance(typed(cells[0].as_py(), decimal), str):
         return {"cell:string"}
-    if (missing := pc.is_in(cells, _NA_SET)).true_count:
+    missing = pc.is_in(cells, _NA_SET)
+    if missing.true_count:
         cells, marks = cells.filter(pc.invert(missing)), {"na"}
     # Cells that are surely safe are settled together; the few left are looked at one by one.
     if len(cells) and (found := _plain_numbers(cells, decimal)):
@@ -113,18 +116,15 @@ def convert(column: pa.ChunkedArray, kind: pa.DataType, decimal: str) -> pa.Arra
         return numbers
     if kind == pa.float64() and not cells.null_count and (found := _plain_numbers(cells, decimal)):
         others = (typed(cell, decimal) for cell in cells.filter(found[1]).to_pylist())
-        if all(type(value) is float or type(value) is int and fits_float(value) for value in others):
+        if all(type(value) is float or (type(value) is int and fits_float(value)) for value in others):
             return found[0]
     marks = {mark.removeprefix("cell:") for mark in marks_of(cells, decimal)}
     if "na" in marks:
         cells = pc.if_else(pc.is_in(cells, _NA_SET), None, cells)
     integers = {"na", "int64", "uint64", "negative", "above", "huge"}
     try:
-        if (
-            kind == pa.bool_()
-            and marks <= {"na", "bool"}
-            or pa.types.is_integer(kind)
-            and marks <= integers | {"inexact"}
+        if (kind == pa.bool_() and marks <= {"na", "bool"}) or (
+            pa.types.is_integer(kind) and marks <= integers | {"inexact"}
         ):
             return cells.cast(kind)
         if kind == pa.float64() and marks <= integers | {"double"}:

@@ -37,27 +37,8 @@ def sniff(
     head: bytes, whole: bool, start: int, encoding: Encoding, options: FormatOptions, tabs: bool
 ) -> Dialect | None:
     """None if `head` is too short to hold the header."""
-    sep, notes = options.sep, []
-    for line in head[start:].splitlines(keepends=True)[: options.skiprows or 0]:
-        start += len(line)
-    if stated := _SEP_LINE.match(head, start):
-        sep, start = sep or stated[1].decode("latin-1"), stated.end()
-    candidates = {
-        s: _rows(head, whole, start, Syntax.of(s, options), encoding) for s in sep or ("\t,;|" if tabs else ",;\t|")
-    }
-    detect_title = options.skiprows is None and options.header == "infer" and options.names is None
-    titles = {s: _title_rows(rows) if detect_title else 0 for s, rows in candidates.items()}
-    sep = max(candidates, key=lambda s: _score(candidates[s][titles[s] :]))
-    rows = candidates[sep]
-    spaced = not options.like_pandas and _is_spaced(rows[titles[sep] :])
-    if spaced:
-        rows = _rows(head, whole, start, Syntax.of(sep, options, spaced), encoding)
-    if title := titles[sep]:
-        lines = len(head[start : rows[title - 1][0]].splitlines())
-        if any(any(cells) for _, cells in rows[:title]):
-            notes.append(f"took the first {lines} line(s) for a title; state it with skiprows={lines}, or skiprows=0")
-        start = rows[title - 1][0]
-    rows = [row for row in rows[title:] if (row[1] if options.like_pandas else any(row[1]))]
+    notes: list[str] = []
+    sep, spaced, start, rows = _table_in(head, whole, start, encoding, options, tabs, notes)
     header = options.header
     if len(rows) <= (header if isinstance(header, int) else 0):
         return Dialect(sep, ".", list(options.names or ()), len(head), notes) if whole else None
@@ -129,13 +110,40 @@ def _score(rows: _Rows) -> tuple[bool, float, int]:
     return True, round(widths.count(widths[0]) / len(widths), 1), widths[0]
 
 
+def _table_in(
+    head: bytes, whole: bool, start: int, encoding: Encoding, options: FormatOptions, tabs: bool, notes: list[str]
+) -> tuple[str, bool, int, _Rows]:
+    """The separator, whether spaces follow it, the offset past any title, and the records from there on."""
+    sep = options.sep
+    for line in head[start:].splitlines(keepends=True)[: options.skiprows or 0]:
+        start += len(line)
+    if stated := _SEP_LINE.match(head, start):
+        sep, start = sep or stated[1].decode("latin-1"), stated.end()
+    separators = sep or ("\t,;|" if tabs else ",;\t|")
+    candidates = {one: _rows(head, whole, start, Syntax.of(one, options), encoding) for one in separators}
+    may_have_a_title = options.skiprows is None and options.header == "infer" and options.names is None
+    titles = {one: _title_rows(rows) if may_have_a_title else 0 for one, rows in candidates.items()}
+    sep = max(candidates, key=lambda one: _score(candidates[one][titles[one] :]))
+    rows, title = candidates[sep], titles[sep]
+    spaced = not options.like_pandas and _is_spaced(rows[title:])
+    if spaced:
+        rows = _rows(head, whole, start, Syntax.of(sep, options, spaced), encoding)
+    if title:
+        lines = len(head[start : rows[title - 1][0]].splitlines())
+        if any(any(cells) for _, cells in rows[:title]):
+            notes.append(f"took the first {lines} line(s) for a title; state it with skiprows={lines}, or skiprows=0")
+        start = rows[title - 1][0]
+    is_row = bool if options.like_pandas else any  # pandas keeps a record whose cells are all empty
+    return sep, spaced, start, [(end, cells) for end, cells in rows[title:] if is_row(cells)]
+
+
 def _title_rows(rows: _Rows) -> int:
     """How many records come before the header, if they are a title rather than data."""
     widths = Counter(len(cells) for _, cells in rows if cells)
     width = max(widths, key=lambda w: (widths[w] * (w > 1), w), default=0)
     filled = [sum(map(bool, cells)) for _, cells in rows]
     for number, (_, cells) in enumerate(rows[:20]):
-        if len(cells) == width and (filled[number] > 1 or not cells[0] and filled[number]):
+        if len(cells) == width and (filled[number] > 1 or (not cells[0] and filled[number])):
             break
     else:
         return 0
@@ -159,7 +167,7 @@ def _is_data(rows: _Rows, notes: list[str]) -> bool:
         return False
     steps = {int(b) - int(a) for a, b in pairwise(numbers)} if all(n.isdigit() for n in numbers) else None
     years = steps is not None and all(len(n) == 4 and "1800" < n < "2200" for n in numbers)
-    labels = years or steps == {1} and (numbers[0] == "0" or numbers[0] != first[0])
+    labels = years or (steps == {1} and (numbers[0] == "0" or numbers[0] != first[0]))
     below = [cells for _, cells in rows[1:] if len(cells) == len(first)]
     # A word above a column of numbers is a name.
     named = any(
@@ -207,7 +215,7 @@ def _unique(names: list[str]) -> list[str]:
     for number, name in enumerate(names):
         name = candidate = name if name.strip() else f"Unnamed: {number}"
         copy = 0
-        while candidate in result or copy and candidate in taken:
+        while candidate in result or (copy and candidate in taken):
             copy += 1
             candidate = f"{name}.{copy}"
         result[candidate] = None

@@ -32,10 +32,11 @@ class QuotedLines:
         quotes = self._active(array, quotes) if len(quotes) else quotes
         if self._inside or len(quotes):
             outside = ends[np.searchsorted(quotes, ends) % 2 == self._inside]
-            self.joins_lines, ends = self.joins_lines or len(outside) < len(ends), outside
+            self.joins_lines = self.joins_lines or len(outside) < len(ends)
+            ends = outside
             self._check_closing(array, quotes[1 - self._inside :: 2])
         self._inside ^= len(quotes) % 2
-        self._may_open = self._field_start[array[-1]] or len(quotes) > 0 and quotes[-1] == len(array) - 1
+        self._may_open = self._field_start[array[-1]] or (len(quotes) > 0 and quotes[-1] == len(array) - 1)
         return ends + 1
 
     def _check_closing(self, array: np.ndarray, closing: Offsets) -> None:
@@ -54,7 +55,7 @@ class QuotedLines:
             return quotes
         active: list[int] = []
         for offset, opens in zip(quotes.tolist(), at_start.tolist(), strict=True):
-            if (len(active) + self._inside) % 2 or opens or active and active[-1] == offset - 1:
+            if (len(active) + self._inside) % 2 or opens or (active and active[-1] == offset - 1):
                 active.append(offset)
         return np.array(active, np.int64)
 
@@ -73,12 +74,14 @@ class EscapedLines(QuotedLines):
 
     def feed(self, data: bytes, start: int = 0, stop: int | None = None) -> Offsets:
         array, ends = np.frombuffer(data, np.uint8)[start:stop], []
-        marks, closed = offsets_of(array, 10, 13, *self._quote, *self._escape, *self._comment), -2
+        marks = offsets_of(array, 10, 13, *self._quote, *self._escape, *self._comment)
+        closed = -2
         for offset, byte in zip(marks.tolist(), array[marks].tolist(), strict=True):
             if offset == self._escaped:
                 continue
             if byte in b"\r\n":
-                self._in_comment, self.joins_lines = False, self.joins_lines or bool(self._inside)
+                self._in_comment = False
+                self.joins_lines = self.joins_lines or bool(self._inside)
                 ends += [] if self._inside else [offset + 1]
             elif self._in_comment:
                 continue
@@ -99,4 +102,4 @@ class EscapedLines(QuotedLines):
         """Whether a quote at `offset` would open a field, or double the one that closed at `closed`."""
         if not offset:
             return self._may_open
-        return offset - 1 == closed or bool(self._field_start[array[offset - 1]]) and offset - 1 != self._escaped
+        return offset - 1 == closed or (bool(self._field_start[array[offset - 1]]) and offset - 1 != self._escaped)

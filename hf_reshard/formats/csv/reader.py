@@ -58,10 +58,8 @@ class CsvReader(TextualReader):
         self.probe_bytes = min(max(len(self.dialect.names) * KIB, self.probe_bytes), 8 * MIB)
         for note in self.dialect.notes:
             warn(f"{file.name}: {note}")
-        self._syntax, self._header = (
-            Syntax.of(self.dialect.sep, options, self.dialect.spaced),
-            bytes.fromhex(self.dialect.header),
-        )
+        self._syntax = Syntax.of(self.dialect.sep, options, self.dialect.spaced)
+        self._header = bytes.fromhex(self.dialect.header)
         self._splitter = CellSplitter(
             self.dialect.names, self._syntax, encoding, options.like_pandas, len(self.dialect.spare)
         )
@@ -101,7 +99,7 @@ class CsvReader(TextualReader):
                     fits = all(line.count(self.dialect.sep.encode()) == width for line in lines if line)
                     met = outside if fits or back >= 32 * KIB else met
                 if len(met):
-                    return stop - back + first + int(met[-1]) << SHIFT
+                    return (stop - back + first + int(met[-1])) << SHIFT
             back *= 4
         return super().nearby_record(lo, sampling)
 
@@ -137,7 +135,8 @@ class CsvReader(TextualReader):
         header, starts, ends = self._header, run.starts, run.ends
         if not header or run.problem:
             return []
-        firsts, extra = np.frombuffer(run.view, np.uint8)[starts], ends - starts - len(header)
+        firsts = np.frombuffer(run.view, np.uint8)[starts]
+        extra = ends - starts - len(header)
         begins_alike = (firsts == header[0]) | (firsts == BOM_UTF8[0])
         likely = np.flatnonzero(begins_alike & (extra >= 0) & (extra <= len(BOM_UTF8) + 1)).tolist()  # and a line end
         texts = (bytes(run.view[starts[record] : ends[record]]) for record in likely)
@@ -198,7 +197,8 @@ class CsvReader(TextualReader):
         elif self.content.direct:
             # A guess at where a row starts, good enough for a probe if every row then has the right width.
             for line in self.framed(lo, lo, hi, Lines(b"\n"), lambda _: (0, MID_RECORD), self.scan_sizes(MIB)):
-                ends, places = self.framing().feed(line.data) if line.view else np.empty(0, int), line.places
+                ends = self.framing().feed(line.data) if line.view else np.empty(0, int)
+                places = line.places
                 if len(ends) and (places.offset or 0) >= self.start:
                     run = RecordRun(line.view[: ends[-1]], places.with_ends(ends))
                     if not self._cells(run).bad:

@@ -62,9 +62,10 @@ class Syntax:
             return Record([], "")
         while found := self._cell.match(text, at):
             quoted, bare = found.groups()
-            stray = stray or quoted is not None and bool(bare.strip(" "))
+            stray = stray or (quoted is not None and bool(bare.strip(" ")))
             cells.append(self._unescaped(quoted or "", self.quote) + self._unescaped(bare, ""))
-            if text[(at := found.end() + 1) - 1 : at] != self.sep:
+            at = found.end() + 1
+            if text[at - 1 : at] != self.sep:
                 break
         return Record(cells, text[: at - 1], stray)
 

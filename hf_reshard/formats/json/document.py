@@ -51,7 +51,7 @@ class JsonReader(TextualReader):
             texts = (text.strip() for run in self.runs(0, self.file.size << SHIFT) for text in self._texts(run))
             return not next((text for text in texts if text not in (b"", b"null")), b"{").startswith(b"{")
 
-        if not self._array or self.content.direct and self.content.held[self.start :].lstrip().startswith(b"{"):
+        if not self._array or (self.content.direct and self.content.held[self.start :].lstrip().startswith(b"{")):
             return False
         return self.index.once(self.file, f"bare-values-{self.start}", look)
 
@@ -63,7 +63,8 @@ class JsonReader(TextualReader):
         return self._array and run.unended and bool(run.data.strip())
 
     def _texts(self, run: RecordRun) -> list[bytes]:
-        data, spans = run.data, zip(run.starts.tolist(), self._stops(run).tolist(), strict=True)
+        data = run.data
+        spans = zip(run.starts.tolist(), self._stops(run).tolist(), strict=True)
         return [data[start:stop] for start, stop in spans]
 
     def blank(self, run: RecordRun) -> Offsets:
@@ -97,10 +98,11 @@ def _find_array(content: Content, encoding: Encoding, field: str) -> int:
     recent, key_start, found = b"", 0, False
     for segment in content.segments(0, content.file.size << SHIFT, MIB, 256 * KIB):
         base = segment.offset or 0
-        recent = recent[-64 * KIB :] + (data := bytes(segment.data))
+        data = bytes(segment.data)
+        recent = recent[-64 * KIB :] + data
         origin = base + len(segment.data) - len(recent)
         offsets, marks, depths = scanner.scan(data)
-        top = (depths <= 1) | (depths == 2) & ((marks | 32) == ord("{"))
+        top = (depths <= 1) | ((depths == 2) & ((marks | 32) == ord("{")))
         for offset, mark, depth in zip((offsets[top] + base).tolist(), marks[top], depths[top], strict=True):
             if found and mark == ord("["):
                 return offset + 1

@@ -57,7 +57,8 @@ class JsonValues:
         if not self._array:
             return offsets[(depths <= 0) & (_STEP[marks] < 0)] + 1
         ends = (depths == 0) & (marks == _COMMA)
-        if len(closing := np.flatnonzero(depths < 0)):
+        closing = np.flatnonzero(depths < 0)
+        if len(closing):
             # What follows an array that is the whole file stays in view, so that it isn't lost in silence.
             self._closed, self.finished = True, not self._alone
             ends[closing[0]], ends[closing[0] + 1 :] = True, False

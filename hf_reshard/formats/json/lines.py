@@ -96,7 +96,7 @@ class LooseJsonReader(JsonLinesReader):
             if found := [
                 match.end() for match in _BETWEEN_OBJECTS.finditer(reading.read(self.file, stop - back, stop))
             ]:
-                return stop - back + found[-1] - 1 << SHIFT
+                return (stop - back + found[-1] - 1) << SHIFT
             back *= 8
         return super().nearby_record(lo, sampling)
 

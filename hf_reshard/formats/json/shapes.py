@@ -76,7 +76,7 @@ def note_single_object(text: bytes, shape: Shape) -> None:
     columns = all(type(value) is list and len(value) == len(values[0]) > 1 for value in values)
     if lists:
         shape.note(f"{ONE_OBJECT}; if its rows are under a key, pass field={lists[0]!r}")
-    elif values and columns or len(values) > 1 and all(type(value) is dict for value in values):
+    elif (values and columns) or (len(values) > 1 and all(type(value) is dict for value in values)):
         shape.note(f'{ONE_OBJECT}; if it holds columns, or rows by id, write it as JSON Lines (orient="records")')
 
 

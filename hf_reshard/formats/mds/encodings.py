@@ -35,10 +35,17 @@ def encoding_for(feature: Feature, solid: bool) -> str:
         return "png"  # its decoder opens any image file
     if isinstance(feature, List | LargeList) and getattr(feature.feature, "dtype", None) in _NUMBERS.values():
         return f"ndarray:{feature.feature.dtype}" if isinstance(feature.feature, Value) else "json"
-    dtype = feature.dtype if isinstance(feature, Value) else "int64" if hasattr(feature, "int2str") else None
+    if isinstance(feature, Value):
+        dtype = feature.dtype
+    elif hasattr(feature, "int2str"):
+        dtype = "int64"
+    else:
+        dtype = None
     if dtype in _NUMBERS.values():
         return "int" if dtype == "int64" else str(dtype)
-    return "str" if dtype in _TEXTS else "bytes" if dtype in _BYTES else "json"
+    if dtype in _TEXTS:
+        return "str"
+    return "bytes" if dtype in _BYTES else "json"
 
 
 def survives_json(feature: Feature) -> bool:
@@ -46,10 +53,8 @@ def survives_json(feature: Feature) -> bool:
         return all(map(survives_json, feature.values()))
     if isinstance(feature, List | LargeList):
         return survives_json(feature.feature)
-    return (
-        isinstance(feature, Json)
-        or isinstance(feature, Value)
-        and feature.dtype in (*_SCALARS, *_TEXTS, "bool", "null")
+    return isinstance(feature, Json) or (
+        isinstance(feature, Value) and feature.dtype in (*_SCALARS, *_TEXTS, "bool", "null")
     )
 
 
@@ -74,8 +79,13 @@ def encode(encoding: str, column: pa.ChunkedArray) -> list[bytes]:
 
 def _dimension(length: int) -> bytes:
     """A byte with the number of axes and the width of their lengths, and then the one length."""
-    width = 0 if length < 1 << 8 else 1 if length < 1 << 16 else 2
-    return bytes([1 << 2 | width]) + length.to_bytes(1 << width, "little")
+    if length < 1 << 8:
+        width = 0
+    elif length < 1 << 16:
+        width = 1
+    else:
+        width = 2
+    return bytes([(1 << 2) | width]) + length.to_bytes(1 << width, "little")
 
 
 def decoder(encoding: str) -> Callable[[bytes], Any]:
@@ -127,7 +137,8 @@ def _pixels(data: bytes) -> dict[str, Any]:
 
     width, height, size = struct.unpack_from("<3I", data)
     image = PIL.Image.frombytes(data[12 : 12 + size].decode(), (width, height), data[12 + size :])
-    image.save(file := io.BytesIO(), "PNG" if image.mode in ("1", "L", "LA", "RGB", "RGBA") else "TIFF")
+    file = io.BytesIO()
+    image.save(file, "PNG" if image.mode in ("1", "L", "LA", "RGB", "RGBA") else "TIFF")
     return _image(file.getvalue())
 
 

@@ -127,7 +127,8 @@ class MdsReader(ColumnarReader):
         sizes = reading.read_sizes(self.file, request.read_size(self.file))
         while start + row < stop:
             end = max(int(np.searchsorted(offsets, offsets[row] + next(sizes), "right")) - 1, row + 1)
-            data, rows = source.read(int(offsets[row]), int(offsets[end])), list[dict[str, Any]]()
+            data = source.read(int(offsets[row]), int(offsets[end]))
+            rows = list[dict[str, Any]]()
             for a, b in pairwise((offsets[row : end + 1] - offsets[row]).tolist()):
                 try:
                     cells = _cells(data[a:b], self._head, self._sizes)

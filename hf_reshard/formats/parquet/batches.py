@@ -47,19 +47,22 @@ class Batches:
 
         Rows that won't be `held` in a shuffle window need no dictionaries, only smaller batches.
         """
-        footers, given, swollen = list(map(self._metadata.row_group, groups)), 0, Counter[int]()
+        footers = list(map(self._metadata.row_group, groups))
+        given = 0
+        swollen = Counter[int]()
         wanted = range(footers[0].num_columns) if leaves is None else leaves
-        repetitive = [
-            (leaf, chunk.total_uncompressed_size)
-            for footer in footers
-            for leaf in (wanted if footer.total_byte_size > _PLAIN_GROUP_BYTES else ())
-            if _few_long_values(chunk := footer.column(leaf))
-        ]
-        if may_encode := held and len(groups) == 1:  # pyarrow can't read a nested dictionary across row groups
+        large = (footer for footer in footers if footer.total_byte_size > _PLAIN_GROUP_BYTES)
+        chunks = ((leaf, footer.column(leaf)) for footer in large for leaf in wanted)
+        repetitive = [(leaf, chunk.total_uncompressed_size) for leaf, chunk in chunks if _few_long_values(chunk)]
+        may_encode = held and len(groups) == 1  # pyarrow can't read a nested dictionary across row groups
+        if may_encode:
             self._dictionaries.update(leaf for leaf, _ in repetitive if self._is_text(leaf))
         while True:
             dictionaries = sorted(self._dictionaries.intersection(wanted)) if may_encode else []
-            reader, passed, batches, gathered = open_reader(dictionaries), 0, list[pa.RecordBatch](), 0
+            reader = open_reader(dictionaries)
+            passed = 0
+            batches = list[pa.RecordBatch]()
+            gathered = 0
             longest = max((length for leaf, length in repetitive if leaf not in dictionaries), default=1)
             most = min(_MOST_DICTIONARY_ROWS if dictionaries else _MOST_ROWS, max(_MOST_BATCH_BYTES // longest, 1))
             # On Python file objects, pyarrow's threads sometimes abort the process at exit.
@@ -67,7 +70,8 @@ class Batches:
                 decoded = _decoded_bytes(batch) if dictionaries else batch.get_total_buffer_size()
                 self._row_bytes = decoded / len(batch)
                 reader.set_batch_size(self._rows(size, most))
-                if (passed := passed + len(batch)) > given:
+                passed += len(batch)
+                if passed > given:
                     batches.append(batch.slice(len(batch) - (passed - given)))
                     given, gathered = passed, gathered + decoded
                 again = may_encode and self._add_dictionaries(batch, decoded, footers[0], wanted, swollen)

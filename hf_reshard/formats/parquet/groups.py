@@ -120,7 +120,8 @@ class RowGroupReader(ColumnarReader):
 
     def _wanted(self, start: int, stop: int, request: Request) -> list[int]:
         """The row groups that hold rows [start, stop), without those that a filter rules out."""
-        groups, matching = range(self.group_of(start), self.group_of(stop - 1) + 1), self._matching(request)
+        groups = range(self.group_of(start), self.group_of(stop - 1) + 1)
+        matching = self._matching(request)
         return [g for g in groups if self._groups[g].num_rows and (matching is None or g in matching)]
 
     def _from_their_starts(self, wanted: list[int], start: int, stop: int, request: Request) -> Tables:
@@ -132,7 +133,8 @@ class RowGroupReader(ColumnarReader):
 
         def fetch(bundle: list[int]) -> tuple[list[int], list[tuple[int, bytes]]]:
             """The bundle, and the (offset, bytes) fetched ahead for it. Without any, pyarrow reads as it goes."""
-            stored, rows = sum(self.stored[g] for g in bundle), self.firsts[bundle[-1] + 1] - self.firsts[bundle[0]]
+            stored = sum(self.stored[g] for g in bundle)
+            rows = self.firsts[bundle[-1] + 1] - self.firsts[bundle[0]]
             only_head = stored > 2 * MIB and stop - self.firsts[bundle[0]] < rows // 2
             if whole_file or not file.remote or stored > limit or only_head:
                 return bundle, [(0, self._tail)] if whole_file else []
@@ -149,10 +151,12 @@ class RowGroupReader(ColumnarReader):
             for offset, data in held:
                 source.hold(offset, data)
             needed = self.group_cost(bundle[0], min(stop, end) - first, request) // len(columns or self._leaves)
-            buffer_size = 0 if held else min(limit // 4, max(needed // 2, 64 * KIB)) if file.remote else 64 * KIB
+            usual_buffer = min(limit // 4, max(needed // 2, 64 * KIB)) if file.remote else 64 * KIB
+            buffer_size = 0 if held else usual_buffer
             for together in self._batches.together(bundle, request.held):
                 decode = partial(self._decode, source, buffer_size, together, columns, request)
-                if (held or not file.remote) and (readers := self._crowd(together[0], columns, request)):
+                readers = self._crowd(together[0], columns, request) if held or not file.remote else 0
+                if readers:
                     yield from in_visits(decode, max(start, self.firsts[together[0]]), OPEN_READERS_BYTES // readers)
                 else:
                     yield from decode()
@@ -196,7 +200,8 @@ class RowGroupReader(ColumnarReader):
         return request.sources + windows if held > 2 * OPEN_READERS_BYTES else None
 
     def group_cost(self, group: int, rows: int, request: Request) -> int:
-        if (matching := self._matching(request)) is not None and group not in matching:
+        matching = self._matching(request)
+        if matching is not None and group not in matching:
             return 0
         part = rows / max(self._groups[group].num_rows, 1)
         ranges = self._ranges(group, self._columns(request))

@@ -121,7 +121,8 @@ class PageFinder:
 
     def of(self, group: int, may_walk: bool = False) -> GroupPages:
         """Headers cost a read each, so those of a remote file are walked only with `may_walk`."""
-        if (last := self._last) and last[0] == group and last[1].columns:
+        last = self._last
+        if last and last[0] == group and last[1].columns:
             return last[1]
         file, kind, has_index = self._file, f"pages-{group}", self.has_index(group)
         if has_index or may_walk or not file.remote:
@@ -174,7 +175,8 @@ class PageFinder:
         return columns
 
     def _from_headers(self, chunks: list[Interval], rows: int, leaf: int) -> Pages:
-        (start, stop), is_repeated = chunks[leaf], self._metadata.schema.column(leaf).max_repetition_level > 0
+        (start, stop) = chunks[leaf]
+        is_repeated = self._metadata.schema.column(leaf).max_repetition_level > 0
         offsets, firsts, at, header = list[int](), [0], start, Header(0, 0, False)
         while at < stop:
             header = Header.at(partial(reading.read, self._file), at, is_repeated, header.length)

@@ -9,6 +9,7 @@ from __future__ import annotations
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
+from itertools import islice
 from typing import Any
 
 import numpy as np
@@ -65,10 +66,15 @@ class PagedGroup:
 
     def fetches(self, runs: list[Interval], most: int) -> Iterator[list[Interval]]:
         """The runs, some at a time. Their pages are then at hand; of a run with over `most` bytes, only the first."""
-        columns, dictionaries, waiting = list(self.columns.values()), set[Interval](), runs[::-1]
+        columns = list(self.columns.values())
+        dictionaries = set[Interval]()
+        waiting = runs[::-1]
         while waiting:
             some, size = list[Interval](), 0
-            while waiting and ((size := size + length_of(page_ranges(columns, waiting[-1:]))) <= most or not some):
+            while waiting:
+                size += length_of(page_ranges(columns, waiting[-1:]))
+                if some and size > most:
+                    break
                 some.append(waiting.pop())
             ranges = page_ranges(columns, some)
             if length_of(ranges) > most:
@@ -112,7 +118,7 @@ class PagedGroup:
     def _decoded(self, leaf: int, wanted: range, header: Header) -> Iterator[pa.ChunkedArray]:
         pages = self.columns[leaf]
         # A column that outgrew its dictionary goes on without it. pyarrow raises if a later page does need it.
-        parts = [pages.dictionary] * header.needs_dictionary + [pages.bytes_of(wanted)]
+        parts = [pages.dictionary, pages.bytes_of(wanted)] if header.needs_dictionary else [pages.bytes_of(wanted)]
         open_reader = partial(self.open_reader, _Spliced(self.source, pages.start, parts))
         size = max(self.batch_bytes // len(self.columns), _SMALLEST_BATCH_BYTES)
         tables = Batches(self.metadata).of_groups(open_reader, [self.number], [leaf], size, self.held)
@@ -139,7 +145,8 @@ class _Leaf:
         chunks = []
         while rows:
             self.pace()
-            part, self._held = self._held.slice(0, rows), self._held.slice(min(rows, len(self._held)))
+            part = self._held.slice(0, rows)
+            self._held = self._held.slice(min(rows, len(self._held)))
             chunks += part.chunks
             rows -= len(part)
         return pa.chunked_array(chunks)
@@ -156,7 +163,8 @@ class _Spliced(Seekable):
         found, skip = [], self._position - self._start
         for start, stop in self._parts:
             found.append(self._source.between(start + skip, min(start + skip + size, stop)))
-            skip, size = max(skip - (stop - start), 0), size - len(found[-1])
+            skip = max(skip - (stop - start), 0)
+            size = size - len(found[-1])
         self._position += sum(map(len, found))
         return b"".join(found)
 
@@ -181,9 +189,9 @@ def table_of(fields: list[pa.Field], leaves: list[pa.ChunkedArray]) -> pa.Table:
 
 
 def _by_field(fields: list[pa.Field], leaves: list[pa.Array]) -> Iterator[tuple[pa.Field, list[pa.Array]]]:
-    at = 0
+    remaining = iter(leaves)
     for field in fields:
-        yield field, leaves[at : (at := at + leaf_count(field.type))]
+        yield field, list(islice(remaining, leaf_count(field.type)))
 
 
 def _joined(kind: pa.DataType, leaves: list[pa.Array]) -> pa.Array:

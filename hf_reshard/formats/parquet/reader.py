@@ -66,7 +66,10 @@ class ParquetReader(RowGroupReader):
             return []
         first, end = self.firsts[group], self.firsts[group + 1]
         own = [(max(a, first) - first, min(b, end) - first) for a, b in runs if a < end and first < b]
-        if not own or own == [(0, end - first)] or not (columns := list(self._columns_pages(group, request).values())):
+        if not own or own == [(0, end - first)]:
+            return []
+        columns = list(self._columns_pages(group, request).values())
+        if not columns:
             return []
         own = joined_runs(columns, own)
         wanted, whole = (length_of(page_ranges(columns, rows)) for rows in (own, [(0, end - first)]))
@@ -74,10 +77,14 @@ class ParquetReader(RowGroupReader):
 
     def _by_pages(self, group: int, runs: list[Interval], stop: int, request: Request) -> Tables:
         """At any doubt, it goes on by reading the group from its start, which also names damage that is real."""
-        first, source, leaves = self.firsts[group], reading.RangeFile(self.file), self._columns(request)
-        reached, most = first + runs[0][0], 2 * request.read_size(self.file) if self.file.remote else 0
+        first = self.firsts[group]
+        source = reading.RangeFile(self.file)
+        leaves = self._columns(request)
+        reached = first + runs[0][0]
+        most = 2 * request.read_size(self.file) if self.file.remote else 0
         try:
-            columns, int96 = self._columns_pages(group, request), self._int96_unit(source, 64 * KIB, [group], leaves)
+            columns = self._columns_pages(group, request)
+            int96 = self._int96_unit(source, 64 * KIB, [group], leaves)
             buffer_size = max(most // 2 // max(len(columns), 2), 64 * KIB)
 
             def open_reader(spliced: Any, dictionaries: list[int]) -> pq.ParquetReader:
@@ -89,7 +96,8 @@ class ParquetReader(RowGroupReader):
             readers = None if self.file.remote else self._crowd(group, leaves, request)
             for run in chain.from_iterable(paged.fetches(runs, _FETCHED_RUNS_BYTES if len(runs) > 1 else most)):
                 decode = partial(paged.tables, *run)
-                for row, table in in_visits(decode, run[0], OPEN_READERS_BYTES // readers) if readers else decode():
+                tables = in_visits(decode, run[0], OPEN_READERS_BYTES // readers) if readers else decode()
+                for row, table in tables:
                     reached = first + row + len(table)
                     yield first + row, table
             return
@@ -105,14 +113,17 @@ class ParquetReader(RowGroupReader):
 
     def cost_by_pages(self, intervals: Sequence[Interval], request: Request) -> int:
         runs, total = self._runs(intervals), 0
-        for group in self._wanted(runs[0][0], runs[-1][1], request) if runs else ():
-            if own := self._page_plan(group, runs, request):
-                columns = list(self._columns_pages(group, request).values())
-                if request.sampling and not self._pages.has_index(group):
-                    total += self.stored[group] // _WALKED_PART
-                total += length_of(page_ranges(columns, own) + [pages.dictionary for pages in columns])
-            else:
-                total += self.group_cost(group, min(runs[-1][1], self.firsts[group + 1]) - self.firsts[group], request)
+        if runs:
+            for group in self._wanted(runs[0][0], runs[-1][1], request):
+                if own := self._page_plan(group, runs, request):
+                    columns = list(self._columns_pages(group, request).values())
+                    if request.sampling and not self._pages.has_index(group):
+                        total += self.stored[group] // _WALKED_PART
+                    total += length_of(page_ranges(columns, own) + [pages.dictionary for pages in columns])
+                else:
+                    total += self.group_cost(
+                        group, min(runs[-1][1], self.firsts[group + 1]) - self.firsts[group], request
+                    )
         return total
 
     def _group_at(self, position: int) -> int:

@@ -16,13 +16,14 @@ _UNITS = {"milliseconds": "ms", "microseconds": "us", "nanoseconds": "ns"}
 def shape_of_file(schema: pa.Schema, metadata: pq.FileMetaData) -> Shape:
     shape = Shape.load(_schema_shape(schema.serialize().to_pybytes()))
     leaves = _leaf_shapes(shape)
-    for leaf, target in enumerate(leaves) if len(leaves) == metadata.num_columns else ():
-        if any(mark.startswith(("int", "uint", "timestamp")) for mark in target.marks):
-            column = metadata.schema.column(leaf)
-            for group in range(metadata.num_row_groups):
-                statistics = metadata.row_group(group).column(leaf).statistics
-                if statistics is not None and statistics.has_min_max:
-                    target.marks |= _facts(column, statistics)
+    if len(leaves) == metadata.num_columns:
+        for leaf, target in enumerate(leaves):
+            if any(mark.startswith(("int", "uint", "timestamp")) for mark in target.marks):
+                column = metadata.schema.column(leaf)
+                for group in range(metadata.num_row_groups):
+                    statistics = metadata.row_group(group).column(leaf).statistics
+                    if statistics is not None and statistics.has_min_max:
+                        target.marks |= _facts(column, statistics)
     return shape
 
 

@@ -45,7 +45,8 @@ def _one_visit(tables: Tables, row: int, size: int) -> tuple[deque[tuple[int, by
         for at in range(max(row - first, 0), len(table), step):
             kept.append((first + at, _packed(table.slice(at, step))))
             packed_bytes += len(kept[-1][1])
-        row, kept_bytes = first + len(table), kept_bytes + table.get_total_buffer_size()
+        row = first + len(table)
+        kept_bytes += table.get_total_buffer_size()
         if packed_bytes >= size:
             return kept, row, passed_bytes > _MOST_PASSED * kept_bytes
     return kept, row, True
@@ -53,7 +54,8 @@ def _one_visit(tables: Tables, row: int, size: int) -> tuple[deque[tuple[int, by
 
 def _packed(table: pa.Table) -> bytes:
     """As Python's bytes: small tables left in Arrow's own memory kept three times their size from reuse."""
-    with pa.ipc.new_stream(sink := pa.BufferOutputStream(), table.schema, options=_PACKING) as writer:
+    sink = pa.BufferOutputStream()
+    with pa.ipc.new_stream(sink, table.schema, options=_PACKING) as writer:
         writer.write_table(table)
     return sink.getvalue().to_pybytes()
 

@@ -65,7 +65,7 @@ def members(source: ByteStream) -> Iterator[Member]:
     while True:
         place = source.position(), source.offset
         header = source.read(BLOCK)
-        if header == _ZEROS or has_ended and not header.strip(b"\0"):
+        if header == _ZEROS or (has_ended and not header.strip(b"\0")):
             if len(header) < BLOCK:
                 return
             has_ended = True
@@ -118,5 +118,6 @@ def _description(kind: int, source: ByteStream, size: int, offset: int) -> dict[
     if kind == _LONG_NAME:
         return {b"path": data.partition(b"\0")[0]}
     while kind in _PAX and (record := _PAX_RECORD.match(data, at)) and (length := int(record[1][:12])):
-        found[record[2]], at = data[record.end() : at + length - 1], at + length
+        found[record[2]] = data[record.end() : at + length - 1]
+        at += length
     return found

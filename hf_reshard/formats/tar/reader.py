@@ -40,7 +40,8 @@ class WebDatasetReader:
     def __init__(self, content: Content, options: FormatOptions) -> None:
         self.file, self._content, self._most_bytes = content.file, content, options.max_row_bytes
         self._dots_in_keys, self.index = options.dots_in_keys, content.index
-        self._samples, self._end = Samples(content, bool(self._dots_in_keys)), content.file.size << SHIFT
+        self._samples = Samples(content, bool(self._dots_in_keys))
+        self._end = content.file.size << SHIFT
 
     @property
     def counted(self) -> bool:
@@ -82,7 +83,8 @@ class WebDatasetReader:
             data = DeferredRows([partial(self._when_given, request, sample) for sample in samples])
         else:
             rows, kept, *_ = self._parsed(samples, request)
-            data, places = DeferredRows([row.copy for row in rows.dicts()]), [places[number] for number in kept]
+            data = DeferredRows([row.copy for row in rows.dicts()])
+            places = [places[number] for number in kept]
         if places:
             offsets = np.array([position - places[0][0] for position, _ in places], np.uint64)
             yield Block(data, places[0][0], offsets, lambda row: places[row][1])
@@ -161,7 +163,9 @@ class WebDatasetReader:
     def _refuse_dots_in_keys(self, samples: list[Sample]) -> None:
         """A key ends at the first dot, so `St. Louis.jpg` would get the column ` Louis.jpg`, which no other has."""
         uses = Counter(field for sample in samples for field, _, _ in sample.fields)
-        for sample in samples if self._dots_in_keys is None else ():
+        if self._dots_in_keys is not None:
+            return
+        for sample in samples:
             own = [field for field, _, _ in sample.fields if uses[field] == 1 and field != last_ending(field)]
             if own and len(own) == len(sample.fields) and (len(samples) > 1 or len(own) > _MOST_LIKELY_MEMBERS):
                 raise DataError(printable(f"{self.file.name}: {_dots_cause(sample)}"))

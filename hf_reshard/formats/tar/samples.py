@@ -58,7 +58,9 @@ class Samples:
 
     def __init__(self, content: Content, dots_in_keys: bool) -> None:
         self._dots_in_keys, self._kind = dots_in_keys, f"tar-samples-{dots_in_keys}"
-        self._content, self._file, self._end = content, content.file, content.file.size << SHIFT
+        self._content = content
+        self._file = content.file
+        self._end = content.file.size << SHIFT
         self._spacing = max(self._file.size // _MOST_MARKS, 32 * KIB) << SHIFT
 
     def _marks(self) -> list[list[int]]:
@@ -87,7 +89,8 @@ class Samples:
             reach = min(reach, bisect_left(marks, before + limit, key=itemgetter(1)))
         mark = max(marks[max(reach - 1, 0)], [first_sample.position, before])
         for number, sample in self._numbered(mark, mark[0], hi):
-            if (rows := number + 1) - before == limit:
+            rows = number + 1
+            if rows - before == limit:
                 return sample.position + 1, limit
         return hi, rows - before
 
@@ -107,7 +110,8 @@ class Samples:
                         "to start in the middle of a remote tar file, the headers before that place must be read, "
                         "once for each index; `hf-reshard index` with a shared index_dir does that ahead"
                     )
-                if (last := self._marks()[-1])[0] < lo:
+                last = self._marks()[-1]
+                if last[0] < lo:
                     for _ in self._numbered(last, lo, lo, _HOPPING if sparing else _NOTHING):
                         pass
         marks = self._marks()
@@ -117,19 +121,20 @@ class Samples:
         """From a mark on. It leaves new marks as it goes."""
         marks, (origin, number) = self._marks(), mark
         saved = len(marks)
-        for sample in self._from(origin, lo, hi, wanted, passing=True) if origin < self._end else ():
-            if sample.position >= marks[-1][0] + self._spacing:
-                marks.append([sample.position, number])
-                if len(marks) - saved >= _MARKS_BETWEEN_SAVES:
-                    saved = self._save(marks)
-            if sample.position >= hi:
-                break
-            if sample.position >= lo:
-                yield number, sample
-            number += 1
-        else:  # the file ended, so its samples are now counted
-            if marks[-1][0] < self._end:
-                marks.append([self._end, number])
+        if origin < self._end:
+            for sample in self._from(origin, lo, hi, wanted, passing=True):
+                if sample.position >= marks[-1][0] + self._spacing:
+                    marks.append([sample.position, number])
+                    if len(marks) - saved >= _MARKS_BETWEEN_SAVES:
+                        saved = self._save(marks)
+                if sample.position >= hi:
+                    break
+                if sample.position >= lo:
+                    yield number, sample
+                number += 1
+            else:  # the file ended, so its samples are now counted
+                if marks[-1][0] < self._end:
+                    marks.append([self._end, number])
         if len(marks) > saved:
             self._save(marks)
 
@@ -196,7 +201,8 @@ class _EarlierSamples:
         self._recent: dict[str, tuple[str, ...]] = {}
 
     def add(self, sample: Sample) -> None:
-        endings, before = _endings(sample), self._recent.get(sample.key) or self._first.get(sample.key)
+        endings = _endings(sample)
+        before = self._recent.get(sample.key) or self._first.get(sample.key)
         if before and set(before).isdisjoint(endings):
             raise DataError(
                 printable(
@@ -218,7 +224,7 @@ def _key_and_field(name: str, dots_in_keys: bool) -> tuple[str, str] | None:
     """None for a member that belongs to no sample."""
     folder, slash, last = name.rpartition("/")
     stem, dot, field = last.partition(".")
-    if not stem or not dot or "__" in name and _SPECIAL.search(f"{folder}/{stem}"):
+    if not stem or not dot or ("__" in name and _SPECIAL.search(f"{folder}/{stem}")):
         return None
     if dots_in_keys:
         field = last_ending(field)

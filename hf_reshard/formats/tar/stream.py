@@ -118,7 +118,8 @@ class Packed:
         parts = []
         while size and self._has_more():
             parts.append(self._segment.data[self._at : self._at + size])
-            self._at, size = self._at + len(parts[-1]), size - len(parts[-1])
+            self._at += len(parts[-1])
+            size = size - len(parts[-1])
         return b"".join(parts)
 
     def skip(self, size: int) -> None:

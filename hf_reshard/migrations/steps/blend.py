@@ -165,7 +165,7 @@ class Blend(Combination):
             rows = narrow_rows(0, sum(self.source_totals(context)), share)
             return self.open_rows(context.but(turn=turn), *rows, None, context.epoch)
         is_spread = context.blend_version > 1 and (turn.consumers > 1 or bool(self.schedule))
-        is_endless = context.endless or until == "lapped" and self.endless and is_spread
+        is_endless = context.endless or (until == "lapped" and self.endless and is_spread)
         strands = []
         for number, op in enumerate(self.sources):
             form = "passes" if until == "lapped" else "share"

@@ -155,7 +155,7 @@ class Continued(Blend):
         for group in left.groups:
             for picked in (True, False):
                 mine += dealt([piece for piece in group if (piece.picks is not None) == picked], open_piece, levels)
-        if left.unending or pieces and not repeats:
+        if left.unending or (pieces and not repeats):
             return mine
         form = "share" if op.endless or not repeats else "passes" if lapped and self._has_to_stop else "endless"
         if left.furthest:

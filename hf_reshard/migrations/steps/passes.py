@@ -28,7 +28,7 @@ class Repeat(Step):
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        self.endless = self.times is None or self.times > 0 and self.parent.endless
+        self.endless = self.times is None or (self.times > 0 and self.parent.endless)
 
     @property
     def inputs(self) -> tuple[Node, ...]:

@@ -217,4 +217,4 @@ def _for_quota(op: Node, rows: int) -> Node | None:
 
 def _is_beneath_a_quota(step: Node) -> bool:
     repeats = isinstance(step, Repeat) and step.times != 0
-    return step.only_reorders or repeats or isinstance(step, OnRows) and not step.needs_an_end
+    return step.only_reorders or repeats or (isinstance(step, OnRows) and not step.needs_an_end)

@@ -136,7 +136,7 @@ class Rest(Step):
     def _own_pieces(self, levels: Share) -> list[Piece] | None:
         """If nothing had changed, a consumer went on as it would have."""
         remains, number = self.remains, 0
-        if remains.is_changed or remains.version == 1 and remains.lanes is None:
+        if remains.is_changed or (remains.version == 1 and remains.lanes is None):
             return None
         if [count for _, count in levels] != [count for count in (remains.ranks, remains.workers) if count > 1]:
             return None
@@ -161,11 +161,11 @@ class Rest(Step):
     def _by_source(self, context: Context) -> _BySource | None:
         """None if the rows were dealt by size instead."""
         (blend, *above), remains = self.steps, self.remains
-        if not isinstance(blend, Blend) or remains.version == 1 and not remains.is_changed:
+        if not isinstance(blend, Blend) or (remains.version == 1 and not remains.is_changed):
             return None
         begins_again = any(map(repeats_for_ever, above)) and not blend.can_repeat_sources
         has_gone_on = any(piece.basis and piece.basis.continuation for piece in remains.all_pieces)
-        if begins_again and not has_gone_on and not remains.is_changed or not all(map(can_go_on_by_source, above)):
+        if (begins_again and not has_gone_on and not remains.is_changed) or not all(map(can_go_on_by_source, above)):
             return None
         if "by source" not in self._found:
             try:

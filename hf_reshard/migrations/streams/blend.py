@@ -61,7 +61,7 @@ class Blended(SubStream):
         """`merged` merges any streams as the strands are. `on_work` is told the rows that came before some work."""
         super().__init__(merged([strand.stream for strand in strands]))
         self.strands, self._merged, self.terms, self._on_work = strands, merged, terms, on_work
-        self.ends_early = terms.until != "drained" or isinstance(self.parent, Staged) and self.parent.has_a_size
+        self.ends_early = terms.until != "drained" or (isinstance(self.parent, Staged) and self.parent.has_a_size)
         self.order_matters |= self.ends_early
         self._unread = Counter[str]()  # rows of windows that were begun
 
@@ -156,7 +156,7 @@ class Blended(SubStream):
         """Of some of the rows in a window, so that the mix can change at once. None if the window must stay whole."""
         order = self.order(a, b, rows)
         has_all = all(strand.number is not None for strand in self.strands)
-        if order is None or has_all and any(strand.stream.order_matters for strand in self.strands):
+        if order is None or (has_all and any(strand.stream.order_matters for strand in self.strands)):
             return None
         self._unread += self._by_name(np.bincount(order[wanted]).tolist())
         unread, works = np.isin(np.arange(rows), wanted), dict[int, Work]()
@@ -225,7 +225,7 @@ def _by_pass(strand: Strand, a: Cursor, b: Cursor) -> tuple[Work, Work]:
         middle = stream.at_lap(start, 1)
         if stream.lap(start):
             later += stream.work(start, stop, False)
-        elif middle is None or stop != stream.span[1] or not stream.endless and not stream.lap(stop):
+        elif middle is None or stop != stream.span[1] or (not stream.endless and not stream.lap(stop)):
             first += stream.work(start, stop, False)
         else:
             first, later = first + stream.work(start, middle, False), later + stream.work(middle, stop, False)

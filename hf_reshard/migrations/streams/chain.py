@@ -105,7 +105,7 @@ class Chain(Stream):
 
         def sides(fraction: Fraction) -> Span:
             """The cut at `fraction`: as the start of a span, and as the end of one."""
-            if fraction == 0 or fraction < 1 and start >= stop:
+            if fraction == 0 or (fraction < 1 and start >= stop):
                 return a, a
             if fraction == 1:
                 return b, b

@@ -87,7 +87,7 @@ class Merge(Stream):
                 yield Chunk(interleave(rows, np.searchsorted(list(parts), steps)), after)
                 ready |= {n: part.part(used[n]) if used[n] < len(part) else None for n, part in parts.items()}
                 at = MergeCursor(*after(len(steps) - 1))
-            if has_lapped or short is not None and until == "first":
+            if has_lapped or (short is not None and until == "first"):
                 return
             if short is not None:
                 at = at._replace(dry=[*(at.dry or ()), short])
@@ -113,7 +113,7 @@ class Merge(Stream):
         return start, [stops] if last.is_open_end else list((last if hi == 1 else fresh)._replace(cursors=stops))
 
     def advance(self, a: Cursor, b: Cursor, limit: int | None) -> tuple[Cursor, int]:
-        if limit is not None or MergeCursor(*b).is_open_end and self._until != "drained":
+        if limit is not None or (MergeCursor(*b).is_open_end and self._until != "drained"):
             return super().advance(a, b, limit)
         return b, sum(stream.advance(*span, None)[1] for stream, span in self.spans(a, b))
 

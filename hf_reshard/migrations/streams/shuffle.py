@@ -207,7 +207,7 @@ class InSlices(Chain):
             """Between two groups."""
             first, last = ChainCursor(*a).piece, ChainCursor(*b).piece
             edge = round(between(first, last, fraction) / step) * step
-            if fraction == 0 or fraction < 1 and edge <= first:
+            if fraction == 0 or (fraction < 1 and edge <= first):
                 return a
             return b if fraction == 1 or edge > last else [edge]
 

@@ -43,7 +43,8 @@ class BestFit(Groups):
         while length < wanted and count < MOST_FITTED_DOCUMENTS and (chunk := feed.exactly(step)):
             chunks.append(chunk)
             parts.append(self._documents(chunk.data))
-            count, length = count + len(chunk), length + len(parts[-1].ids)
+            count += len(chunk)
+            length += len(parts[-1].ids)
             step = min(count, FITTING_STEP_DOCUMENTS, (wanted - length) * count // max(length, 1) + 1)
         self._tokenised = parts
         return joined(chunks) if chunks else None
@@ -53,7 +54,8 @@ class BestFit(Groups):
         tokens, owners = self._fitting(whole)
         if not (rows := fitted(tokens.lengths.tolist(), self._shape.seq_len)):
             return Made(DictRows([]))
-        order, counts = np.concatenate(rows), np.cumsum(list(map(len, rows)))
+        order = np.concatenate(rows)
+        counts = np.cumsum(list(map(len, rows)))
         tokens = tokens.take(order)
         made = self._shape.whole_documents(tokens, np.insert(np.cumsum(tokens.lengths)[counts - 1], 0, 0))
         return Made(made, np.split(owners[order], counts[:-1]), check=hash_of_lengths(whole.lengths))
@@ -61,7 +63,8 @@ class BestFit(Groups):
     def _fitting(self, tokens: Tokens) -> tuple[Tokens, np.ndarray]:
         """With no document that is longer than a row; and for each, the number of the one that it is from."""
         room, lengths = self._shape.seq_len, tokens.lengths
-        if not len(long := np.flatnonzero(lengths > room)):
+        long = np.flatnonzero(lengths > room)
+        if not len(long):
             return tokens, np.arange(len(lengths))
         if self._overflow is None:
             which = "" if tokens.kept is None else f" {tokens.kept.slice(long[0], 1).to_pylist()[0]}"[:200]

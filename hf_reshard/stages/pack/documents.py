@@ -59,14 +59,20 @@ class DocumentReader:
             try:
                 return [row[name] for row in rows]
             except KeyError:
-                option = "column" if name == self.column else "keep" if name in self.keep else "columns"
+                if name == self.column:
+                    option = "column"
+                elif name in self.keep:
+                    option = "keep"
+                else:
+                    option = "columns"
                 raise NoColumnToPack(f"pack: no column {name!r} among {list(rows[0])}; pass {option}=") from None
 
         columns = [self._of_values(name, values(name)) for name in (self.column, *self.others)]
         return self._together(columns, list(map(values, self.keep)))
 
     def _of_values(self, name: str, values: list[Any]) -> Tokens:
-        kinds, tokenizer = set(map(type, values)), self.tokenizer if name == self.column else None
+        kinds = set(map(type, values))
+        tokenizer = self.tokenizer if name == self.column else None
         if NoneType in kinds:
             raise DataError(f"pack: column {name!r} holds a null; load with drop_null=[{name!r}]")
         if tokenizer and all(issubclass(kind, str) for kind in kinds):
@@ -81,7 +87,8 @@ class DocumentReader:
     def _together(self, columns: list[Tokens], kept: list[list[Any]]) -> Tokens:
         tokens, *others = (column.narrowed() for column in columns)
         for name, other in zip(self.others, others, strict=True):
-            if len(unequal := np.flatnonzero(other.lengths != tokens.lengths)):
+            unequal = np.flatnonzero(other.lengths != tokens.lengths)
+            if len(unequal):
                 row = unequal[0]
                 raise DataError(
                     f"pack: a row has {tokens.lengths[row]} tokens in {self.column!r} but {other.lengths[row]} values "

@@ -47,7 +47,7 @@ class Tokens(NamedTuple):
         """As int32, the type of packed rows, unless that would change an id."""
         ids, limits = self.ids, np.iinfo(np.int32)
         fits = np.can_cast(ids.dtype, np.int32) or not len(ids)
-        fits = fits or ids.dtype.kind in "iu" and limits.min <= ids.min() and ids.max() <= limits.max
+        fits = fits or (ids.dtype.kind in "iu" and limits.min <= ids.min() and ids.max() <= limits.max)
         return self._replace(ids=ids.astype(np.int32, copy=False)) if fits else self
 
     @staticmethod
@@ -90,7 +90,8 @@ class Tokens(NamedTuple):
 
     def edge_values(self, column: np.ndarray, at_end: bool) -> np.ndarray:
         """Each document's first or last value; 0 for one that is empty."""
-        values, filled = np.zeros(len(self.lengths), column.dtype), self.lengths > 0
+        values = np.zeros(len(self.lengths), column.dtype)
+        filled = self.lengths > 0
         values[filled] = column[(self.starts + (self.lengths - 1) * at_end)[filled]]
         return values
 

@@ -64,23 +64,32 @@ class Wrapping(Stage):
         self._overlap = int(shape.shift_labels)  # the next row starts on the token that is this one's last label
 
     def chunks(self) -> Iterator[Chunk]:
-        feed, tokens, length = Feed(self._parent.chunks()), Tokens.joined([]), self._shape.seq_len
-        before, first, size, carried = None, 0, 8, list[tuple[Callable[[int], Mark], np.ndarray]]()
+        feed, length = Feed(self._parent.chunks()), self._shape.seq_len
+        in_hand = Tokens.joined([])  # those that have filled no row yet
+        carried: list[tuple[Callable[[int], Mark], np.ndarray]] = []  # their documents, as in `_Batch`
+        before, first, size = None, 0, 8
         while chunk := feed.some(size):
             trimmed = self._trimming(chunk)
             documents = self._tokens_of(chunk, trimmed)
             skipped = min(trimmed.start, len(documents.ids)) if trimmed else 0  # a new map() may have shortened it
-            starts = documents.starts + (len(tokens.ids) - skipped)
+            starts = documents.starts + (len(in_hand.ids) - skipped)
             batch = _Batch(first, before, chunk.after, starts, starts + documents.lengths, trimmed, tuple(carried))
-            tokens = Tokens.joined([tokens, documents.between(skipped, len(documents.ids)) if skipped else documents])
+            if skipped:
+                documents = documents.between(skipped, len(documents.ids))
+            in_hand = Tokens.joined([in_hand, documents])
             before, first, size = chunk.end, first + len(chunk), min(4 * size, self._most)
             del chunk
-            ends = range(length, len(tokens.ids) - self._overlap + 1, length)
-            waiting = batch.within(len(ends) * length, len(tokens.ids))
-            carried = ([] if ends else carried) + [(batch.after, waiting)] * bool(len(waiting))
-            if ends:
-                rows, tokens = self._full_rows(tokens, len(ends)), tokens.between(ends[-1], len(tokens.ids))
-                yield Chunk(rows, partial(self._mark, batch, ends))
+
+            row_ends = range(length, len(in_hand.ids) - self._overlap + 1, length)
+            if row_ends:
+                carried = []
+            waiting = batch.within(len(row_ends) * length, len(in_hand.ids))
+            if len(waiting):
+                carried.append((batch.after, waiting))
+            if row_ends:
+                rows = self._full_rows(in_hand, len(row_ends))
+                in_hand = in_hand.between(row_ends[-1], len(in_hand.ids))
+                yield Chunk(rows, partial(self._mark, batch, row_ends))
 
     def _tokens_of(self, chunk: Chunk, trimmed: Trimmed | None) -> Tokens:
         return self._trimmed(self._documents(chunk.data), trimmed)

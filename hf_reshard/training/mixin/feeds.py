@@ -57,9 +57,8 @@ class BatchesFromShares(TrainingBatches):
         """`options` are the loader's."""
         collate = options.pop("collate_fn", collate)
         options["even"] = options["even"] or "rebalance"  # a trainer's ranks can't take steps of their own
-        if (
-            ranks and options["even"] == "lockstep" and not options.get("max_tokens")
-        ):  # the others end in batches of one size
+        # The other kinds of `even` end in batches of one size by themselves.
+        if ranks and options["even"] == "lockstep" and not options.get("max_tokens"):
             collate = partial(_collate_filled, collate, size)
         super().__init__(dataset.loader(size, collate_fn=collate, **options), to_device)
 

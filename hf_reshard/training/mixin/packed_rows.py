@@ -136,7 +136,8 @@ def separating_inputs(is_first: torch.Tensor) -> Row:
     """The model's arguments for documents that begin where `is_first`. All but two are for flash attention."""
     starts = is_first.flatten().nonzero().flatten()
     edges = torch.cat([starts, starts.new_tensor([is_first.numel()])]).int()
-    documents, longest = is_first.flatten().cumsum(0) - 1, int(edges.diff().max())
+    documents = is_first.flatten().cumsum(0) - 1
+    longest = int(edges.diff().max())
     positions = torch.arange(is_first.numel(), device=is_first.device) - starts[documents]
     return {
         "position_ids": positions.view_as(is_first),

@@ -349,7 +349,7 @@ class TrainerMixin(_compat.TrainerSteps):
             repeats = Repeats(size * self._rank_count // copies, copies)
             reader = OneReader(dataset, repeats.prompts, ranks, False, **options)
             steps = partial(evaluation.steps_of_prompts, reader, repeats, ranks)
-        elif op.per_rank or not is_small(op) and (can_be_ordered or not needs_order):
+        elif op.per_rank or (not is_small(op) and (can_be_ordered or not needs_order)):
             options |= {"even": False, "group": self._process_group, "collate_fn": evaluation.with_worker}
             steps = partial(evaluation.steps_from_shares, dataset.loader(size, **options), size, ranks)
         else:

@@ -33,9 +33,9 @@ def run() -> None:
     with served(web, jsonl.parent) as server:
         remote = fresh(_growth, _shuffle_five_pools, f"{server.url}/{jsonl.name}")
     report("the 4 GB over HTTP, shuffled by a lone consumer", remote, "MB", "< 550")
-    for name, window_log in ("-3", 21), ("-19", 23), ("--long", 27):
-        growth = fresh(_growth, _shuffle_five_pools, hard_data.long_windows(window_log))
-        report(f"128 files with the window of zstd {name}, shuffled", growth, "MB", "< 512")
+    for number, kind in enumerate(hard_data.HEAVY_FILES):
+        growth = fresh(_growth, _shuffle_five_pools, hard_data.heavy_files(number))
+        report(f"128 files of {kind}, shuffled", growth, "MB", "< 512")
     report("export of 4 GB of JSONL to Parquet", fresh(_growth, _export, jsonl), "MB", "< 550")
     report("the same with num_proc=2, largest process", fresh(_growth_of_largest, jsonl), "MB", "< 550")
     docs = data.parquet("DOCS", 1, 3000, 3000)

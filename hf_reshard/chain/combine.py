@@ -70,12 +70,18 @@ class Combination(Op):
         return context.but(where=f"{context.where}/{number}")
 
     def size_estimate(self, pipeline: Pipeline) -> SizeEstimate:
-        found = [pipeline.source(number).size_estimate() for number in range(len(self.sources[:_MEASURED_SOURCES]))]
+        found = [source.size_estimate() for source in self._measured(pipeline)]
         rows, units, expansions, *_ = zip(*found, strict=True)
         return SizeEstimate(sum(rows) // len(rows), max(units), max(expansions), any(one.is_heavy for one in found))
 
     def row_bytes(self, pipeline: Pipeline) -> float:
-        return fmean(pipeline.source(number).row_bytes() for number in range(len(self.sources[:_MEASURED_SOURCES])))
+        return fmean(source.row_bytes() for source in self._measured(pipeline))
+
+    def open_bytes(self, pipeline: Pipeline) -> int:
+        return max(source.root.open_bytes(source) for source in self._measured(pipeline))
+
+    def _measured(self, pipeline: Pipeline) -> list[Pipeline]:
+        return [pipeline.source(number) for number in range(min(len(self.sources), _MEASURED_SOURCES))]
 
     def gives_all(self, item: Mix) -> bool:
         """Whether its rows are simply those of all its sources' work."""

@@ -215,6 +215,9 @@ class Origin(Op):
     def size_estimate(self, pipeline: Pipeline) -> SizeEstimate:
         return pipeline.space.size_estimate()
 
+    def open_bytes(self, pipeline: Pipeline) -> int:
+        return pipeline.space.open_bytes()
+
     def row_bytes(self, pipeline: Pipeline) -> float:
         return pipeline.size_estimate().row_bytes
 

@@ -160,9 +160,9 @@ class Pipeline:
         row = max(int(self.row_bytes()), 1) << SHIFT
         if is_direct:
             estimate = self.size_estimate()._replace(row=row, expansion=1.0, is_compact=False)
-            return NumberedRows(rows, read, estimate, origins)
-        unit = max(_FEWEST_REPLAYED_ROWS, rows // MOST_MARKS) * row
-        return NumberedRows(rows, read, SizeEstimate(row, unit, is_heavy=True), origins)
+        else:
+            estimate = SizeEstimate(row, max(_FEWEST_REPLAYED_ROWS, rows // MOST_MARKS) * row, is_heavy=True)
+        return NumberedRows(rows, read, estimate, origins, self.root.open_bytes(self))
 
     def count(self, work: Work, limit: int | None = None) -> int:
         return counting.count(self, work, limit)

@@ -1,9 +1,11 @@
 """Arrow IPC, as a file (Feather) or as a stream (the `datasets` cache), read one record batch at a time."""
 
+import heapq
 import re
 import struct
 from collections.abc import Iterator, Sequence
 from functools import cached_property
+from operator import itemgetter
 
 import pyarrow as pa
 
@@ -21,9 +23,11 @@ from hf_reshard.storage.threads import SCANS_AT_ONCE, ahead, gradually_ahead
 
 # From Arrow's flatbuffer schemas: the numbers of the fields that are read here, and the type of a batch's header.
 _MESSAGE_HEADER_TYPE, _MESSAGE_HEADER, _MESSAGE_BODY_LENGTH = 1, 2, 3
-_BATCH_LENGTH = 0
+_BATCH_LENGTH, _BATCH_BUFFERS, _BATCH_COMPRESSION = 0, 2, 3
 _FOOTER_BATCHES = 3
 _RECORD_BATCH = 3
+
+_MEASURED_BUFFERS = 16
 
 
 def _slot(data: bytes, table: int, number: int) -> int | None:
@@ -46,8 +50,8 @@ def _follow(data: bytes, slot: int | None) -> int:
     return slot + struct.unpack_from("<I", data, slot)[0]
 
 
-def _message(file: File, start: int) -> list[int] | None:
-    """[start, stop, rows] of the message at `start`, with -1 rows if it is no record batch; None at the end."""
+def _header(file: File, start: int) -> tuple[bytes, int] | None:
+    """The flatbuffer of the message at `start`, and where its body begins; None at the end."""
     data = reading.read(file, start, start + 512)
     prefix = 8 if data.startswith(b"\xff\xff\xff\xff") else 4
     if not data or not (length := struct.unpack_from("<I", data, prefix - 4)[0]):
@@ -56,16 +60,41 @@ def _message(file: File, start: int) -> list[int] | None:
         raise struct.error("a message header is too long")
     if prefix + length > len(data):
         data += reading.read(file, start + len(data), start + prefix + length)
-    data = data[prefix:]
+    return data[prefix:], start + prefix + length
+
+
+def _message(file: File, start: int) -> list[int] | None:
+    """[start, stop, rows] of the message at `start`, with -1 rows if it is no record batch; None at the end."""
+    if (found := _header(file, start)) is None:
+        return None
+    data, body = found
     root = _follow(data, 0)
     is_batch = _scalar(data, root, _MESSAGE_HEADER_TYPE, "<B") == _RECORD_BATCH
-    stop = start + prefix + length + _scalar(data, root, _MESSAGE_BODY_LENGTH, "<q")
+    stop = body + _scalar(data, root, _MESSAGE_BODY_LENGTH, "<q")
     if not start < stop <= file.size:
         raise struct.error("a message runs past the end of the file")
     if not is_batch:
         return [start, stop, -1]
     header = _follow(data, _slot(data, root, _MESSAGE_HEADER))
     return [start, stop, _scalar(data, header, _BATCH_LENGTH, "<q")]
+
+
+def _decoded_size(file: File, start: int, stop: int) -> int:
+    """Of a record batch. Each compressed buffer begins with its own size, which is read for the large ones."""
+    found, size = _header(file, start), stop - start
+    assert found
+    data, body = found
+    batch = _follow(data, _slot(data, _follow(data, 0), _MESSAGE_HEADER))
+    if _slot(data, batch, _BATCH_COMPRESSION) is None:
+        return size
+    buffers = _follow(data, _slot(data, batch, _BATCH_BUFFERS))
+    count = struct.unpack_from("<I", data, buffers)[0]
+    places = struct.iter_unpack("<qq", data[buffers + 4 : buffers + 4 + 16 * count])
+    for offset, length in heapq.nlargest(_MEASURED_BUFFERS, places, key=itemgetter(1)):
+        if length >= 8:
+            stated = struct.unpack("<q", reading.read(file, body + offset, body + offset + 8))[0]
+            size += max(stated - length, 0)
+    return size
 
 
 def _messages(file: File, has_footer: bool) -> list[list[int]]:
@@ -131,6 +160,16 @@ class ArrowReader(ColumnarReader):
         earlier = [(lo, hi) for lo, hi, rows in self._messages if rows < 0 and lo < start]
         pieces = [reading.read(self.file, lo, hi) for lo, hi in [*earlier, (start, stop)]]
         return pa.ipc.open_stream(b"".join(pieces)).read_all()
+
+    def open_bytes(self) -> int:
+        """A batch is read whole."""
+        if not self._batches:
+            return 0
+        start, stop = max(self._batches, key=lambda batch: batch[1] - batch[0])
+        try:
+            return _decoded_size(self.file, start, stop)
+        except struct.error:  # reading it names the damage
+            return stop - start
 
     def stored_schema(self) -> pa.Schema:
         return self._schema

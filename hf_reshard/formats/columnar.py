@@ -211,6 +211,10 @@ class ColumnarReader(ABC):
         """For `explain()`: how a group is entered in its middle, if groups are large enough for that to matter."""
         return None
 
+    def open_bytes(self) -> int:
+        """About what a reading of all columns holds while it waits inside a group; 0 where that is little."""
+        return 0
+
     def estimate(self) -> Estimate:
         groups = len(set(self._edges)) - 1
         return Estimate(self.firsts[-1], self._decoded, self.file.size // max(groups, 1))

@@ -221,7 +221,7 @@ def _single_frame_notes(op: Op, consumers: int, context: ReadContext) -> list[st
     files = sum(len(source.files.files) for source in sources)
     size = sum(source.size for source in sources)
     is_shuffled = any(isinstance(step, Shuffle) for step in op.walk())
-    places = most_places(sources[0].space(context).size_estimate(), consumers) if is_shuffled else 1
+    places = most_places(sources[0].space(context), consumers) if is_shuffled else 1
     count = min(max(places, len(sources)), max(files // consumers, len(sources)))
     notes = [
         f"a resume reads each open file again from its start; a consumer has about {count} open, so that is about "

@@ -12,16 +12,19 @@ from statistics import fmean, median_high
 from typing import Any, TypeVar
 
 from hf_reshard.formats.base import Estimate, FormatOptions, Reader
+from hf_reshard.formats.columnar import ColumnarReader
 from hf_reshard.formats.detect import first_bytes, open_reader
 from hf_reshard.formats.framed_text import FramedText
 from hf_reshard.formats.table import FORMATS, Format, format_name, revision_of
 from hf_reshard.seeds import derive
 from hf_reshard.sizes import KIB, MIB
-from hf_reshard.storage.codecs import history_bytes
+from hf_reshard.storage import compression
+from hf_reshard.storage.codecs import codec_of
 from hf_reshard.storage.files import SHIFT, File
 from hf_reshard.storage.frames import LARGEST_FRAME, may_have_frames
 from hf_reshard.storage.hub_address import Address
 from hf_reshard.storage.index import Index
+from hf_reshard.storage.members import INFLATED_BYTES
 from hf_reshard.storage.threads import REQUESTS_AT_ONCE, ahead
 
 T = TypeVar("T")
@@ -172,20 +175,36 @@ class Files:
         return self.index.once(file, f"may-have-frames-{depth}", look)
 
     @cached_property
-    def _typical(self) -> dict[File, Estimate]:
-        """A few files that are spread over the bytes."""
+    def _typical(self) -> dict[int, Estimate]:
+        """A few files that are spread over the bytes, by their numbers."""
         total = self.starts[-1]
         if not total:
             return {}
         numbers = sorted({self.at(total * (2 * i + 1) // (2 * TYPICAL_FILES)) for i in range(TYPICAL_FILES)})
-        return dict(self.map(lambda number: (self.files[number], self.estimate(number)), numbers))
+        return dict(zip(numbers, self.map(self.estimate, numbers), strict=True))
 
     @cached_property
-    def history_bytes(self) -> int:
-        """What decompressing a file keeps of its output, by the typical file that needs the most."""
-        compressed = [file for file in self._typical if file.seems_compressed]
-        stated = self.map(lambda file: history_bytes(first_bytes(file, self.index)), compressed)
-        return int(max(map(min, stated, (self._typical[file].decoded for file in compressed)), default=0))
+    def open_bytes(self) -> int:
+        """About what a reading holds while it waits, by the typical file that needs the most.
+
+        A shuffle's order rests on it, so it is the same wherever the files lie, and whichever columns are read.
+        """
+        return max(self.map(self._open_bytes_of, self._typical), default=0)
+
+    def _open_bytes_of(self, number: int) -> int:
+        file, estimate = self.files[number], self._typical[number]
+        if not estimate.unit:
+            return 0
+        may_be_compressed = file.seems_compressed or self.kind(number) != "columnar"
+        if may_be_compressed and codec_of(head := first_bytes(file, self.index)):
+            return compression.open_bytes(file, head, 2 * estimate.decoded)  # that estimate is often half the truth
+
+        def of_reader() -> int:
+            reader = self.reader(number)
+            return reader.open_bytes() if isinstance(reader, ColumnarReader) else 0
+
+        is_inflated = file.member is not None and file.member.view == "inflated"
+        return self.index.once(file, "open-bytes", of_reader) + (INFLATED_BYTES if is_inflated else 0)
 
     @cached_property
     def overall(self) -> Estimate:
@@ -194,15 +213,15 @@ class Files:
         if not typical:
             return Estimate(0.0, 0.0, 0)
         return Estimate(
-            rows=size * fmean(found.rows / file.size for file, found in typical.items()),
-            decoded=size * fmean(found.decoded / file.size for file, found in typical.items()),
+            rows=size * fmean(found.rows / self.files[n].size for n, found in typical.items()),
+            decoded=size * fmean(found.decoded / self.files[n].size for n, found in typical.items()),
             unit=median_high(found.unit for found in typical.values()),
             reach=median_high(found.reach for found in typical.values()),
         )
 
     def framed(self, number: int) -> bool:
         """Whether a compressed file can be entered midway. Finding out costs a read, so typical files go first."""
-        likely = any(0 < estimate.unit < file.size for file, estimate in self._typical.items())
+        likely = any(0 < estimate.unit < self.files[n].size for n, estimate in self._typical.items())
         return likely and self.estimate(number).unit < self.files[number].size
 
     @cached_property

@@ -237,6 +237,9 @@ class Scan(Space):
     def cut(self, lo: int, hi: int, first: Fraction, last: Fraction, policy: CutPolicy) -> Interval:
         return self._cutter.cut(lo, hi, first, last, policy)
 
+    def open_bytes(self) -> int:
+        return self.files.open_bytes
+
     def size_estimate(self) -> SizeEstimate:
         return self._size_estimate
 
@@ -257,7 +260,6 @@ class Scan(Space):
             is_heavy=bool(estimate.unit),
             files=len(self.files.files),
             is_compact=self.files.format_names == ["megatron"],
-            history_bytes=self.files.history_bytes,
         )
 
 

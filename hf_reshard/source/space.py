@@ -34,7 +34,6 @@ class SizeEstimate(NamedTuple):
     is_heavy: bool = False  # whether an open reading holds megabytes, as a decompressor does
     files: int = 1
     is_compact: bool = False  # whether its rows wait in a pool just as they are stored, as token files' do
-    history_bytes: int = 0  # that an open reading keeps of what it has decompressed
 
     @property
     def row_bytes(self) -> float:
@@ -95,6 +94,10 @@ class Space(ABC):
     def size_estimate(self) -> SizeEstimate:
         """It may read the heads of a few files."""
 
+    def open_bytes(self) -> int:
+        """About what one reading holds while it waits, such as a decompressor's window or a page of each column."""
+        return 0
+
     def name_of(self, position: int) -> tuple[str, int]:
         """Of the row there. It stays the same when other files are added, and splits rest on it."""
         return "", position
@@ -126,12 +129,16 @@ class NumberedRows(Space):
         rows: Callable[[int, int], Iterator[Rows]],
         estimate: SizeEstimate,
         origins_of: Callable[[list[int]], list[list[DocumentPlace]]] | None = None,
+        open_bytes: int = 0,
     ) -> None:
         """`rows(start, stop)` gives those rows, in any number of parts. `origins_of` is for rows made of files."""
         self.end = count << SHIFT
         self._rows = rows
         self._estimate = estimate
-        self._origins_of = origins_of
+        self._origins_of, self._open_bytes = origins_of, open_bytes
+
+    def open_bytes(self) -> int:
+        return self._open_bytes
 
     def origins(self, positions: Sequence[int]) -> dict[int, list[DocumentPlace]]:
         if self._origins_of is None:

@@ -6,7 +6,8 @@ from itertools import chain
 from hf_reshard.errors import warn
 from hf_reshard.sizes import KIB, MIB, format_size
 from hf_reshard.storage import seek_points
-from hf_reshard.storage.cells import CELL, Output, Segment, decode, fetch, place
+from hf_reshard.storage.cells import CELL, PIECE, Output, Segment, decode, fetch, place
+from hf_reshard.storage.codecs import history_bytes
 from hf_reshard.storage.files import SHIFT, File
 from hf_reshard.storage.frames import find_frame, frame_size, frame_size_to_reach
 from hf_reshard.storage.index import Index
@@ -85,6 +86,15 @@ def restart(file: File, codec: str, index: Index, position: int) -> int:
         return seek.point.byte
     typical = frame_size(file, codec, index)
     return byte - byte % typical if typical < file.size else 0
+
+
+def open_bytes(file: File, head: bytes, decoded: float) -> int:
+    """What `segments` holds while it waits: the decoder's history, and one cell's output in parts and joined.
+
+    `head` is the file's first bytes, and `decoded` its size once decompressed, or more.
+    """
+    of_a_cell = min(CELL * decoded / file.size, PIECE, decoded)
+    return int(min(history_bytes(head), decoded) + 2 * of_a_cell)
 
 
 def build_seek_points(file: File, codec: str, index: Index) -> None:

@@ -22,6 +22,7 @@ GZIP_HEADER = b"\x1f\x8b\x08\0\0\0\0\0\0\xff"
 _LOCAL_HEADER = struct.Struct("<4s22xHH")
 _FEWEST_BLOCK_BYTES, _MOST_BLOCKS, _KEPT_BLOCKS = 256 * KIB, 256, 8
 _KEPT_MEMBERS, _KEPT_CHECKSUMS = 16, 4096
+INFLATED_BYTES = 24 * MIB  # about what the blocks and decoders of one kept member take
 _LARGEST_GAP = 512  # before a read, that is fetched to keep a checksum going: a format's magic, or padding
 _state = PerProcess()
 
@@ -103,7 +104,14 @@ class _Inflated:
         self._step = max(member.stored // _MOST_BLOCKS, _FEWEST_BLOCK_BYTES)
         # Before each block: its offset, where the stored bytes go on, the checksum so far, and the decoder.
         self._points: list[tuple[int, int, int, Any]] = [(0, 0, 0, zlib.decompressobj(-15))]
-        self._block = lru_cache(max(min(_KEPT_BLOCKS, 32 * MIB // self._step), 2))(self._inflate)
+        self._blocks: dict[int, bytes] = {}  # the last one used comes last
+
+    def _block(self, number: int) -> bytes:
+        """An `lru_cache` would tie this object in a cycle, and keep its megabytes until the garbage is collected."""
+        self._blocks[number] = self._blocks.pop(number, b"") or self._inflate(number)
+        if len(self._blocks) > max(min(_KEPT_BLOCKS, 32 * MIB // self._step), 2):
+            del self._blocks[next(iter(self._blocks))]
+        return self._blocks[number]
 
     def _inflate(self, number: int) -> bytes:
         member, (offset, at, crc, decoder) = self._member, self._points[number]

@@ -28,7 +28,7 @@ _SMALLEST_POOL_BYTES = 128 * KIB
 _JOB_PLACES, _MOST_PLACES = 2048, 1024
 _HEAVY_JOB_PLACES, _MOST_HEAVY_PLACES = 600, 64  # each takes megabytes, and a resume reads it from its start
 _FEWEST_PLACES = 8
-_HISTORY_BYTES = 160 * MIB  # of all a consumer's decompressors. It holds even where that leaves fewer places.
+_OPEN_BYTES = 208 * MIB  # for all that a consumer has open. It holds even where that leaves fewer places.
 _MOST_COMPACT_PLACES = 256  # at 1,024, opening a token file's slices took five times as long as packing them
 
 _FEWEST_UNITS, _MOST_UNITS = 128, 2**18
@@ -55,13 +55,14 @@ def unit_count(size: int, estimate: SizeEstimate, sharding: Sharding) -> int:
     return max(min(wanted, round(size / smallest), _MOST_UNITS), 1)
 
 
-def most_places(estimate: SizeEstimate, consumers: int) -> int:
+def most_places(space: Space, consumers: int) -> int:
     """How many units a consumer has open."""
+    estimate = space.size_estimate()
     in_job, most = (_HEAVY_JOB_PLACES, _MOST_HEAVY_PLACES) if estimate.is_heavy else (_JOB_PLACES, _MOST_PLACES)
     if estimate.is_compact:
         most = _MOST_COMPACT_PLACES
-    if estimate.history_bytes:
-        most = min(most, max(_HISTORY_BYTES // estimate.history_bytes, 1))
+    if space.open_bytes():
+        most = min(most, max(_OPEN_BYTES // space.open_bytes(), 1))
     return min(max(math.ceil(in_job / consumers), _FEWEST_PLACES), most)
 
 
@@ -123,16 +124,15 @@ class Units:
         return places, max(in_all, slices) if is_one_pool else slices
 
     def _places(self, item: Shuffled, consumers: int, memory: float, pool_rows: int) -> int:
-        estimate = self.space.size_estimate()
-        most = most_places(estimate, consumers)
-        if most * consumers < min(_FEWEST_PLACES, estimate.files) and not item.open_units:
+        most, units = most_places(self.space, consumers), len(touched_units(item.all_boxes))
+        if most < units and most * consumers < _FEWEST_PLACES and not item.open_units:
             warn(
-                f"each of these files takes {format_size(estimate.history_bytes)} to decompress, so a shuffle mixes "
-                f"only {most} at a time; use more workers, or pass max_buffer_input_shards= if memory allows"
+                f"reading at one place of these files takes {format_size(self.space.open_bytes())}, so a shuffle mixes "
+                f"only {most} at a time; use more workers, pass max_buffer_input_shards= if memory allows, or export() "
+                "the rows in smaller files"
             )
         usual = min(most, max(pool_rows, _FEWEST_PLACES) / memory)
         places = max(round((item.open_units or usual) * memory), 1)
-        units = len(touched_units(item.all_boxes))
         if units <= places:
             return places
         # Units are opened in equal numbers, or the epoch would end on the few that are left over, and mix badly.

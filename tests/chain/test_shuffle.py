@@ -1,14 +1,21 @@
+import random
 import warnings
 from collections import Counter
+from functools import partial
+from itertools import islice
 from statistics import fmean
 from unittest import mock
 
+import pyarrow as pa
+import pyarrow.parquet as pq
 import pytest
 import zstandard
+from pyarrow import feather
 
 import hf_reshard
 from hf_reshard.stages import pool
 from tests.helpers import everything, ids, load, metered, numbered, write
+from tests.servers.http import serve_files
 
 
 @pytest.mark.parametrize("rows", [100, 2000])
@@ -94,29 +101,81 @@ def test_an_epoch_does_not_end_on_a_few_files(tmp_path, monkeypatch):
     assert len({i // 2000 for i in order[-1000:]}) > 25
 
 
-def files_with_a_window(folder, window_log):
-    """Twenty, of 2,000 rows and over 512 KiB each."""
+def write_zstd(path, rows, window_log):
     settings = zstandard.ZstdCompressionParameters.from_level(1, window_log=window_log)
+    text = write(path.parent / "plain" / "rows.jsonl", rows).read_bytes()
+    path.write_bytes(zstandard.ZstdCompressor(compression_params=settings).compress(text))
+
+
+def write_table(path, rows, **options):
+    writer = pq.write_table if path.suffix == ".parquet" else feather.write_feather
+    writer(pa.Table.from_pylist(rows), path, **options)
+
+
+def twenty_files(folder, ending, writer, rows=2000):
+    """Each has 600 bytes a row, of text that compresses to a half."""
+    r = random.Random(0)
     for n in range(20):
-        text = write(folder / "plain.jsonl", numbered(2000, 2000 * n, 600)).read_bytes()
-        (folder / f"{n:02}.jsonl.zst").write_bytes(zstandard.ZstdCompressor(compression_params=settings).compress(text))
-    return load(folder / "*.zst")
+        writer(folder / f"{n:02}.{ending}", [{"id": rows * n + i, "text": r.randbytes(300).hex()} for i in range(rows)])
+    return load(folder / f"*.{ending}")
 
 
-@pytest.mark.parametrize(("window_log", "fewest", "most"), [(16, 20, 20), (18, 5, 10)])
-def test_fewer_files_are_open_where_each_decoder_keeps_more(tmp_path, monkeypatch, window_log, fewest, most):
-    monkeypatch.setattr("hf_reshard.work.units.POOL_BYTES", 2**20)
-    monkeypatch.setattr("hf_reshard.work.units._HISTORY_BYTES", 10 * 2**18)
-    found = ids(files_with_a_window(tmp_path, window_log).shuffle(seed=0))
-    assert fewest <= len({i // 2000 for i in found[:5000]}) <= most and sorted(found) == list(range(40_000))
+def files_among_the_first(dataset, rows=2000):
+    return len({i // rows for i in ids(islice(dataset, 1000))})
 
 
-def test_a_job_that_can_open_few_files_is_told_so(tmp_path, monkeypatch):
-    monkeypatch.setattr("hf_reshard.work.units.POOL_BYTES", 2**20)
-    monkeypatch.setattr("hf_reshard.work.units._HISTORY_BYTES", 2 * 2**19)
-    dataset = files_with_a_window(tmp_path, 19)
-    with pytest.warns(hf_reshard.ReshardWarning, match="524 kB to decompress, so a shuffle mixes only 2 at a time"):
-        next(iter(dataset.shuffle(seed=0)))
+ONE_PAGE = {"data_page_size": 2**30, "write_batch_size": 10**6, "use_dictionary": False}
+# The ending, how to write a file that is light or heavy to keep open, its rows, and the memory for open files.
+LAYOUTS = {
+    "zstd's window": ("jsonl.zst", partial(write_zstd, window_log=12), partial(write_zstd, window_log=20), 2000, 7),
+    "zstd under a plain name": (
+        "jsonl",
+        partial(write_zstd, window_log=12),
+        partial(write_zstd, window_log=20),
+        2000,
+        7,
+    ),
+    "Parquet's groups": ("parquet", partial(write_table, row_group_size=100), write_table, 2000, 7),
+    "Parquet's pages": ("parquet", write_table, partial(write_table, **ONE_PAGE), 16_000, 80),
+    "Arrow's batches": (
+        "feather",
+        partial(write_table, chunksize=100),
+        partial(write_table, compression="zstd"),
+        2000,
+        7,
+    ),
+}
+
+
+@pytest.mark.parametrize("layout", LAYOUTS)
+def test_fewer_files_are_open_where_each_takes_more_memory(tmp_path, monkeypatch, layout):
+    ending, light, heavy, rows, megabytes = LAYOUTS[layout]
+    monkeypatch.setattr("hf_reshard.work.units.POOL_BYTES", 2**19)
+    monkeypatch.setattr("hf_reshard.work.units._OPEN_BYTES", megabytes * 2**20)
+    for name in "light", "heavy":
+        (tmp_path / name).mkdir()
+    assert files_among_the_first(twenty_files(tmp_path / "light", ending, light, rows).shuffle(seed=0), rows) >= 18
+    shuffled = twenty_files(tmp_path / "heavy", ending, heavy, rows).shuffle(seed=0)
+    with pytest.warns(hf_reshard.ReshardWarning, match="a shuffle mixes only [2-6] at a time"):
+        assert 2 <= files_among_the_first(shuffled, rows) <= 6
+        assert sorted(ids(shuffled)) == list(range(20 * rows))
+
+
+def test_more_workers_or_a_stated_number_open_more_of_such_files(tmp_path, monkeypatch):
+    monkeypatch.setattr("hf_reshard.work.units.POOL_BYTES", 2**19)
+    monkeypatch.setattr("hf_reshard.work.units._OPEN_BYTES", 7 * 2**20)
+    dataset = twenty_files(tmp_path, "parquet", write_table)
     with warnings.catch_warnings(action="error"):
-        next(iter(dataset.shuffle(seed=0).split_by_node(0, 4)))
-        assert len({i // 2000 for i in ids(dataset.shuffle(seed=0, max_buffer_input_shards=40).take(5000))}) == 20
+        assert sum(files_among_the_first(dataset.shuffle(seed=0).split_by_node(rank, 4)) for rank in range(4)) >= 8
+        assert files_among_the_first(dataset.shuffle(seed=0, max_buffer_input_shards=40)) == 20
+
+
+@pytest.mark.filterwarnings("ignore:reading at one place")
+def test_the_order_of_such_files_follows_neither_the_columns_nor_where_they_lie(tmp_path, monkeypatch):
+    monkeypatch.setattr("hf_reshard.work.units.POOL_BYTES", 2**19)
+    monkeypatch.setattr("hf_reshard.work.units._OPEN_BYTES", 7 * 2**20)
+    dataset = twenty_files(tmp_path, "parquet", write_table)
+    with serve_files(tmp_path) as server:
+        remote = load([f"{server.url}/{n:02}.parquet" for n in range(20)])
+        taken = [ids(one.shuffle(seed=0).take(3000)) for one in (dataset, dataset.select_columns("id"), remote)]
+    assert taken[0] == taken[1] == taken[2]

@@ -11,7 +11,7 @@ from hf_reshard.errors import DataError
 from hf_reshard.formats.base import Interval, Probe, Request
 from hf_reshard.formats.columnar import ColumnarReader
 from hf_reshard.formats.parquet.batches import Batches
-from hf_reshard.formats.parquet.pages import chunk_range
+from hf_reshard.formats.parquet.pages import MALFORMED, Header, chunk_range
 from hf_reshard.formats.parquet.shape import shape_of_file
 from hf_reshard.formats.parquet.visits import Tables, in_visits
 from hf_reshard.schema.arrays import shape_of_table, table_without_columns
@@ -198,6 +198,23 @@ class RowGroupReader(ColumnarReader):
         held = request.sources * sum(3 * min(size, MIB) for size in sizes)
         windows = 2 * request.sources if request.held else 0  # each takes the room of two readers
         return request.sources + windows if held > 2 * OPEN_READERS_BYTES else None
+
+    def open_bytes(self) -> int:
+        """Of the largest row group."""
+        footer = max(self._groups, key=lambda group: group.total_byte_size, default=None)
+        return sum(self._open_bytes_of(footer.column(leaf)) for leaf in range(footer.num_columns)) if footer else 0
+
+    def _open_bytes_of(self, chunk: pq.ColumnChunkMetaData) -> int:
+        """A column's dictionary, and one page as it is stored and decompressed. Some writers make it all one page."""
+        size = chunk.total_uncompressed_size
+        usual = 3 * min(size, USUAL_PAGE_BYTES)
+        if size <= 4 * USUAL_PAGE_BYTES:
+            return usual
+        try:
+            page = Header.at(partial(reading.read, self.file), chunk.data_page_offset, is_repeated=True)
+            return max(usual, min(page.size + page.decoded, 2 * size))
+        except MALFORMED:  # reading it names the damage
+            return usual
 
     def group_cost(self, group: int, rows: int, request: Request) -> int:
         matching = self._matching(request)

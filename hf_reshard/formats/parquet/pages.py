@@ -31,7 +31,7 @@ _USUAL_HEADER_BYTES, _LARGEST_HEADER_BYTES = 128, 16 * MIB  # a header may hold 
 _DATA_PAGE, _DATA_PAGE_V2 = 0, 3
 _DICTIONARY_ENCODINGS = (2, 8)
 # The numbers of the fields that are read here, by their struct in `parquet.thrift`.
-_PAGE_TYPE, _PAGE_SIZE, _V1_HEADER, _V2_HEADER = 1, 3, 5, 8  # PageHeader
+_PAGE_TYPE, _DECODED_SIZE, _PAGE_SIZE, _V1_HEADER, _V2_HEADER = 1, 2, 3, 5, 8  # PageHeader
 _V1_VALUES, _V1_ENCODING = 1, 2  # DataPageHeader
 _V2_ROWS, _V2_ENCODING = 3, 4  # DataPageHeaderV2
 _ROW_GROUPS = 4  # FileMetaData
@@ -47,6 +47,7 @@ class Header(NamedTuple):
 
     length: int  # of the header alone
     size: int  # with the page
+    decoded: int  # the page alone, once decompressed
     is_data: bool
     rows: int | None = None  # None where only decoding tells
     needs_dictionary: bool = False
@@ -65,7 +66,7 @@ class Header(NamedTuple):
                 data += more
         if not 0 <= fields[_PAGE_SIZE] < 2**31:
             raise ValueError("a page has no size")
-        sizes = length, length + fields[_PAGE_SIZE]
+        sizes = length, length + fields[_PAGE_SIZE], fields[_DECODED_SIZE]
         if fields[_PAGE_TYPE] == _DATA_PAGE:  # it counts values, of which a row of a repeated column has any number
             page = fields[_V1_HEADER]
             rows = None if is_repeated else page[_V1_VALUES]
@@ -175,9 +176,9 @@ class PageFinder:
         return columns
 
     def _from_headers(self, chunks: list[Interval], rows: int, leaf: int) -> Pages:
-        (start, stop) = chunks[leaf]
+        start, stop = chunks[leaf]
         is_repeated = self._metadata.schema.column(leaf).max_repetition_level > 0
-        offsets, firsts, at, header = list[int](), [0], start, Header(0, 0, False)
+        offsets, firsts, at, header = list[int](), [0], start, Header(0, 0, 0, False)
         while at < stop:
             header = Header.at(partial(reading.read, self._file), at, is_repeated, header.length)
             if header.is_data and header.rows is None:

@@ -82,26 +82,31 @@ def unsized_totals(
         return [counts_after(stages[0].weights, sum(before_last) + 1)]
     totals, left, by_stage = list[list[int]](), list(rows), ramps(stages, ramp)
     for number, steps in enumerate(steps_by_stage(stages, 0, None, Turn())):
-        weights = stages[number].weights
         later = {source for stage in stages[number + 1 :] for source in _used(stage.weights)[0]}
-        is_owed_later = any(left[source] and not weights[source] for source in later)
         if moving := by_stage[number]:
             counts, has_ended = moving.totals(left, until, sorted({*moving.active, *later}))
-            if has_ended:
-                return [*totals, counts]
-            totals.append(counts)
-        elif until == "drained":
-            totals.append(_drained(weights, left, steps))
-        elif until == "lapped" and is_owed_later:
-            totals.append(counts_after(weights, steps or 0))
         else:
-            used, own = _used(weights)
-            at_end = orders.steps_until_dry(own, [left[source] for source in used], until == "lapped")
-            if steps is None or sum(at_end) < steps:
-                return [*totals, _spread(at_end, used, len(rows))]
-            totals.append(counts_after(weights, steps))
-        left = [max(count - taken, 0) for count, taken in zip(left, totals[-1], strict=True)]
+            counts, has_ended = _steady_totals(stages[number].weights, steps, left, until, later)
+        totals.append(counts)
+        if has_ended:
+            break
+        left = [max(count - taken, 0) for count, taken in zip(left, counts, strict=True)]
     return totals
+
+
+def _steady_totals(
+    weights: Weights, steps: int | None, left: list[int], until: str, later: set[int]
+) -> tuple[list[int], bool]:
+    """As `Ramp.totals`, for a stage of `steps` steps whose weights hold. The sources `later` have a weight after it."""
+    if until == "drained":
+        return _drained(weights, left, steps), False
+    if until == "lapped" and any(left[source] and not weights[source] for source in later):
+        return counts_after(weights, steps or 0), False  # a source that is paused now has rows to give
+    used, own = _used(weights)
+    at_end = orders.steps_until_dry(own, [left[source] for source in used], until == "lapped")
+    if steps is None or sum(at_end) < steps:
+        return _spread(at_end, used, len(left)), True
+    return counts_after(weights, steps), False
 
 
 def _drained(weights: Weights, left: list[int], steps: int | None) -> list[int]:

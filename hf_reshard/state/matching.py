@@ -207,26 +207,37 @@ class Matcher:
     def _fit(self, states: Sequence[State], steps: list[Any], allow_changes: bool, added: bool) -> _Fit:
         """It refuses another chain."""
         first, blend = states[0], self.steps[0]
-        saved = Identity(first.identity.files, steps)
-        here = self.identity.first(len(steps)) if added else self.identity
-        if saved.steps[1:] != here.steps[1:]:
-            edited = self.identity.first(length_like(self._outline, outline_of(steps))) if added else here
-            if without_functions(steps[1:]) == without_functions(edited.steps[1:]):
-                if not allow_changes:
-                    saved.require(here, CHANGES)
-                saved, here = saved._replace(steps=[steps[0], *edited.steps[1:]]), edited
-        is_same = saved == here or (allow_changes and self._has_only_other_functions(first, saved, here))
-        if is_same and not (allow_changes and self._is_reordered(first)):
-            used = len(blend.sources) if isinstance(blend, Blend) else 0
-            numbers, is_changed = numbers_by_place(first.sources, self.sources, used), False
+        saved, here = self._comparable(Identity(first.identity.files, steps), allow_changes, added)
+        is_same = saved == here
+        if allow_changes:
+            is_same = not self._is_reordered(first) and (is_same or self._has_only_other_functions(first, saved, here))
+        if is_same:
+            numbers = numbers_by_place(
+                first.sources, self.sources, len(blend.sources) if isinstance(blend, Blend) else 0
+            )
         else:
             is_blend = bool(first.sources and self.sources)
             if not is_blend or not allow_changes:
                 saved.require(here, CHANGES if is_blend and saved.steps[1:] == here.steps[1:] else None)
-            Identity(here.files, [here.steps[0], *saved.steps[1:]]).require(here)
-            numbers, is_changed = numbers_by_name(first.sources, self.sources), True
-        self.contents.require([mark for state in states for mark in state.contents], not is_changed)
-        return _Fit(numbers, is_changed, len(here.steps))
+            Identity(here.files, [here.steps[0], *saved.steps[1:]]).require(here)  # only the blend itself may differ
+            numbers = numbers_by_name(first.sources, self.sources)
+        self.contents.require([mark for state in states for mark in state.contents], are_all_files=is_same)
+        return _Fit(numbers, not is_same, len(here.steps))
+
+    def _comparable(self, saved: Identity, allow_changes: bool, added: bool) -> tuple[Identity, Identity]:
+        """The saved identity and the chain's, without the steps that were `added` at its end.
+
+        Where only filters and maps differ, and may, the saved one takes the chain's.
+        """
+        here = self.identity.first(len(saved.steps)) if added else self.identity
+        if saved.steps[1:] == here.steps[1:]:
+            return saved, here
+        edited = self.identity.first(length_like(self._outline, outline_of(saved.steps))) if added else here
+        if without_functions(saved.steps[1:]) != without_functions(edited.steps[1:]):
+            return saved, here
+        if not allow_changes:
+            saved.require(here, CHANGES)
+        return saved._replace(steps=[saved.steps[0], *edited.steps[1:]]), edited
 
     def _has_only_other_functions(self, state: State, saved: Identity, here: Identity) -> bool:
         """In its blend's sources. A blend that has a size must then be filled anew, so that counts as changed."""

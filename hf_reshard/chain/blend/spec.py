@@ -53,22 +53,24 @@ class BlendSpec:
             raise ValueError(f"unknown stopping_strategy={self.stopping_strategy!r}; there are {', '.join(STRATEGIES)}")
         if self.split_by not in ("blocks", "rows"):
             raise ValueError(f'split_by={self.split_by!r} must be "blocks" or "rows"; for a key, use make_splits()')
-        if self.margin is not None and not (
-            self.sizes is not None and self.mode == "weighted" and 1 <= self.margin < math.inf
-        ):
+        may_have_a_margin = self.sizes is not None and self.mode == "weighted"
+        if self.margin is not None and not (may_have_a_margin and 1 <= self.margin < math.inf):
             raise ValueError(f'margin={self.margin!r} must be at least 1, and needs sizes= and mode="weighted"')
         if self.pack is not None and not (isinstance(self.pack, Mapping) and "seq_len" in self.pack):
             raise ValueError('pack= takes the arguments of pack() as a dict, such as {"seq_len": 2048}')
         if self.seed is not None:
             whole_number(self.seed, "seed")
         whole_number(self.split_seed, "split_seed")
+        self._check_schedule()
+        self.split_sizes()  # it refuses sizes that don't match the splits
+
+    def _check_schedule(self) -> None:
         if self.schedule is not None and not isinstance(self.schedule, Mapping):
             raise ValueError("schedule= takes a dict from a row to the weights that begin there, as in {1000: [3, 7]}")
         if self.schedule and (self.margin is not None or self.mode != "weighted"):
             raise ValueError('schedule= needs mode="weighted", and goes without margin=')
         if self.ramp not in (True, False) or (self.ramp and not self.schedule):
             raise ValueError(f"ramp={self.ramp!r} must be True or False, and needs the stages to reach in schedule=")
-        self.split_sizes()
 
     def split_sizes(self) -> dict[str, int | None]:
         """Each split's size, or None for all that it has."""

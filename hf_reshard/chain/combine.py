@@ -19,7 +19,7 @@ from hf_reshard.schema.conform import Row, Schema
 from hf_reshard.schema.shape import Nested, merged
 from hf_reshard.schema.unify import type_of, unify
 from hf_reshard.source.blocks import Part
-from hf_reshard.source.space import SizeEstimate
+from hf_reshard.source.space import Holding, SizeEstimate
 from hf_reshard.stages import orders
 from hf_reshard.stages.context import ReadContext
 from hf_reshard.stages.merge import Merge, Phase, Rules
@@ -77,8 +77,8 @@ class Combination(Op):
     def row_bytes(self, pipeline: Pipeline) -> float:
         return fmean(source.row_bytes() for source in self._measured(pipeline))
 
-    def open_bytes(self, pipeline: Pipeline) -> int:
-        return max(source.root.open_bytes(source) for source in self._measured(pipeline))
+    def holding(self, pipeline: Pipeline) -> Holding:
+        return max(source.root.holding(source) for source in self._measured(pipeline))
 
     def _measured(self, pipeline: Pipeline) -> list[Pipeline]:
         return [pipeline.source(number) for number in range(min(len(self.sources), _MEASURED_SOURCES))]

@@ -16,7 +16,7 @@ from hf_reshard.rows import Types
 from hf_reshard.schema.shape import Nested, Shape
 from hf_reshard.schema.unify import shape_of
 from hf_reshard.source.blocks import Part
-from hf_reshard.source.space import SizeEstimate, Space
+from hf_reshard.source.space import Holding, SizeEstimate, Space
 from hf_reshard.stages.context import ReadContext
 from hf_reshard.stages.stage import Stage
 from hf_reshard.work.dealing import deal
@@ -215,8 +215,8 @@ class Origin(Op):
     def size_estimate(self, pipeline: Pipeline) -> SizeEstimate:
         return pipeline.space.size_estimate()
 
-    def open_bytes(self, pipeline: Pipeline) -> int:
-        return pipeline.space.open_bytes()
+    def holding(self, pipeline: Pipeline) -> Holding:
+        return pipeline.space.holding()
 
     def row_bytes(self, pipeline: Pipeline) -> float:
         return pipeline.size_estimate().row_bytes

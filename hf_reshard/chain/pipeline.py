@@ -162,7 +162,7 @@ class Pipeline:
             estimate = self.size_estimate()._replace(row=row, expansion=1.0, is_compact=False)
         else:
             estimate = SizeEstimate(row, max(_FEWEST_REPLAYED_ROWS, rows // MOST_MARKS) * row, is_heavy=True)
-        return NumberedRows(rows, read, estimate, origins, self.root.open_bytes(self))
+        return NumberedRows(rows, read, estimate, origins, self.root.holding(self))
 
     def count(self, work: Work, limit: int | None = None) -> int:
         return counting.count(self, work, limit)

@@ -18,10 +18,11 @@ from hf_reshard.formats.framed_text import FramedText
 from hf_reshard.formats.table import FORMATS, Format, format_name, revision_of
 from hf_reshard.seeds import derive
 from hf_reshard.sizes import KIB, MIB
+from hf_reshard.source.space import Holding
 from hf_reshard.storage import compression
 from hf_reshard.storage.codecs import codec_of
 from hf_reshard.storage.files import SHIFT, File
-from hf_reshard.storage.frames import LARGEST_FRAME, may_have_frames
+from hf_reshard.storage.frames import LARGEST_FRAME, may_have_frames, stated_size
 from hf_reshard.storage.hub_address import Address
 from hf_reshard.storage.index import Index
 from hf_reshard.storage.members import INFLATED_BYTES
@@ -184,27 +185,28 @@ class Files:
         return dict(zip(numbers, self.map(self.estimate, numbers), strict=True))
 
     @cached_property
-    def open_bytes(self) -> int:
-        """About what a reading holds while it waits, by the typical file that needs the most.
+    def holding(self) -> Holding:
+        """By the typical files that need the most.
 
         A shuffle's order rests on it, so it is the same wherever the files lie, and whichever columns are read.
         """
-        return max(self.map(self._open_bytes_of, self._typical), default=0)
+        found = [Holding(), *self.map(self._holding_of, self._typical)]
+        return Holding(max(one.open_bytes for one in found), max(one.swelling for one in found))
 
-    def _open_bytes_of(self, number: int) -> int:
+    def _holding_of(self, number: int) -> Holding:
         file, estimate = self.files[number], self._typical[number]
         if not estimate.unit:
-            return 0
+            return Holding()
         may_be_compressed = file.seems_compressed or self.kind(number) != "columnar"
         if may_be_compressed and codec_of(head := first_bytes(file, self.index)):
-            return compression.open_bytes(file, head, 2 * estimate.decoded)  # that estimate is often half the truth
+            return _holding_of_compressed(file, head, estimate)
 
         def of_reader() -> int:
             reader = self.reader(number)
             return reader.open_bytes() if isinstance(reader, ColumnarReader) else 0
 
         is_inflated = file.member is not None and file.member.view == "inflated"
-        return self.index.once(file, "open-bytes", of_reader) + (INFLATED_BYTES if is_inflated else 0)
+        return Holding(self.index.once(file, "open-bytes", of_reader) + (INFLATED_BYTES if is_inflated else 0))
 
     @cached_property
     def overall(self) -> Estimate:
@@ -245,3 +247,13 @@ class Files:
     def once(self, kind: str, compute: Callable[[], Any]) -> Any:
         """A fact about all the files together, kept in the index."""
         return self.index.once(self._whole, kind, compute)
+
+
+def _holding_of_compressed(file: File, head: bytes, estimate: Estimate) -> Holding:
+    """A file whose later rows repeat earlier ones holds far more than its head suggests. zstd mostly says how much."""
+    expected = max(2 * estimate.decoded, 1)  # an estimate from the head is often half the truth, and pools allow for it
+    stated = stated_size(head) if codec_of(head) == "zstd" else None
+    swelling = max((stated or 0) / expected, 1.0)
+    mean_ratio = swelling * expected / file.size
+    greatest_ratio = swelling * mean_ratio  # the surplus lies in a part of the file
+    return Holding(compression.open_bytes(file, head, greatest_ratio), swelling)

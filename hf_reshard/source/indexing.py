@@ -26,7 +26,7 @@ def build_index(files: Files, nested: Nested, executor: Executor | None) -> int:
             bar.update(task[0].size)
     survey(files, nested, True, executor=executor)
     survey(files, nested, False)
-    _ = files.overall, files.open_bytes  # computing them stores them
+    _ = files.overall, files.holding  # computing them stores them
     return rows
 
 

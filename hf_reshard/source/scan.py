@@ -25,7 +25,7 @@ from hf_reshard.source.hive import partition_of
 from hf_reshard.source.intervals import FileIntervals, WantedIntervals
 from hf_reshard.source.media import MediaCheck
 from hf_reshard.source.row_options import RowOptions
-from hf_reshard.source.space import CutPolicy, DocumentPlace, Located, SizeEstimate, Space, between
+from hf_reshard.source.space import CutPolicy, DocumentPlace, Holding, Located, SizeEstimate, Space, between
 from hf_reshard.storage.files import SHIFT
 from hf_reshard.storage.reading import read, verify
 from hf_reshard.storage.threads import REQUESTS_AT_ONCE, ahead, gradually_ahead
@@ -237,8 +237,8 @@ class Scan(Space):
     def cut(self, lo: int, hi: int, first: Fraction, last: Fraction, policy: CutPolicy) -> Interval:
         return self._cutter.cut(lo, hi, first, last, policy)
 
-    def open_bytes(self) -> int:
-        return self.files.open_bytes
+    def holding(self) -> Holding:
+        return self.files.holding
 
     def size_estimate(self) -> SizeEstimate:
         return self._size_estimate

@@ -46,6 +46,13 @@ class SizeEstimate(NamedTuple):
         return self.row / 2**SHIFT if self.is_compact else self.row_bytes
 
 
+class Holding(NamedTuple):
+    """What limits a shuffle's memory. It may take a look at the files that no other reading needs."""
+
+    open_bytes: int = 0  # of one reading that waits: a decompressor's window, a page of each column, an Arrow batch
+    swelling: float = 1.0  # how many times more the files are known to hold than `SizeEstimate` says
+
+
 class Located(NamedTuple):
     """Some rows in the order of their positions, never none."""
 
@@ -94,9 +101,8 @@ class Space(ABC):
     def size_estimate(self) -> SizeEstimate:
         """It may read the heads of a few files."""
 
-    def open_bytes(self) -> int:
-        """About what one reading holds while it waits, such as a decompressor's window or a page of each column."""
-        return 0
+    def holding(self) -> Holding:
+        return Holding()
 
     def name_of(self, position: int) -> tuple[str, int]:
         """Of the row there. It stays the same when other files are added, and splits rest on it."""
@@ -129,16 +135,16 @@ class NumberedRows(Space):
         rows: Callable[[int, int], Iterator[Rows]],
         estimate: SizeEstimate,
         origins_of: Callable[[list[int]], list[list[DocumentPlace]]] | None = None,
-        open_bytes: int = 0,
+        holding: Holding | None = None,
     ) -> None:
         """`rows(start, stop)` gives those rows, in any number of parts. `origins_of` is for rows made of files."""
         self.end = count << SHIFT
         self._rows = rows
         self._estimate = estimate
-        self._origins_of, self._open_bytes = origins_of, open_bytes
+        self._origins_of, self._holding = origins_of, holding or Holding()
 
-    def open_bytes(self) -> int:
-        return self._open_bytes
+    def holding(self) -> Holding:
+        return self._holding
 
     def origins(self, positions: Sequence[int]) -> dict[int, list[DocumentPlace]]:
         if self._origins_of is None:

@@ -120,9 +120,11 @@ def decode(file: File, codec: str, chunks: Iterable[bytes], at: int) -> Iterator
                 parts.append(part)
                 size += len(part)
                 if size > PIECE:
-                    data = b"".join(parts)
-                    yield Output(data[:PIECE], start, at, True, frame_start)
-                    parts, size = [data[PIECE:]], size - PIECE
+                    size -= PIECE
+                    piece = b"".join([*parts[:-1], part[:-size]])
+                    parts = [part[-size:]]
+                    yield Output(piece, start, at, True, frame_start)
+                    del piece  # a shuffle has many of these readings open
             cell = frame.unused_data if frame.eof else b""
             if size or frame.eof:
                 yield Output(b"".join(parts), start, at - len(cell), False, frame_start)

@@ -88,13 +88,12 @@ def restart(file: File, codec: str, index: Index, position: int) -> int:
     return byte - byte % typical if typical < file.size else 0
 
 
-def open_bytes(file: File, head: bytes, decoded: float) -> int:
+def open_bytes(file: File, head: bytes, ratio: float) -> int:
     """What `segments` holds while it waits: the decoder's history, and one cell's output in parts and joined.
 
-    `head` is the file's first bytes, and `decoded` its size once decompressed, or more.
+    `head` is the file's first bytes, and `ratio` how many bytes it gives for a stored one where it gives the most.
     """
-    of_a_cell = min(CELL * decoded / file.size, PIECE, decoded)
-    return int(min(history_bytes(head), decoded) + 2 * of_a_cell)
+    return int(history_bytes(head) + 2 * min(min(CELL, file.size) * ratio, PIECE))
 
 
 def build_seek_points(file: File, codec: str, index: Index) -> None:

@@ -35,14 +35,14 @@ def frame_size_to_reach(byte: int, file: File, codec: str, index: Index) -> int:
 def may_have_frames(file: File, codec: str, decoded: float, depth: int) -> bool:
     """A quick guess, from what zstd states or else from the first `depth` bytes. The file holds about `decoded`."""
     if codec == "zstd":
-        if stated := _stated_size(read(file, 0, _HEADER_SIZE)):
+        if stated := stated_size(read(file, 0, _HEADER_SIZE)):
             return stated < 0.6 * decoded
         if read(file, file.size - len(_SEEK_TABLE_END), file.size) == _SEEK_TABLE_END:
             return True
     return _head_with_a_second_magic(blocks(file, 0, depth, MIB), codec) is not None
 
 
-def _stated_size(header: bytes) -> int | None:
+def stated_size(header: bytes) -> int | None:
     """Of the first zstd frame once decompressed, if its writer knew that."""
     zstd = zstd_module()
     with suppress(zstd.ZstdError):

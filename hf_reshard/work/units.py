@@ -61,8 +61,8 @@ def most_places(space: Space, consumers: int) -> int:
     in_job, most = (_HEAVY_JOB_PLACES, _MOST_HEAVY_PLACES) if estimate.is_heavy else (_JOB_PLACES, _MOST_PLACES)
     if estimate.is_compact:
         most = _MOST_COMPACT_PLACES
-    if space.open_bytes():
-        most = min(most, max(_OPEN_BYTES // space.open_bytes(), 1))
+    if each := space.holding().open_bytes:
+        most = min(most, max(_OPEN_BYTES // each, 1))
     return min(max(math.ceil(in_job / consumers), _FEWEST_PLACES), most)
 
 
@@ -112,7 +112,7 @@ class Units:
     def pool_shape(self, item: Shuffled, consumers: int, memory: float) -> tuple[int, int]:
         """The `places` and `slices` of its pools, for a reading that has the part `memory` of a consumer's."""
         estimate = self.space.size_estimate()
-        expansion = 1.0 if estimate.is_compact else estimate.expansion
+        expansion = 1.0 if estimate.is_compact else estimate.expansion * self.space.holding().swelling
         size = int(max(POOL_BYTES * memory, _SMALLEST_POOL_BYTES) / expansion) << SHIFT
         if item.buffer_size:
             size = min(size, item.buffer_size * estimate.row)
@@ -121,17 +121,23 @@ class Units:
         # Open units read about a pool ahead. So two pools' rows take no more memory as one, which is thrice as fast.
         in_all = sum(length(box.units) * length(box.slices) for box in item.all_boxes)
         is_one_pool = in_all <= 2 * slices and not item.buffer_size and not estimate.is_heavy
+        if slices < in_all and not item.open_units:
+            self._warn_of_few_places(item, consumers, slices // SLICES)
         return places, max(in_all, slices) if is_one_pool else slices
 
-    def _places(self, item: Shuffled, consumers: int, memory: float, pool_rows: int) -> int:
-        most, units = most_places(self.space, consumers), len(touched_units(item.all_boxes))
-        if most < units and most * consumers < _FEWEST_PLACES and not item.open_units:
+    def _warn_of_few_places(self, item: Shuffled, consumers: int, whole_units: int) -> None:
+        """A pool mixes the units that are open, or else the `whole_units` that fit in it."""
+        most = max(most_places(self.space, consumers), whole_units)
+        if most * consumers < _FEWEST_PLACES and most < len(touched_units(item.all_boxes)):
+            each = format_size(self.space.holding().open_bytes)
             warn(
-                f"reading at one place of these files takes {format_size(self.space.open_bytes())}, so a shuffle mixes "
-                f"only {most} at a time; use more workers, pass max_buffer_input_shards= if memory allows, or export() "
-                "the rows in smaller files"
+                f"reading at one place of these files takes {each}, so a shuffle mixes only {most} at a time; use more "
+                "workers, pass max_buffer_input_shards= if memory allows, or export() the rows in smaller files"
             )
-        usual = min(most, max(pool_rows, _FEWEST_PLACES) / memory)
+
+    def _places(self, item: Shuffled, consumers: int, memory: float, pool_rows: int) -> int:
+        units = len(touched_units(item.all_boxes))
+        usual = min(most_places(self.space, consumers), max(pool_rows, _FEWEST_PLACES) / memory)
         places = max(round((item.open_units or usual) * memory), 1)
         if units <= places:
             return places

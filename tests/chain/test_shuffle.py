@@ -179,3 +179,25 @@ def test_the_order_of_such_files_follows_neither_the_columns_nor_where_they_lie(
         remote = load([f"{server.url}/{n:02}.parquet" for n in range(20)])
         taken = [ids(one.shuffle(seed=0).take(3000)) for one in (dataset, dataset.select_columns("id"), remote)]
     assert taken[0] == taken[1] == taken[2]
+
+
+def test_small_files_that_state_a_long_window_are_mixed_whole(tmp_path):
+    for n in range(20):
+        text = write(tmp_path / "plain" / "rows.jsonl", numbered(100, 100 * n)).read_bytes()
+        settings = zstandard.ZstdCompressionParameters.from_level(1, window_log=27)
+        writer = zstandard.ZstdCompressor(compression_params=settings).compressobj()  # it isn't told the size
+        (tmp_path / f"{n:02}.jsonl.zst").write_bytes(writer.compress(text) + writer.flush())
+    with warnings.catch_warnings(action="error"):
+        assert len({i // 100 for i in ids(load(tmp_path / "*.zst").shuffle(seed=0).take(200))}) == 20
+
+
+@pytest.mark.filterwarnings("ignore:reading at one place")
+def test_a_pool_is_bounded_where_later_rows_repeat_the_first(tmp_path, monkeypatch):
+    monkeypatch.setattr("hf_reshard.work.units.POOL_BYTES", 2**20)
+    r = random.Random(0)
+    rows = [{"text": r.randbytes(300).hex()} for _ in range(1000)]
+    for n in range(4):
+        write_zstd(tmp_path / f"{n}.jsonl.zst", rows + r.choices(rows, k=19_000), 20)
+    with mock.patch.object(pool, "_Pool", wraps=pool._Pool) as made:
+        assert len(list(load(tmp_path / "*.zst").shuffle(seed=0))) == 80_000
+    assert max(sum(len(part.offsets) for own in call.args[1] for part in own) for call in made.call_args_list) < 15_000

@@ -77,7 +77,7 @@ HEAVY_FILES = {
 
 @kept()
 def heavy_files(folder: Path, kind: int) -> None:
-    """128 links to one file of 40 MB of documents, which repeat after a few megabytes. `kind` is a place in `HEAVY_FILES`."""
+    """128 links to one file of 40 MB of documents, which repeat. `kind` is a place in `HEAVY_FILES`."""
     ending, write = list(HEAVY_FILES.values())[kind]
     write(jsonl("DOCS", 40), folder / f"000.{ending}")
     for number in range(1, 128):

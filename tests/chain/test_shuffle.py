@@ -200,4 +200,5 @@ def test_a_pool_is_bounded_where_later_rows_repeat_the_first(tmp_path, monkeypat
         write_zstd(tmp_path / f"{n}.jsonl.zst", rows + r.choices(rows, k=19_000), 20)
     with mock.patch.object(pool, "_Pool", wraps=pool._Pool) as made:
         assert len(list(load(tmp_path / "*.zst").shuffle(seed=0))) == 80_000
-    assert max(sum(len(part.offsets) for own in call.args[1] for part in own) for call in made.call_args_list) < 15_000
+    most_rows = max(sum(len(part.offsets) for own in call.args[1] for part in own) for call in made.call_args_list)
+    assert most_rows * 600 < 2 * 2**20

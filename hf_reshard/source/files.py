@@ -20,9 +20,9 @@ from hf_reshard.seeds import derive
 from hf_reshard.sizes import KIB, MIB
 from hf_reshard.source.space import Holding
 from hf_reshard.storage import compression
-from hf_reshard.storage.codecs import codec_of
+from hf_reshard.storage.codecs import codec_of, stated_size
 from hf_reshard.storage.files import SHIFT, File
-from hf_reshard.storage.frames import LARGEST_FRAME, may_have_frames, stated_size
+from hf_reshard.storage.frames import LARGEST_FRAME, may_have_frames
 from hf_reshard.storage.hub_address import Address
 from hf_reshard.storage.index import Index
 from hf_reshard.storage.members import INFLATED_BYTES
@@ -34,6 +34,7 @@ R = TypeVar("R")
 TYPICAL_FILES = 8  # how many files are looked at to estimate all
 FEWEST_WHOLE_FILES = 64
 _QUICK_LOOK_BYTES = 384 * KIB
+_COMMON_HEAD_BYTES = 64  # `first_bytes` gives more of a remote file than of a local one
 
 
 class _Readers:
@@ -199,7 +200,7 @@ class Files:
             return Holding()
         may_be_compressed = file.seems_compressed or self.kind(number) != "columnar"
         if may_be_compressed and codec_of(head := first_bytes(file, self.index)):
-            return _holding_of_compressed(file, head, estimate)
+            return _holding_of_compressed(file, head[:_COMMON_HEAD_BYTES], estimate)
 
         def of_reader() -> int:
             reader = self.reader(number)

@@ -4,6 +4,7 @@ import bz2
 import lzma
 import re
 import sys
+from contextlib import suppress
 from typing import Any, Protocol
 
 from isal import igzip_lib
@@ -54,7 +55,7 @@ def history_bytes(head: bytes) -> int:
     """
     codec = codec_of(head)
     if codec == "zstd" and (frame := FRAME_MAGIC["zstd"].search(head)):
-        return _zstd_window(head[frame.end() :].ljust(14, b"\0"))
+        return _zstd_window(head[frame.start() :])
     if codec == "xz" and len(head) > 12:
         # The first block's header ends with the dictionary's size, padding and a checksum (the .xz format, 3.1).
         code = head[12 : 12 + 4 * head[12]].rstrip(b"\0")[-1:]
@@ -63,14 +64,21 @@ def history_bytes(head: bytes) -> int:
 
 
 def _zstd_window(header: bytes) -> int:
-    """From what follows a frame's magic number (RFC 8878, section 3.1.1.1)."""
-    flags = header[0]
+    """From a frame's header (RFC 8878, section 3.1.1.1)."""
+    flags, descriptor = header.ljust(6, b"\0")[4:6]
     is_one_segment = flags & 0x20
-    if not is_one_segment:
-        exponent, eighths = divmod(header[1], 8)
-        return (8 + eighths) << (exponent + 7)
-    start = 1 + (0, 1, 2, 4)[flags & 3]  # past a dictionary's id, the frame's size follows
-    return int.from_bytes(header[start : start + (1, 2, 4, 8)[flags >> 6]], "little")
+    if is_one_segment:
+        return stated_size(header) or 0
+    exponent, eighths = divmod(descriptor, 8)
+    return (8 + eighths) << (exponent + 7)
+
+
+def stated_size(header: bytes) -> int | None:
+    """Of the first zstd frame once decompressed, if its writer knew that."""
+    zstd = zstd_module()
+    with suppress(zstd.ZstdError):
+        return zstd.get_frame_info(header).decompressed_size
+    return None
 
 
 def decoder(codec: str, location: str) -> Decoder:

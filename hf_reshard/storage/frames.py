@@ -1,12 +1,11 @@
 """Finding where frames (zstd frames, gzip members, bz2 and xz streams) start, without an index."""
 
 from collections.abc import Iterator
-from contextlib import suppress
 from itertools import chain
 
 from hf_reshard.sizes import KIB, MIB
 from hf_reshard.storage.cells import CELL, CorruptStream, decode, fetch
-from hf_reshard.storage.codecs import FRAME_MAGIC, zstd_module
+from hf_reshard.storage.codecs import FRAME_MAGIC, stated_size
 from hf_reshard.storage.files import File
 from hf_reshard.storage.index import Index
 from hf_reshard.storage.reading import blocks, read
@@ -40,14 +39,6 @@ def may_have_frames(file: File, codec: str, decoded: float, depth: int) -> bool:
         if read(file, file.size - len(_SEEK_TABLE_END), file.size) == _SEEK_TABLE_END:
             return True
     return _head_with_a_second_magic(blocks(file, 0, depth, MIB), codec) is not None
-
-
-def stated_size(header: bytes) -> int | None:
-    """Of the first zstd frame once decompressed, if its writer knew that."""
-    zstd = zstd_module()
-    with suppress(zstd.ZstdError):
-        return zstd.get_frame_info(header).decompressed_size
-    return None
 
 
 def _head_with_a_second_magic(chunks: Iterator[bytes], codec: str) -> bytes | None:
@@ -96,7 +87,7 @@ def find_frame(file: File, codec: str, byte: int, typical: int) -> tuple[int, by
             return 0, b""
         unsearched = min(at, max(step, len(held) // 3))
         held = read(file, at - unsearched, at) + held
-        at = at - unsearched
+        at -= unsearched
 
 
 class _Enough(Exception):

@@ -239,7 +239,7 @@ def test_a_zstd_files_history_is_the_window_that_its_library_finds(size, window_
     frame = writer.compress(bytes(size)) + writer.flush()
     skippable = struct.pack("<III", 0x184D2A50, 4, len(frame))  # as pzstd writes before each frame
     window = zstandard.get_frame_parameters(frame).window_size
-    assert history_bytes(frame[:64]) == history_bytes((skippable + frame)[:64]) == pytest.approx(window, abs=256)
+    assert history_bytes(frame[:64]) == history_bytes((skippable + frame)[:64]) == window
 
 
 @pytest.mark.parametrize("dictionary", [2**16, 3 * 2**20, 2**23])

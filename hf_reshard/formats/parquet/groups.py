@@ -184,10 +184,7 @@ class RowGroupReader(ColumnarReader):
             raise DataError(f"{self.file.name}: row group {groups[-1]} ends at row {first}, but the footer says {end}")
 
     def _crowd(self, group: int, columns: list[int] | None, request: Request) -> int | None:
-        """How many readers like this one take turns, if that is too many to stay open.
-
-        An open one holds about three pages of each column. A page is 1 MB, unless rows are very long.
-        """
+        """How many readers like this one take turns, if that is too many to stay open."""
         footer = self._groups[group]
         has_long_rows = footer.total_byte_size > _LONG_ROW_BYTES * footer.num_rows
         if request.held and has_long_rows and footer.total_byte_size <= 16 * MIB:
@@ -195,7 +192,7 @@ class RowGroupReader(ColumnarReader):
         if request.sources < 16:
             return None
         sizes = (footer.column(leaf).total_uncompressed_size for leaf in columns or range(footer.num_columns))
-        held = request.sources * sum(3 * min(size, MIB) for size in sizes)
+        held = request.sources * sum(map(_usually_held, sizes))
         windows = 2 * request.sources if request.held else 0  # each takes the room of two readers
         return request.sources + windows if held > 2 * OPEN_READERS_BYTES else None
 
@@ -205,9 +202,9 @@ class RowGroupReader(ColumnarReader):
         return sum(self._open_bytes_of(footer.column(leaf)) for leaf in range(footer.num_columns)) if footer else 0
 
     def _open_bytes_of(self, chunk: pq.ColumnChunkMetaData) -> int:
-        """A column's dictionary, and one page as it is stored and decompressed. Some writers make it all one page."""
+        """Some writers make a large column all one page, which its header shows."""
         size = chunk.total_uncompressed_size
-        usual = 3 * min(size, USUAL_PAGE_BYTES)
+        usual = _usually_held(size)
         if size <= 4 * USUAL_PAGE_BYTES:
             return usual
         try:
@@ -250,6 +247,11 @@ class RowGroupReader(ColumnarReader):
         batches = self._open(source, buffer_size, None, "ms").reader.iter_batches(65_536, groups, leaves, False)
         shapes = (shape_of_table(pa.Table.from_batches([batch])) for batch in batches)
         return "us" if any(_is_far(shape) for shape in shapes) else None
+
+
+def _usually_held(column_bytes: int) -> int:
+    """An open reader holds about three pages of a column: its dictionary, and one as stored and decompressed."""
+    return 3 * min(column_bytes, USUAL_PAGE_BYTES)
 
 
 def batch_bytes(request: Request) -> int:
